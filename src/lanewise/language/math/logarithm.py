@@ -1,0 +1,116 @@
+"""Logarithms of float32 or float64 values.
+
+Each splits x into (1 + f) * 2**n with 1 + f between sqrt(1/2) and sqrt(2). Exact powers of the base
+give exact results. Zero gives -inf and negative numbers give NaN.
+"""
+
+import numpy as np
+
+from lanewise.language.math.coefficients import (
+    LN_2,
+    LOG1P,
+    LOG2_E,
+    LOG10_2,
+    LOG10_E,
+    TWELFTH,
+    TWICE_ATANH_OF_HALF,
+    TWICE_ATANH_OF_HALF_TAIL,
+)
+from lanewise.language.math.double_word import Pair, exact_product, ordered_sum, pair_product
+from lanewise.language.math.formats import FORMATS, decompose, decompose_normal, power_of_two
+from lanewise.language.primitives import Float, Integer, fma, polynomial, rounded_product, select
+
+SQRT_HALF = 0.5**0.5
+
+
+def _as_float(exponent: Integer, like: Float) -> Float:
+    # Most SIMD units cannot convert 64-bit integers.
+    return type(like)(np.int32(exponent))
+
+
+def _split(x: Float) -> Pair:
+    """(f, n) with x = (1 + f) * 2**n, both as floats."""
+    mantissa, exponent = decompose(x, SQRT_HALF)
+    return mantissa - 1, _as_float(exponent, x)
+
+
+def log1p_tail(f: Float) -> Float:
+    """log1p(f) - f."""
+    if type(f) is np.float32:
+        return f * f * polynomial(f, LOG1P[np.float32])
+    # log1p(f) = 2 atanh(u / 2) and u - f = -u f / 2. The division saves 14 terms.
+    u = f / fma(f, 0.5, 1.0)
+    square = u * u
+    return u * fma(square, polynomial(square, TWICE_ATANH_OF_HALF[np.float64]), -0.5 * f)
+
+
+def _natural(f: Float, count: Float) -> Float:
+    high, low = LN_2[type(f)]
+    return fma(count, high, f + fma(count, low, log1p_tail(f)))
+
+
+def rebased_log1p(f: Float, factor: Pair, addend: Float) -> Float:
+    """log1p(f) * factor + addend."""
+    return fma(f, factor[0], fma(log1p_tail(f), factor[0], fma(f, factor[1], addend)))
+
+
+def _within_domain(x: Float, result: Float) -> Float:
+    """The result for positive finite x, and otherwise what every logarithm of x is."""
+    special = select(x == 0, -np.inf, select(x < 0, np.nan, x))
+    return select((x > 0) & (x < np.inf), result, special)
+
+
+def log(x: Float) -> Float:
+    """The natural logarithm."""
+    f, count = _split(x)
+    return _within_domain(x, _natural(f, count))
+
+
+def log2(x: Float) -> Float:
+    """The logarithm to base 2."""
+    f, count = _split(x)
+    return _within_domain(x, count + rebased_log1p(f, LOG2_E[type(x)], -0.0))
+
+
+def log10(x: Float) -> Float:
+    """The logarithm to base 10."""
+    f, count = _split(x)
+    high, low = LOG10_2[type(x)]
+    return _within_domain(x, fma(count, high, rebased_log1p(f, LOG10_E[type(x)], count * low)))
+
+
+def log1p_plus_octaves(x: Float, octaves: Integer) -> Float:
+    """log1p(x) + octaves * log(2), with no rounding between the two."""
+    # The `max` keeps a product in x from fusing into this sum: n has to suit the rounded x.
+    whole = 1 + max(x, -2.0)
+    exponent = decompose_normal(whole, SQRT_HALF)[1]
+    # f comes from x, because 1 + x has lost bits. 2**-n itself may be subnormal.
+    shrink = 0.25 * power_of_two(2 - exponent, FORMATS[type(x)])
+    f = fma(x, shrink, shrink - 1)
+    return _within_domain(whole, _natural(f, _as_float(exponent + octaves, x)))
+
+
+def log1p(x: Float) -> Float:
+    """log(1 + x), accurate near zero."""
+    return np.copysign(log1p_plus_octaves(x, 0), x)
+
+
+def log_as_pair(x: Float) -> Pair:
+    """log(x) with about 11 extra bits, for positive finite x."""
+    f, count = _split(x)
+    # log1p(f) = u + u**3 / 12 + u**5 P(u**2), where u = f / (1 + f / 2).
+    inverse = 1 / fma(f, 0.5, 1.0)
+    u = rounded_product(f, inverse)
+    u_low = inverse * fma(-0.5 * f, u, f - u)
+    square, square_low = exact_product(u, u)
+    cube, cube_low = pair_product(square, square_low, u)
+    twelfth, twelfth_low = TWELFTH[type(x)]
+    cubic, low = pair_product(cube, cube_low, twelfth)
+    # u_low counts by the derivative, 1 / (1 - u**2 / 4).
+    low = fma(u_low, polynomial(square, (1.0, 0.25, 0.0625)), low)
+    tail = fma(square, polynomial(square, TWICE_ATANH_OF_HALF_TAIL[type(x)]), twelfth_low)
+    head, error = ordered_sum(u, cubic)
+    octave, octave_low = LN_2[type(x)]
+    high = fma(count, octave, head)
+    low += error + fma(count, octave_low, fma(count, octave, -high) + head)
+    return ordered_sum(high, fma(cube, tail, low))
