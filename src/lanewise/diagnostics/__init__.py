@@ -1,0 +1,25 @@
+"""Source locations, and the errors that point at them."""
+
+from lanewise.diagnostics.errors import (
+    CompileError,
+    KernelError,
+    LanewiseError,
+    LaunchError,
+    NeedsConstant,
+    PromotionWarning,
+    UnsupportedFeature,
+)
+from lanewise.diagnostics.locations import Location, SourceText, Span
+
+__all__ = [
+    "CompileError",
+    "KernelError",
+    "LanewiseError",
+    "LaunchError",
+    "Location",
+    "NeedsConstant",
+    "PromotionWarning",
+    "SourceText",
+    "Span",
+    "UnsupportedFeature",
+]

@@ -1,0 +1,29 @@
+"""The thread model: ids, shared memory, barriers and warp operations.
+
+A warp operation acts among the lanes that reach it together, in the structured sense: lanes part at
+a branch or a loop exit and meet again at the end of that statement. A target that cannot tell by
+itself which lanes those are has the mask pass append them as a last operand.
+"""
+
+from lanewise.ir import Effect, OpKind
+
+THREAD_ID = OpKind("thread_id", "", "?", Effect.PER_THREAD)  # These three take an `axis`.
+BLOCK_ID = OpKind("block_id", "", "?")
+GLOBAL_ID = OpKind("global_id", "", "?", Effect.PER_THREAD)
+LANE_ID = OpKind("lane_id", "", "?", Effect.PER_THREAD)
+WARP_ID = OpKind("warp_id", "", "?")
+IDS = (THREAD_ID, BLOCK_ID, GLOBAL_ID, LANE_ID, WARP_ID)
+
+# An array of `bytes` bytes, or the dynamic part if that is None. `label` names it in errors.
+SHARED = OpKind("shared", "", "?")
+SHARED_BASE = OpKind("shared_base", "", "?")  # What SHARED becomes once all arrays have a place.
+
+# `aligned=True` promises that the lanes of a warp that have not ended reach it together.
+BARRIER = OpKind("barrier", "", "-", Effect.ORDERS | Effect.CONVERGENT)
+
+_WARP = Effect.CONVERGENT | Effect.PER_THREAD
+# (32 bits, lane): `mode` says how the lane is given: index, xor, up or down. A lane outside the
+# warp gives the thread's own value, and one that does not take part gives an unspecified value.
+SHUFFLE = OpKind("shuffle", "TI*", "T", _WARP)
+BALLOT = OpKind("ballot", "B*", "?", Effect.CONVERGENT)
+SYNC_WARP = OpKind("sync_warp", "*", "-", Effect.ORDERS | Effect.CONVERGENT)

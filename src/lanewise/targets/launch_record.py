@@ -1,0 +1,30 @@
+"""The launch record: the 64-bit words through which a launch reaches a kernel.
+
+The words named here come first. Those of the arguments follow, then the derived words that launch
+facts need. A value narrower than a word sits in its low bytes.
+"""
+
+GRID = 0  # Each of these three has a word for x, y and z.
+BLOCK = 3
+EXTENT = 6  # How many global ids there are.
+DYNAMIC_SHARED = 9  # In bytes.
+FAULTS = 10  # The addresses of the channels through which a kernel reports.
+OUTPUT = 11
+FIRST_ARGUMENT = 12
+CAPACITY = 2048  # No record has more words.
+
+# The words of an array. Its shape follows, then its strides.
+POINTER = 0
+LOWEST = 1  # The lowest address that it covers, and the first above it.
+BEYOND = 2
+SHAPE = 3
+
+# The fault channel.
+DOORBELL = 0  # The address of a word that the host watches. Any report sets that word.
+CLAIMED = 1  # The first thread to fail sets this, and writes the words that follow.
+FAULT_SITE = 2
+FAULT_VALUES = 3
+FAULT_WORDS = 256
+
+# The output channel: a count of the words that threads asked for, then one record for each line.
+OUTPUT_WORDS = 1 << 23

@@ -1,0 +1,58 @@
+"""The record that describes a target. Shared code asks it, and never looks at a target's name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewise.diagnostics import CompileError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Target:
+    """What code can be compiled for: a chip, with the features that a build may use."""
+
+    name: str
+    vendor: str
+    backend: str
+    generation: str
+    features: frozenset[str]
+    shared_bytes: int  # The most that one block can have.
+    local_bytes: int  # The most that the local arrays of one thread can have.
+    stack_bytes: int  # What the recursive calls of one thread may use.
+    warp_size: int = 32
+    block_threads: int = 1024
+    block_limits: tuple[int, int, int] = (1024, 1024, 1024)
+    grid_limits: tuple[int, int, int] = (2**31 - 1,) * 3
+
+    def has(self, feature: str) -> bool:
+        """Whether the target has `feature`. A name that no target knows is an error."""
+        if feature in self.features:
+            return True
+        from lanewise.targets.table import known_features
+
+        if feature not in known_features():
+            raise unknown_name("feature", feature, known_features())
+        return False
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"lanewise.target({self.name!r})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from lanewise.targets.table import target
+
+        return target, (self.name,)
+
+
+def unknown_name(what: str, name: object, known: frozenset[str]) -> CompileError:
+    """The error for a name that is not among `known`, with the likeliest intended ones."""
+    import difflib
+
+    close = difflib.get_close_matches(str(name), known)
+    choices = f"Did you mean {' or '.join(close)}?" if close else ""
+    return CompileError(
+        f"There is no {what} named {name!r}.",
+        choices or f"The known names are {', '.join(sorted(known))}.",
+    )
