@@ -1,0 +1,217 @@
+"""Calls: choosing the body, binding its parameters and inlining it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lanewise.diagnostics import CompileError, SourceText
+from lanewise.frontend import objects, recursion, statements
+from lanewise.frontend.context import DeadEnd, Macro
+from lanewise.frontend.frames import Closure, Frame
+from lanewise.frontend.joins import RESULT, Bindings, Join
+from lanewise.frontend.liveness import Scope
+from lanewise.frontend.reads import Step
+from lanewise.frontend.source import FunctionNode, definition_of, is_internal
+from lanewise.frontend.values import Method, Tracked, describe, is_constant
+
+if TYPE_CHECKING:
+    from lanewise.frontend.tracer import Tracer
+
+_HOST_LIBRARIES = ("numpy", "torch", "cupy", "jax", "scipy", "random", "math", "cmath", "builtins")
+
+
+class Body(NamedTuple):
+    """A function ready to be inlined. `outer` is where its free names are looked up."""
+
+    node: FunctionNode
+    source: SourceText
+    outer: Any
+    default: Callable[[str], Any]
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return id(self.node), id(
+            self.outer.object if isinstance(self.outer, Tracked) else self.outer
+        )
+
+
+class Activation(NamedTuple):
+    """A call that is being inlined."""
+
+    body: Body
+    arguments: Bindings
+    returns: Join
+
+
+def is_library_function(item: Any) -> bool:
+    return isinstance(item, FunctionType) and is_internal(item.__code__)
+
+
+def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bindings) -> Any:
+    tracer.step()
+    for table in tracer.overlays:
+        if callee in table and not any(callee is f and table is t for f, t in tracer.replacing):
+            if (replacement := table.find(callee, tracer.target)) is not None:
+                tracer.replacing.append((callee, table))
+                try:
+                    return call(tracer, replacement, arguments, keywords)
+                finally:
+                    tracer.replacing.pop()
+    callee = tracer.language.implementations.get(id(callee), callee)
+    if isinstance(callee, Macro):
+        return _run_macro(callee, arguments, keywords)
+    if isinstance(callee, Method):
+        return call(tracer, callee.function, (callee.receiver, *arguments), keywords)
+    target = callee.object if isinstance(callee, Tracked) else callee
+    if isinstance(target, Closure) or (isinstance(target, FunctionType) and not _on_host(target)):
+        body = body_of(tracer, callee)
+        bound = bind(body, arguments, keywords)
+        if recursion.must_outline(tracer, body, bound):
+            return recursion.call_outlined(tracer, body, bound, inline)
+        return inline(tracer, body, bound)
+    return _call_object(tracer, callee, target, arguments, keywords)
+
+
+def _on_host(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).partition(".")[0] in _HOST_LIBRARIES
+
+
+def _run_macro(macro: Macro, arguments: tuple[Any, ...], keywords: Bindings) -> Any:
+    try:
+        return macro.body(*arguments, **keywords)
+    except TypeError:
+        try:
+            inspect.signature(macro.body).bind(*arguments, **keywords)
+        except TypeError as error:
+            raise CompileError(f"{macro.name}(): {error}.") from None
+        raise
+
+
+def _call_object(
+    tracer: Tracer, callee: Any, target: Any, arguments: tuple[Any, ...], keywords: Bindings
+) -> Any:
+    def part(name: str) -> Any:
+        return objects.attribute(tracer, callee, name)
+
+    if isinstance(target, MethodType):
+        return call(tracer, part("__func__"), (part("__self__"), *arguments), keywords)
+    if isinstance(target, functools.partial):
+        given = part("keywords")
+        read = tracer.recorder.read
+        earlier = {name: read(given, Step.ITEM, name) for name in read(given, Step.APPLY, tuple)}
+        return call(tracer, part("func"), (*part("args"), *arguments), earlier | keywords)
+    if isinstance(target, type) and issubclass(target, np.generic):
+        return call(tracer, np.generic, (target, *arguments), keywords)
+    if isinstance(target, type) and (issubclass(target, BaseException) or not _on_host(target)):
+        return objects.construct(tracer, target, arguments, keywords)
+    if isinstance(target, BuiltinFunctionType) and is_constant((arguments, keywords)):
+        if isinstance(target.__self__, str | bytes | int | float | tuple | frozenset):
+            return evaluate_now(target, *arguments, **keywords)
+    if hasattr(type(target), "is_kernel"):
+        raise CompileError(
+            f"The kernel {describe(target)} cannot be called from a kernel.",
+            "Move what both need into a plain function, and call that.",
+        )
+    if not _on_host(type(target)) and (
+        method := objects.special_method(tracer, callee, "__call__")
+    ):
+        return call(tracer, method, arguments, keywords)
+    if not callable(target):
+        raise CompileError(f"Only a function can be called, and this is {describe(callee)}.")
+    raise CompileError(
+        f"{describe(callee)} is not available in a kernel.",
+        "A kernel can call Python functions, and the builtins that the language manual lists.",
+    )
+
+
+def evaluate_now(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a pure function of constants at compile time."""
+    try:
+        result = function(*arguments, **keywords)
+    except Exception as error:
+        raise CompileError(f"{type(error).__name__}: {error}") from None
+    return tuple(result) if isinstance(result, list) else result
+
+
+def body_of(tracer: Tracer, callee: Any) -> Body:
+    if isinstance(callee, Closure):
+        source = callee.frame.source._replace(function=callee.__name__)
+        return Body(callee.node, source, callee.frame, callee.defaults.__getitem__)
+    function = callee.object if isinstance(callee, Tracked) else callee
+    if function.__code__.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise CompileError(f"`{function.__name__}` is async, which a kernel cannot be or call.")
+    node, source = definition_of(function).parsed
+    read = tracer.recorder.read
+    outer = function if source.internal else tracer.recorder.tracked(callee)
+    if not source.internal:
+        read(outer, Step.ATTRIBUTE, "__code__")
+        tracer.require(getattr(function, "lanewise_requires", frozenset()), function.__name__)
+
+    def default(name: str) -> Any:
+        positional = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
+        field = "__defaults__" if name in positional else "__kwdefaults__"
+        key = positional.index(name) - len(positional) if name in positional else name
+        found = (getattr(function, field) or {})[key]
+        if source.internal:
+            return found
+        return read(read(outer, Step.ATTRIBUTE, field, whole=True), Step.ITEM, key, name=name)
+
+    return Body(node, source, outer, default)
+
+
+def bind(body: Body, arguments: tuple[Any, ...], keywords: Bindings) -> Bindings:
+    """The value of each parameter, by Python's rules."""
+    spec: ast.arguments = body.node.args
+    positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
+    name = body.source.function
+    bound = dict(zip(positional, arguments, strict=False))
+    if spec.vararg:
+        bound[spec.vararg.arg] = arguments[len(positional) :]
+    elif len(arguments) > len(positional):
+        count = f"{len(positional)} positional argument{'s' * (len(positional) != 1)}"
+        raise WrongArguments(f"{name}() takes {count} but was given {len(arguments)}.")
+    named = [each.arg for each in (*spec.args, *spec.kwonlyargs)]
+    if spec.kwarg:
+        bound[spec.kwarg.arg] = {key: item for key, item in keywords.items() if key not in named}
+    for key, item in keywords.items():
+        if key in named and key in bound:
+            raise WrongArguments(f"{name}() was given `{key}` twice.")
+        if key in named:
+            bound[key] = item
+        elif not spec.kwarg:
+            raise WrongArguments(f"{name}() has no parameter `{key}`.")
+    for key in (*positional, *named):
+        if key not in bound:
+            try:
+                bound[key] = body.default(key)
+            except LookupError:
+                raise WrongArguments(f"{name}() is missing its argument `{key}`.") from None
+    return bound
+
+
+class WrongArguments(CompileError):
+    """The arguments of a call do not fit the parameters."""
+
+
+def inline(tracer: Tracer, body: Body, arguments: Bindings) -> Any:
+    caller = tracer.build.location
+    scope = Scope.of(body.node)
+    frame = Frame(tracer, scope, body.source, body.outer, caller, dict(arguments))
+    frame.returns = returns = Join(tracer)
+    tracer.activations.append(Activation(body, arguments, returns))
+    try:
+        statements.run(frame, scope.body)
+        returns.arrive({RESULT: None})
+    except DeadEnd:
+        pass
+    finally:
+        tracer.activations.pop()
+    tracer.build.location = caller
+    return returns.finish()[RESULT]

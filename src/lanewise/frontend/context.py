@@ -1,0 +1,48 @@
+"""How the language's builtins reach the compilation that is in progress."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from lanewise.diagnostics import CompileError
+
+if TYPE_CHECKING:
+    from lanewise.frontend.tracer import Tracer
+
+ACTIVE: ContextVar[Tracer] = ContextVar("lanewise tracer")
+current = ACTIVE.get
+
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+
+class Macro:
+    """A builtin that runs in the compiler: it takes the front end's values and emits IR."""
+
+    def __init__(self, body: Callable[..., Any], name: str = "") -> None:
+        self.body = body
+        self.__name__ = body.__name__
+        functools.update_wrapper(self, body)
+        self.name = name or self.__name__
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        tracer = current(None)
+        if tracer is None:
+            raise CompileError(
+                f"{self.name}() works only inside a kernel.",
+                "Launch a kernel as kernel[grid, block](...) or kernel.over(n)(...).",
+            )
+        return tracer.call(self, *arguments, **keywords)
+
+    def __repr__(self) -> str:
+        return f"<kernel builtin {self.name}>"
+
+
+def macro(body: Body) -> Body:
+    return cast(Body, Macro(body))
+
+
+class DeadEnd(Exception):
+    """Control cannot pass the current point: it has returned, left a loop or failed."""

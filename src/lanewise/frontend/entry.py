@@ -1,0 +1,128 @@
+"""Walks a whole kernel: from its function and one set of arguments to a module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from lanewise.diagnostics import CompileError, LanewiseError, LaunchError, Location, Span
+from lanewise.dialects import core, gpu
+from lanewise.frontend import annotations as annotated
+from lanewise.frontend import calls, statements
+from lanewise.frontend.context import ACTIVE, DeadEnd
+from lanewise.frontend.frames import Frame
+from lanewise.frontend.liveness import Scope
+from lanewise.frontend.reads import Read, Step
+from lanewise.frontend.tracer import Tracer
+from lanewise.ir import Constant, Function, Module, Region, Value
+from lanewise.ir.types import BOOL, I64
+from lanewise.targets import launch_record
+
+
+class Trace(NamedTuple):
+    """A kernel's IR, and what was learnt while making it."""
+
+    module: Module
+    location: Location
+    reads: list[Read]
+    words: int  # How much of the launch record the reads fill.
+    required: dict[str, tuple[str, Location | None]]  # What `requires=` asked for, and where.
+    warnings: list[tuple[str, Location]]
+
+
+def extent(tracer: Tracer, axis: int) -> Value:
+    name = f"extent.{'xyz'[axis]}"
+    return tracer.recorder.parameter(launch_record.EXTENT + axis, I64, name, natural=True)
+
+
+def too_deep(location: Location | None) -> CompileError:
+    return CompileError(
+        "The kernel nests its calls, branches or expressions too deeply.",
+        "Flatten it, or raise Python's own limit with sys.setrecursionlimit().",
+        location,
+    )
+
+
+def trace(
+    tracer: Tracer,
+    function: FunctionType,
+    arguments: Sequence[Any],
+    keywords: Sequence[str] = (),
+    exact_axes: int = 0,
+) -> Trace:
+    """`keywords` name the last arguments. Threads past the extent of an exact axis do nothing."""
+    token = ACTIVE.set(tracer)
+    build = tracer.build
+    try:
+        body = calls.body_of(tracer, function)
+        location = build.location = Location(body.source, Span(body.node.lineno))
+        tracer.require(tracer.options.requires, function.__name__)
+        if tracer.options.overlays is not None:
+            tracer.recorder.read(tracer.options.overlays.revision, Step.ITEM, 0)
+        variables = _bind(tracer, function, body, arguments, keywords)
+        _skip_surplus_threads(tracer, exact_axes)
+        scope = Scope.of(body.node)
+        try:
+            statements.run(
+                Frame(tracer, scope, body.source, body.outer, None, variables), scope.body
+            )
+            build.emit(core.EXIT)
+        except DeadEnd:
+            pass
+    except RecursionError:
+        raise too_deep(build.location) from None
+    except LanewiseError as error:
+        error.locate(build.location)
+        raise
+    finally:
+        ACTIVE.reset(token)
+    recorder = tracer.recorder
+    region = Region(list(recorder.parameters.values()))
+    region.ops = tracer.prologue.region.ops + build.region.ops
+    module = _with_helpers(Function(function.__name__, region))
+    warnings = list(tracer.warnings.values())
+    return Trace(module, location, recorder.reads, recorder.words, tracer.required, warnings)
+
+
+def _bind(
+    tracer: Tracer,
+    function: FunctionType,
+    body: calls.Body,
+    arguments: Sequence[Any],
+    keywords: Sequence[str],
+) -> dict[str, Any]:
+    count = len(arguments) - len(keywords)
+    names = annotated.parameter_names(function, count, keywords)
+    hints = annotated.hints(function)
+    items = []
+    for position, name in enumerate(names):
+        hint = hints.get(name)
+        item = tracer.recorder.argument(arguments, position, name, annotated.is_const(hint))
+        items.append(annotated.conform(tracer, name, item, hint))
+    try:
+        return calls.bind(
+            body, tuple(items[:count]), dict(zip(keywords, items[count:], strict=True))
+        )
+    except calls.WrongArguments as error:
+        raise LaunchError(error.message) from None
+
+
+def _skip_surplus_threads(tracer: Tracer, axes: int) -> None:
+    build = tracer.build
+    inside: Value = Constant(BOOL, True)
+    for axis in range(axes):
+        position = tracer.everywhere(gpu.GLOBAL_ID, I64, axis=axis)
+        within = core.compare(build, position, "<", extent(tracer, axis))
+        inside = build(core.AND, inside, within) if axis else within
+    if axes:
+        with core.when(build, core.invert(build, inside)):
+            build.emit(core.EXIT)
+
+
+def _with_helpers(kernel: Function) -> Module:
+    functions = [kernel]
+    for function in functions:
+        callees = (op.attributes["callee"] for op in function.body.walk() if op.kind is core.CALL)
+        functions += [callee for callee in dict.fromkeys(callees) if callee not in functions]
+    return Module(kernel, functions[1:])

@@ -1,0 +1,379 @@
+"""Evaluates expressions. Every operator is a call of the function in `operator` that means it."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lanewise.diagnostics import CompileError, NeedsConstant
+from lanewise.diagnostics.sites import Formatted
+from lanewise.frontend import dtypes, messages, objects
+from lanewise.frontend.frames import Closure, Frame
+from lanewise.frontend.reads import Step
+from lanewise.frontend.source import FunctionNode
+from lanewise.frontend.values import (
+    MAKE_CONSTANT,
+    Iteration,
+    Number,
+    Text,
+    Tracked,
+    describe,
+    is_constant,
+    known,
+    number,
+)
+from lanewise.ir import Constant, Value
+
+if TYPE_CHECKING:
+    from lanewise.frontend.tracer import Tracer
+
+# Each operator's function, its special method, and that of the right operand.
+OPERATORS: dict[type, tuple[Callable[..., Any], str, str]] = {
+    node: (getattr(operator, f"__{name}__"), f"__{name}__", f"__{mirror or 'r' + name}__")
+    for node, name, mirror in [
+        *[(ast.Add, "add", ""), (ast.Sub, "sub", ""), (ast.Mult, "mul", "")],
+        *[(ast.Div, "truediv", ""), (ast.FloorDiv, "floordiv", ""), (ast.Mod, "mod", "")],
+        *[(ast.Pow, "pow", ""), (ast.LShift, "lshift", ""), (ast.RShift, "rshift", "")],
+        *[(ast.BitAnd, "and", ""), (ast.BitOr, "or", ""), (ast.BitXor, "xor", "")],
+        *[(ast.USub, "neg", ""), (ast.UAdd, "pos", ""), (ast.Invert, "invert", "")],
+        *[(ast.Lt, "lt", "gt"), (ast.LtE, "le", "ge"), (ast.Gt, "gt", "lt")],
+        *[(ast.GtE, "ge", "le"), (ast.Eq, "eq", "eq"), (ast.NotEq, "ne", "ne")],
+        *[(ast.MatMult, "matmul", ""), (ast.Subscript, "getitem", "")],
+    ]
+}
+_REFUSED = {
+    ast.Yield: "Generators are not supported. Return a tuple, or write the loop in the caller.",
+    ast.YieldFrom: "Generators are not supported. Return a tuple, or write the loop in the caller.",
+    ast.SetComp: "Use a tuple.",
+}
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Any:
+    return _EVALUATORS.get(type(node), refuse)(frame, node)
+
+
+def refuse(frame: Frame, node: ast.AST, remedy: str = "") -> Any:
+    frame.at(node)
+    word = "".join(f" {c.lower()}" if c.isupper() else c for c in type(node).__name__).strip()
+    sort = "statement" if isinstance(node, ast.stmt) else "expression"
+    raise CompileError(
+        f"The `{word}` {sort} is not supported in a kernel.", remedy or _REFUSED.get(type(node), "")
+    )
+
+
+def operate(frame: Frame, node: ast.AST, operation: type, *operands: Any) -> Any:
+    function, forward, mirror = OPERATORS[operation]
+    frame.at(node)
+    tracer = frame.tracer
+    if type(operands[0]) is not Number or type(operands[-1]) is not Number:
+        if method := objects.special_method(tracer, operands[0], forward):
+            return tracer.call(method, *operands[1:])
+        if method := objects.special_method(tracer, operands[-1], mirror):
+            return tracer.call(method, operands[0])
+    return tracer.call(function, *operands)
+
+
+def condition(frame: Frame, node: ast.expr) -> Value:
+    """The truth of `node`. The operands of `and` and `or` need not have a type in common here."""
+    item = (
+        _boolean(frame, node, as_truth=True) if type(node) is ast.BoolOp else evaluate(frame, node)
+    )
+    frame.at(node)
+    return frame.tracer.language.truth(item)
+
+
+def unroll(tracer: Tracer, item: Any) -> tuple[Any, ...]:
+    """The items of an iterable, whose number must be known at compile time."""
+    items = tracer.language.iterate(item)
+    if isinstance(items, tuple):
+        return items
+    if (counters := items.counters()) is None:
+        raise NeedsConstant(
+            "The number of items here must be known at compile time.", MAKE_CONSTANT
+        )
+    tracer.step(len(counters[: 10**9]))
+    return tuple(map(items.at, counters))
+
+
+def _name(frame: Frame, node: ast.Name) -> Any:
+    item = frame.variables.get(node.id)
+    if type(item) is Number:
+        return item
+    frame.at(node)
+    return frame.look_up(node.id)
+
+
+def _attribute(frame: Frame, node: ast.Attribute) -> Any:
+    owner = evaluate(frame, node.value)
+    frame.at(node)
+    return objects.attribute(frame.tracer, owner, node.attr)
+
+
+def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+    owner = evaluate(frame, node.value)
+    return operate(frame, node, ast.Subscript, owner, evaluate(frame, node.slice))
+
+
+def _slice(frame: Frame, node: ast.Slice) -> slice:
+    bounds = (node.lower, node.upper, node.step)
+    return slice(*(None if bound is None else evaluate(frame, bound) for bound in bounds))
+
+
+def _binary(frame: Frame, node: ast.BinOp) -> Any:
+    # A long sum nests to the left, and would otherwise use up Python's stack.
+    chain = [node]
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    result = evaluate(frame, chain[-1].left)
+    for link in reversed(chain):
+        result = operate(frame, link, type(link.op), result, evaluate(frame, link.right))
+    return result
+
+
+def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
+    if isinstance(node.op, ast.Not):
+        truth = number(dtypes.WEAK[bool], condition(frame, node.operand))
+        return frame.tracer.call(operator.not_, truth)
+    return operate(frame, node, type(node.op), evaluate(frame, node.operand))
+
+
+def _short_circuit(
+    frame: Frame, node: ast.expr, operands: Sequence[Callable[[], Any]], stop_on: bool
+) -> Any:
+    """The first operand whose truth is `stop_on`, or else the last."""
+    result = operands[0]()
+    for operand in operands[1:]:
+        frame.at(node)
+        truth = frame.tracer.language.truth(result)
+        if isinstance(truth, Constant) and truth.number == stop_on:
+            break
+        if isinstance(result, Number) and result.dtype is dtypes.BOOL:
+            result = number(result.type, Constant(truth.type, stop_on))
+        arms: list[Callable[[], Any]] = [operand, lambda kept=result: kept]  # type: ignore[misc]
+        result = frame.fork(truth, frame.scope.assigned_in(node), *arms[:: -1 if stop_on else 1])
+    return result
+
+
+def _boolean(frame: Frame, node: ast.BoolOp, as_truth: bool = False) -> Any:
+    def operand(part: ast.expr) -> Callable[[], Any]:
+        if as_truth:
+            return lambda: number(dtypes.WEAK[bool], condition(frame, part))
+        return lambda: evaluate(frame, part)
+
+    return _short_circuit(frame, node, list(map(operand, node.values)), isinstance(node.op, ast.Or))
+
+
+def _compare_two(frame: Frame, node: ast.Compare, test: ast.cmpop, left: Any, right: Any) -> Any:
+    if type(test) in OPERATORS:
+        return operate(frame, node, type(test), left, right)
+    frame.at(node)
+    call = frame.tracer.call
+    identity = isinstance(test, ast.Is | ast.IsNot)
+    result = call(operator.is_, left, right) if identity else call(operator.contains, right, left)
+    return call(operator.not_, result) if isinstance(test, ast.IsNot | ast.NotIn) else result
+
+
+def _compare(frame: Frame, node: ast.Compare) -> Any:
+    def from_link(position: int, left: Any) -> Any:
+        right = evaluate(frame, node.comparators[position])
+        result = _compare_two(frame, node, node.ops[position], left, right)
+        if position + 1 == len(node.ops):
+            return result
+        rest = [lambda: result, lambda: from_link(position + 1, right)]
+        return _short_circuit(frame, node, rest, stop_on=False)
+
+    return from_link(0, evaluate(frame, node.left))
+
+
+def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+    test = condition(frame, node.test)
+    frame.at(node)
+    arms = (lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
+    return frame.fork(test, frame.scope.assigned_in(node), *arms)
+
+
+def _items(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
+    items: list[Any] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            iterable = evaluate(frame, node.value)
+            frame.at(node)
+            items += unroll(frame.tracer, iterable)
+        else:
+            items.append(evaluate(frame, node))
+    return tuple(items)
+
+
+def _key(frame: Frame, node: ast.expr) -> Any:
+    key = known(evaluate(frame, node))
+    if not is_constant(key) or isinstance(key, dict):
+        frame.at(node)
+        raise NeedsConstant("The keys of a dict must be known at compile time.", MAKE_CONSTANT)
+    return key
+
+
+def _mapping(frame: Frame, node: ast.expr) -> dict[Any, Any]:
+    item = evaluate(frame, node)
+    frame.at(node)
+    if isinstance(item, Tracked) and isinstance(item.object, dict):
+        read = frame.tracer.recorder.read
+        return {key: read(item, Step.ITEM, key) for key in read(item, Step.APPLY, tuple)}
+    if not isinstance(item, dict):
+        raise CompileError(f"** needs a dict, and this is {describe(item)}.")
+    return item
+
+
+def _dict(frame: Frame, node: ast.Dict) -> dict[Any, Any]:
+    result: dict[Any, Any] = {}
+    for key, item in zip(node.keys, node.values, strict=True):
+        result |= {_key(frame, key): evaluate(frame, item)} if key else _mapping(frame, item)
+    return result
+
+
+def _call(frame: Frame, node: ast.Call) -> Any:
+    callee = evaluate(frame, node.func)
+    arguments = _items(frame, node.args)
+    keywords: dict[str, Any] = {}
+    for each in node.keywords:
+        keywords |= (
+            {each.arg: evaluate(frame, each.value)} if each.arg else _mapping(frame, each.value)
+        )
+    frame.at(node)
+    return frame.tracer.call(callee, *arguments, **keywords)
+
+
+def closure(frame: Frame, node: FunctionNode) -> Closure:
+    spec = node.args
+    positional = (*spec.posonlyargs, *spec.args)
+    given = zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True)
+    pairs = (*given, *zip(spec.kwonlyargs, spec.kw_defaults, strict=True))
+    return Closure(node, frame, {name.arg: evaluate(frame, part) for name, part in pairs if part})
+
+
+def _formatted(frame: Frame, node: ast.JoinedStr) -> Any:
+    pieces: list[Any] = []
+    for part in node.values:
+        if isinstance(part, ast.FormattedValue):
+            item = evaluate(frame, part.value)
+            spec = evaluate(frame, part.format_spec) if part.format_spec else ""
+            pieces.append(
+                Formatted(item, chr(part.conversion) if part.conversion > 0 else "", spec)
+            )
+        else:
+            pieces.append(evaluate(frame, part))
+    frame.at(node)
+    template, values = messages.template(pieces)
+    return Text(pieces) if values else template.fill([])
+
+
+def _named(frame: Frame, node: ast.NamedExpr) -> Any:
+    if frame.local_names is not frame.scope.names:
+        refuse(frame, node, "Assign the name outside the comprehension.")
+    item = evaluate(frame, node.value)
+    frame.variables[node.target.id] = item
+    return item
+
+
+def assign(frame: Frame, target: ast.expr, item: Any) -> None:
+    if isinstance(target, ast.Name):
+        frame.variables[target.id] = item
+    elif isinstance(target, ast.Subscript):
+        owner, index = evaluate(frame, target.value), evaluate(frame, target.slice)
+        store(frame, target, owner, index, item)
+    elif isinstance(target, ast.Tuple | ast.List):
+        frame.at(target)
+        for inner, each in _unpack(target.elts, unroll(frame.tracer, item)):
+            assign(frame, inner, each)
+    else:
+        frame.at(target)
+        raise CompileError(
+            "A kernel cannot assign to an attribute.",
+            "Make a changed copy with _replace() or dataclasses.replace(), or write to an array.",
+        )
+
+
+def store(frame: Frame, node: ast.AST, owner: Any, index: Any, item: Any) -> None:
+    frame.at(node)
+    if method := objects.special_method(frame.tracer, owner, "__setitem__"):
+        frame.tracer.call(method, index, item)
+    else:
+        frame.tracer.call(operator.setitem, owner, index, item)
+
+
+def _unpack(targets: list[ast.expr], items: tuple[Any, ...]) -> Iterator[tuple[ast.expr, Any]]:
+    for position, target in enumerate(targets):
+        if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
+            end = len(items) - (len(targets) - position - 1)
+            targets = [*targets[:position], target.value, *targets[position + 1 :]]
+            items = (*items[:position], items[position:end], *items[end:])
+    if len(targets) != len(items):
+        raise CompileError(f"{len(items)} values cannot be unpacked into {len(targets)} names.")
+    return zip(targets, items, strict=True)
+
+
+def _scopes(frame: Frame, clauses: Sequence[ast.comprehension], first: Any) -> Iterator[Frame]:
+    """A frame for each item of a comprehension whose first iterable is `first`."""
+    clause, rest = clauses[0], clauses[1:]
+    frame.at(clause.iter)
+    for item in unroll(frame.tracer, first):
+        inner = frame.child({})
+        assign(inner, clause.target, item)
+        if all(_constant_test(inner, test) for test in clause.ifs):
+            yield from _scopes(inner, rest, evaluate(inner, rest[0].iter)) if rest else [inner]
+
+
+def _constant_test(frame: Frame, node: ast.expr) -> bool:
+    truth = condition(frame, node)
+    if not isinstance(truth, Constant):
+        raise NeedsConstant(
+            "The filter of a comprehension must be known at compile time.",
+            "Write a loop, or use a conditional expression for the item.",
+        )
+    return bool(truth.number)
+
+
+def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Any:
+    clause = node.generators[0]
+    first = evaluate(frame, clause.iter)
+    if isinstance(node, ast.DictComp):
+        scopes = _scopes(frame, node.generators, first)
+        return {_key(inner, node.key): evaluate(inner, node.value) for inner in scopes}
+    frame.at(clause.iter)
+    source = frame.tracer.language.iterate(first)
+    plain = len(node.generators) == 1 and not clause.ifs
+    if isinstance(node, ast.ListComp) or not plain or isinstance(source, tuple):
+        return tuple(evaluate(inner, node.elt) for inner in _scopes(frame, node.generators, source))
+
+    def item(counter: Any) -> Any:
+        inner = frame.child({})
+        assign(inner, clause.target, source.at(counter))
+        return evaluate(inner, node.elt)
+
+    return Iteration(source.start, source.stop, source.step, item)
+
+
+_EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
+    ast.Attribute: _attribute,
+    ast.BinOp: _binary,
+    ast.BoolOp: _boolean,
+    ast.Call: _call,
+    ast.Compare: _compare,
+    ast.Constant: lambda _, node: node.value,
+    ast.Dict: _dict,
+    ast.DictComp: _comprehension,
+    ast.GeneratorExp: _comprehension,
+    ast.IfExp: _conditional,
+    ast.JoinedStr: _formatted,
+    ast.Lambda: closure,
+    ast.List: lambda frame, node: _items(frame, node.elts),
+    ast.ListComp: _comprehension,
+    ast.Name: _name,
+    ast.NamedExpr: _named,
+    ast.Set: lambda frame, node: frozenset(_key(frame, part) for part in node.elts),
+    ast.Slice: _slice,
+    ast.Subscript: _subscript,
+    ast.Tuple: lambda frame, node: _items(frame, node.elts),
+    ast.UnaryOp: _unary,
+}

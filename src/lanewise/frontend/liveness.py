@@ -1,0 +1,118 @@
+"""Which variables a function assigns, and which are still needed after each statement.
+
+Only live variables are merged where control flow joins, so a temporary may have different types in
+two branches, and does not make a loop be typed twice.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+Names = frozenset[str]
+_NOTHING: Names = frozenset()
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp)
+_COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp)
+
+
+def assigned(nodes: Iterable[ast.AST]) -> Names:
+    """The variables of the enclosing function that `nodes` may bind."""
+    names = set()
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                names.add(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            names.add(node.name)
+        elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
+            pending += ast.iter_child_nodes(node)
+    return frozenset(names)
+
+
+def _mentioned(node: ast.AST) -> Names:
+    return frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+
+
+def _read(node: ast.AST) -> Names:
+    names = (part for part in ast.walk(node) if isinstance(part, ast.Name))
+    return frozenset(name.id for name in names if isinstance(name.ctx, ast.Load))
+
+
+class Scope:
+    """What is worked out once about the variables of a function."""
+
+    def __init__(self, node: ast.FunctionDef | ast.Lambda) -> None:
+        self.body: list[ast.stmt] = (
+            node.body
+            if isinstance(node, ast.FunctionDef)
+            else [ast.copy_location(ast.Return(node.body), node.body)]
+        )
+        self.names = assigned(self.body)
+        self._assigned: dict[ast.AST, Names] = {}
+
+    @classmethod
+    def of(cls, node: ast.FunctionDef | ast.Lambda) -> Scope:
+        if "scope" not in vars(node):
+            vars(node)["scope"] = cls(node)
+        scope: Scope = vars(node)["scope"]
+        return scope
+
+    def assigned_in(self, node: ast.AST) -> Names:
+        if node not in self._assigned:
+            self._assigned[node] = assigned([node])
+        return self._assigned[node]
+
+    @cached_property
+    def liveness(self) -> Liveness:
+        return Liveness(self.body)
+
+
+class Liveness:
+    """`after[s]` is live after the `if` or loop `s`, and `trip[s]` between two trips of a loop."""
+
+    def __init__(self, body: Sequence[ast.stmt]) -> None:
+        self.after: dict[ast.AST, Names] = {}
+        self.trip: dict[ast.AST, Names] = {}
+        # An inner function reads its variables when it is called, which may be at any time.
+        scopes = (part for each in body for part in ast.walk(each) if isinstance(part, _SCOPES))
+        self._captured = _NOTHING.union(*map(_read, scopes))
+        self._flow(body, _NOTHING, (_NOTHING, _NOTHING), record=True)
+
+    def _flow(
+        self, body: Sequence[ast.stmt], live: Names, jumps: tuple[Names, Names], record: bool
+    ) -> Names:
+        """What is live before `body`. `jumps` has what is live at a break and at a continue."""
+        for node in reversed(body):
+            if isinstance(node, ast.If | ast.For | ast.While) and record:
+                self.after[node] = live | self._captured
+            if isinstance(node, ast.If):
+                arms = (self._flow(arm, live, jumps, record) for arm in (node.body, node.orelse))
+                live = _read(node.test).union(*arms)
+            elif isinstance(node, ast.For | ast.While):
+                live = self._loop(node, live, jumps, record)
+            elif isinstance(node, ast.Break | ast.Continue):
+                live = jumps[isinstance(node, ast.Continue)]
+            elif isinstance(node, ast.Return | ast.Raise):
+                live = _read(node)
+            elif isinstance(node, ast.Assign):
+                live = live - assigned(node.targets) | _read(node)
+            else:
+                live = live | _mentioned(node)
+        return live
+
+    def _loop(
+        self, node: ast.For | ast.While, live: Names, jumps: tuple[Names, Names], record: bool
+    ) -> Names:
+        needed = self._flow(node.body, _NOTHING, (live, _NOTHING), record=False)
+        if isinstance(node, ast.For):
+            needed = needed - assigned([node.target]) | _read(node.target)
+        else:
+            needed |= _read(node.test)
+        needed |= self._flow(node.orelse, live, jumps, record)
+        if record:
+            self.trip[node] = needed | self._captured
+            self._flow(node.body, needed, (live, needed), record)
+        return needed | _read(node.iter) if isinstance(node, ast.For) else needed

@@ -1,0 +1,196 @@
+"""`for` and `while`.
+
+A loop's body is walked until the shapes of its variables settle. A loop over a tuple is unrolled,
+and so is any loop with a constant trip count whose body needs a constant that it would provide.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from lanewise.diagnostics import NeedsConstant
+from lanewise.dialects import core
+from lanewise.frontend import dtypes, shapes
+from lanewise.frontend.context import DeadEnd
+from lanewise.frontend.expressions import assign, condition, evaluate
+from lanewise.frontend.frames import Frame, Jumps
+from lanewise.frontend.joins import Bindings, Join
+from lanewise.frontend.shapes import Composite, Fixed, Mismatch, Unbound
+from lanewise.frontend.values import Iteration, weak_int
+from lanewise.ir import Constant, Op, Region, Value
+from lanewise.ir.nodes import next_serial
+from lanewise.ir.types import I64
+
+Run = Callable[[Frame, Sequence[ast.stmt]], None]
+
+
+def run_loop(frame: Frame, node: ast.For | ast.While, run: Run) -> None:
+    items = None
+    if isinstance(node, ast.For):
+        iterable = evaluate(frame, node.iter)
+        frame.at(node.iter)
+        items = frame.tracer.language.iterate(iterable)
+    loop = _Loop(frame, node, run)
+    before = frame.variables
+    frame.variables = dict(before)
+    try:
+        loop.run_all(items)
+    except DeadEnd:
+        pass
+    frame.variables = before | loop.out.finish()
+
+
+class _Loop:
+    def __init__(self, frame: Frame, node: ast.For | ast.While, run: Run) -> None:
+        self.frame = frame
+        self.tracer = frame.tracer
+        self.node = node
+        self.run = run
+        assigned, liveness = frame.scope.assigned_in(node), frame.scope.liveness
+        self.carried = assigned & liveness.trip[node]
+        self.out = Join(self.tracer, assigned & liveness.after[node])
+
+    def run_all(self, items: tuple[Any, ...] | Iteration | None) -> None:
+        if isinstance(items, tuple):
+            self._unroll(items)
+        mark, variables = self.tracer.mark(), self.frame.variables
+        try:
+            if isinstance(items, Iteration):
+                self._count(items)
+            else:
+                self._repeat_while()
+        except NeedsConstant as problem:
+            self.tracer.roll_back(mark)
+            self.frame.variables = dict(variables)
+            problem.locate(self.tracer.build.location)
+            if not isinstance(items, Iteration):
+                self._unroll(self._constant_tests(problem))
+            elif (counters := items.counters()) is not None:
+                self._unroll(map(items.at, counters))
+            raise
+
+    def _end(self) -> None:
+        """The loop has run out."""
+        self.run(self.frame, self.node.orelse)
+        self.out.arrive(self.frame.bindings(self.out.names))
+        raise DeadEnd
+
+    def _trip(self, item: Any) -> None:
+        frame = self.frame
+        if isinstance(self.node, ast.For):
+            assign(frame, self.node.target, item)
+        before, onward = dict(frame.variables), Join(self.tracer, self.carried)
+        frame.jumps.append(Jumps(self.out, onward))
+        try:
+            self.run(frame, self.node.body)
+            onward.arrive(frame.bindings(onward.names))
+        except DeadEnd:
+            pass
+        finally:
+            frame.jumps.pop()
+        frame.variables = before | onward.finish()
+
+    def _unroll(self, items: Iterable[Any]) -> None:
+        for item in items:
+            self._trip(item)
+        self._end()
+
+    def _constant_tests(self, problem: NeedsConstant) -> Iterator[None]:
+        assert isinstance(self.node, ast.While)
+        while isinstance(test := condition(self.frame, self.node.test), Constant):
+            if not test.number:
+                return
+            yield None
+        raise problem
+
+    def _count(self, items: Iteration) -> None:
+        if items.counters() is None or items.counters():
+            convert = self.tracer.language.convert
+            bounds = [
+                convert(each, dtypes.WEAK[int]).value
+                for each in (items.start, items.stop, items.step)
+            ]
+
+            def start(initial: Sequence[Value]) -> Op:
+                kinds = [value.type for value in initial]
+                region = Region(list(map(Value, [I64, *kinds])))
+                return self.tracer.build.emit(core.FOR, [*bounds, *initial], kinds, [region])
+
+            def trip(op: Op) -> None:
+                self._trip(items.at(weak_int(op.regions[0].arguments[0])))
+
+            before = self.frame.variables
+            op, shape = self._settle(start, trip)
+            self.frame.variables = before | shapes.rebuild(shape, iter(op.results))
+        self._end()
+
+    def _repeat_while(self) -> None:
+        node = self.node
+        assert isinstance(node, ast.While)
+
+        def trip(_: Op) -> None:
+            test = condition(self.frame, node.test)
+            self.frame.fork(test, frozenset(), lambda: None, self._end)
+            self._trip(None)
+
+        self._settle(lambda initial: core.loop(self.tracer.build, initial), trip)
+        self.tracer.build.emit(core.UNREACHABLE)
+        raise DeadEnd
+
+    def _settle(
+        self, start: Callable[[Sequence[Value]], Op], trip: Callable[[Op], None]
+    ) -> tuple[Op, Composite]:
+        """Emit the loop, with a shape for its carried variables that a trip leaves as it is."""
+        frame, tracer, build = self.frame, self.tracer, self.tracer.build
+        before, entry = frame.variables, frame.bindings(self.carried)
+        first = shapes.shape_of(entry)
+        # An inner loop is walked for every attempt at an outer one. Starting from its last answer
+        # keeps the number of walks from doubling with each level.
+        key = (self.node, _read_shapes(frame, self.node))
+        shape = tracer.loop_shapes.get(key) or shapes.shape_of(entry, loose=True)
+        while True:
+            mark, serial = tracer.mark(), next_serial()
+            frame.at(self.node)
+            op = start(shapes.flatten(entry, shape))
+            with build.inside(op.regions[0]):
+                frame.variables = before | shapes.rebuild(shape, iter(core.carried(op)))
+                try:
+                    trip(op)
+                except DeadEnd:
+                    return op, shape
+                last = frame.bindings(self.carried)
+                wider = _widen(first, shape, last, serial)
+                if wider == shape:
+                    build.emit(core.YIELD, shapes.flatten(last, shape))
+                    tracer.loop_shapes[key] = shape
+                    return op, shape
+            tracer.roll_back(mark)
+            shape = wider
+
+
+def _read_shapes(frame: Frame, node: ast.AST) -> tuple[Any, ...]:
+    """The shapes of all the variables that can bear on the loop `node`."""
+    names = frame.scope.liveness.trip[node]
+    found = []
+    outer: Any = frame
+    while isinstance(outer, Frame):
+        found += [
+            (n, item) for n, item in outer.variables.items() if n in names or outer is not frame
+        ]
+        outer = outer.outer
+    return Fixed(outer), *((name, shapes.shape_of(item)) for name, item in found)
+
+
+def _widen(first: Composite, shape: Composite, last: Bindings, serial: int) -> Composite:
+    def one(name: str, initial: Any, current: Any) -> Any:
+        try:
+            latest = shapes.shape_of(last[name])
+            if shapes.escapes(latest, serial):
+                raise Mismatch("an iterator, a function or a text made in an earlier trip")
+            return shapes.join(current, shapes.join(initial, latest, accumulate=True))
+        except Mismatch as mismatch:
+            return shapes.join(current, Fixed(Unbound(f"`{name}` is {mismatch}.")))
+
+    return shape._replace(items=tuple(map(one, shape.names, first.items, shape.items)))

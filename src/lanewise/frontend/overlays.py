@@ -1,0 +1,52 @@
+"""Tables that give a function another body on some targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lanewise.diagnostics import CompileError
+from lanewise.frontend.context import Body
+from lanewise.targets import Target, all_targets, known_features
+from lanewise.targets.records import unknown_name
+
+
+class Overlays:
+    """Replacements for functions. Inside a replacement, the original keeps its usual meaning."""
+
+    def __init__(self) -> None:
+        # By identity, since callables need not be hashable. An entry keeps its function alive.
+        self._entries: dict[int, list[tuple[Any, str | None, Any]]] = {}
+        self.revision = [0]  # Launches check this, so a later replacement takes effect.
+
+    def replace(self, function: Any, when: str | None = None) -> Callable[[Body], Body]:
+        """Use the decorated body for `function`: on a target, with a feature, or for a vendor."""
+        if when is not None:
+            names = {name for each in all_targets() for name in (each.name, each.vendor)}
+            if when not in names and when not in known_features():
+                raise unknown_name("target, feature or vendor", when, known_features() | names)
+
+        def register(body: Body) -> Body:
+            self._entries.setdefault(id(function), []).append((function, when, body))
+            self.revision[0] += 1
+            return body
+
+        return register
+
+    def __contains__(self, function: Any) -> bool:
+        return id(function) in self._entries
+
+    def find(self, function: Any, target: Target) -> Any:
+        """The most specific replacement that applies to `target`, or None."""
+        entries = self._entries.get(id(function), ())
+        for conditions in ({target.name}, target.features, {target.vendor}, {None}):
+            found = [(when, body) for _, when, body in entries if when in conditions]
+            if len(found) > 1:
+                rivals = " and ".join(f"{body.__name__} (when={when!r})" for when, body in found)
+                raise CompileError(
+                    f"The overlays {rivals} tie on {target}.",
+                    f"Remove one, or add one with when={target.name!r}.",
+                )
+            if found:
+                return found[0][1]
+        return None

@@ -1,0 +1,96 @@
+"""Recursion that depends on run-time values. It is the one thing that is not inlined.
+
+Such a function is compiled once for the shapes of its arguments. Its result's shape is found by
+iteration: at first its recursive calls are taken never to return.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from lanewise.diagnostics import CompileError
+from lanewise.dialects import core
+from lanewise.frontend import shapes
+from lanewise.frontend.context import DeadEnd
+from lanewise.frontend.joins import Bindings
+from lanewise.ir import Function, Region, Value
+
+if TYPE_CHECKING:
+    from lanewise.frontend.calls import Body
+    from lanewise.frontend.tracer import Tracer
+
+# Recursion on constants is unrolled to this depth, which keeps the branching sort small enough.
+_UNROLLED_DEPTH = 10
+
+
+class _Outline:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.result: Any = None
+
+
+def _key(body: Body, arguments: Bindings) -> tuple[Hashable, Any]:
+    return body.identity, shapes.shape_of(dict(sorted(arguments.items())), loose=True)
+
+
+def must_outline(tracer: Tracer, body: Body, arguments: Bindings) -> bool:
+    active = [each for each in tracer.activations if each.body.node is body.node]
+    if not active:
+        return False
+    key = _key(body, arguments)
+    alike = [each.returns for each in active if _key(each.body, each.arguments) == key]
+    if key in tracer.outlines or len(alike) >= _UNROLLED_DEPTH:
+        return True
+    return any(join.edges or join.region is not tracer.build.region for join in alike)
+
+
+def call_outlined(
+    tracer: Tracer,
+    body: Body,
+    arguments: Bindings,
+    inline: Callable[[Tracer, Body, Bindings], Any],
+) -> Any:
+    build = tracer.build
+    key = _key(body, arguments)
+    outline = tracer.outlines.get(key)
+    if outline is None:
+        location = build.location
+        outline = _outline(tracer, body, key, inline)
+        build.location = location
+    if outline.result is None:
+        build.emit(core.UNREACHABLE)
+        raise DeadEnd
+    operands = shapes.flatten(dict(sorted(arguments.items())), key[1])
+    op = build.emit(core.CALL, operands, shapes.ir_types(outline.result), callee=outline.function)
+    return shapes.rebuild(outline.result, iter(op.results))
+
+
+def _outline(
+    tracer: Tracer, body: Body, key: Any, inline: Callable[[Tracer, Body, Bindings], Any]
+) -> _Outline:
+    name = body.source.function
+    outline = _Outline(Function(name, Region()))
+    # The body may use values of its caller, so it serves only the calls made from within itself.
+    outer, tracer.outlines = tracer.outlines, {**tracer.outlines, key: outline}
+    try:
+        while True:
+            region = outline.function.body = Region(list(map(Value, shapes.ir_types(key[1]))))
+            with tracer.build.inside(region):
+                try:
+                    result = inline(tracer, body, shapes.rebuild(key[1], iter(region.arguments)))
+                except DeadEnd:
+                    if outer:  # It may return once an enclosing recursion is known to.
+                        return outline
+                    raise CompileError(f"`{name}` calls itself on every path.") from None
+                shape = shapes.shape_of(result)
+                shape = shapes.join(outline.result or shape, shape)
+                if shape == outline.result:
+                    outline.function.results = shapes.ir_types(shape)
+                    tracer.build.emit(core.RETURN, shapes.flatten(result, shape))
+                    return outline
+                outline.result = shape
+    except shapes.Mismatch as mismatch:
+        raise CompileError(f"The result of `{name}` is {mismatch}.") from None
+    finally:
+        tracer.outlines = outer

@@ -1,0 +1,249 @@
+"""The compile-time shape of a value, and how two shapes merge where control flow joins.
+
+A value is its shape plus a flat list of IR values. `join` finds a shape that fits two values,
+`flatten` converts a value to that shape's list, and `rebuild` makes a value from such a list.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.frontend import dtypes
+from lanewise.frontend.context import current
+from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.reads import Step, same_value
+from lanewise.frontend.values import (
+    Array,
+    Number,
+    Scoped,
+    Storage,
+    Tracked,
+    describe,
+    is_frozen,
+    is_record,
+    number,
+    number_type,
+    type_of,
+)
+from lanewise.ir import Constant, Value, types
+from lanewise.ir.types import Type
+
+
+class Unbound:
+    """The value of a variable that cannot be read, and why not."""
+
+    def __init__(self, reason: str = "") -> None:
+        self.reason = reason
+
+
+UNASSIGNED = Unbound()
+
+
+class Maybe(NamedTuple):
+    """A variable that some paths have assigned. `flag` says whether this thread's has."""
+
+    item: Any
+    flag: Value
+
+
+class Fixed:
+    """The shape of something that is wholly known at compile time."""
+
+    __slots__ = ("item",)
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def _identity(self) -> Any:
+        return self.item.object if isinstance(self.item, Tracked) else self.item
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fixed) and same_value(self._identity(), other._identity())
+
+    def __hash__(self) -> int:
+        return hash(type(self.item))
+
+
+class Composite(NamedTuple):
+    """The shape of a tuple, a dataclass, a slice or a dict. `names` are the keys of its items."""
+
+    cls: Any
+    names: tuple[Any, ...]
+    items: tuple[Any, ...]
+
+
+class ArrayShape(NamedTuple):
+    storage: Storage
+    pointer: Type
+    layout: Composite  # Of the sizes, followed by the strides.
+
+
+class MaybeShape(NamedTuple):
+    inner: Any
+
+
+class Mismatch(Exception):
+    """Two values have no shape in common."""
+
+
+def _open(item: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
+    if isinstance(item, tuple):
+        return (), item
+    if type(item) is dict:
+        return tuple(item), list(item.values())
+    if isinstance(item, Tracked) and is_frozen(item.object):
+        fields = tuple(item.object.__dataclass_fields__)
+        return fields, [current().recorder.read(item, Step.ATTRIBUTE, name) for name in fields]
+    if isinstance(item, slice) or is_record(item):
+        names = tuple(getattr(item, "__dataclass_fields__", ("start", "stop", "step")))
+        return names, [getattr(item, name) for name in names]
+    return None
+
+
+def fields(item: Any) -> Sequence[Any]:
+    """The items of a tuple, dataclass, slice or dict."""
+    return (_open(item) or ((), ()))[1]
+
+
+def assemble(cls: Any, names: Sequence[Any], items: Sequence[Any]) -> Any:
+    """A tuple, dataclass, slice or dict with these items. No code of the class runs."""
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, items)
+    if cls is slice:
+        return slice(*items)
+    if cls is dict:
+        return dict(zip(names, items, strict=True))
+    record = object.__new__(cls)
+    for name, item in zip(names, items, strict=True):
+        object.__setattr__(record, name, item)
+    return record
+
+
+def shape_of(item: Any, *, loose: bool = False) -> Any:
+    """With `loose`, numbers count as unknown even if they are constants."""
+    if isinstance(item, Number):
+        return item.type
+    if isinstance(item, Array):
+        return ArrayShape(item.storage, item.pointer.type, shape_of(item.shape + item.strides))
+    if isinstance(item, Maybe):
+        return MaybeShape(shape_of(item.item, loose=loose))
+    if (opened := _open(item)) is not None:
+        shapes = tuple(shape_of(each, loose=loose) for each in opened[1])
+        return Composite(type_of(item), opened[0], shapes)
+    return (loose and _runtime_type(item)) or Fixed(item)
+
+
+def _runtime_type(item: Any) -> NumberType | None:
+    type_ = number_type(item)
+    if type_ == dtypes.WEAK[int] and item > types.I64.highest:
+        return NumberType(dtypes.UINT64)
+    return type_
+
+
+def escapes(shape: Any, serial: int) -> bool:
+    """Whether `shape` has a part that cannot leave a region that began at `serial`."""
+    if isinstance(shape, Fixed):
+        return isinstance(shape.item, Scoped) and shape.item.serial > serial
+    if isinstance(shape, MaybeShape):
+        return escapes(shape.inner, serial)
+    return isinstance(shape, Composite) and any(escapes(each, serial) for each in shape.items)
+
+
+def join(first: Any, second: Any, *, accumulate: bool = False) -> Any:
+    """A shape for both. With `accumulate`, a weak `first` does not take a type under 32 bits."""
+    if type(first) is type(second) and first == second:
+        return first
+    unbound = [s.item for s in (first, second) if isinstance(s, Fixed) and type(s.item) is Unbound]
+    if broken := [each for each in unbound if each.reason]:
+        return Fixed(broken[0])
+    if unbound or isinstance(first, MaybeShape) or isinstance(second, MaybeShape):
+        bound = [getattr(s, "inner", s) for s in (first, second) if s != Fixed(UNASSIGNED)]
+        return MaybeShape(join(bound[0], bound[-1], accumulate=accumulate))
+    if isinstance(first, Composite) and isinstance(second, Composite):
+        if first[:2] == second[:2] and len(first.items) == len(second.items):
+            pairs = zip(first.items, second.items, strict=True)
+            return first._replace(items=tuple(join(a, b, accumulate=accumulate) for a, b in pairs))
+    elif isinstance(first, ArrayShape) and isinstance(second, ArrayShape):
+        return _join_arrays(first, second)
+    elif (merged := _join_numbers(first, second, accumulate)) is not None:
+        return merged
+    raise Mismatch(f"{_describe(first)} on one path and {_describe(second)} on another")
+
+
+def _join_numbers(first: Any, second: Any, accumulate: bool) -> NumberType | None:
+    left, right = (_runtime_type(s.item) if isinstance(s, Fixed) else s for s in (first, second))
+    if not isinstance(left, NumberType) or not isinstance(right, NumberType):
+        return None
+    merged = dtypes.promote(left, right)
+    if accumulate and left.weak and not merged.weak:
+        merged = NumberType(dtypes.accumulator(merged.dtype))
+    part = merged.dtype.part
+    for shape in (first, second):
+        if isinstance(shape, Fixed) and type(shape.item) is int and merged.dtype.kind in "iu":
+            if not part.lowest <= shape.item <= part.highest:
+                return NumberType(dtypes.INT64)  # A marker such as -1 must survive.
+    return merged
+
+
+def _join_arrays(first: ArrayShape, second: ArrayShape) -> ArrayShape:
+    ours, theirs = first.storage, second.storage
+    count = len(first.layout.items)
+    if (ours.dtype, first.pointer, count) != (
+        theirs.dtype,
+        second.pointer,
+        len(second.layout.items),
+    ):
+        raise Mismatch(f"{_describe(first)} on one path and {_describe(second)} on another")
+    layout = join(first.layout, second.layout)
+    if ours.unit != theirs.unit:
+        layout = layout._replace(items=(dtypes.WEAK[int],) * count)
+    unit, readonly = min(ours.unit, theirs.unit), ours.readonly or theirs.readonly
+    storage = Storage(ours.dtype, unit, ours.roots | theirs.roots, readonly)
+    return ArrayShape(storage, first.pointer, layout)
+
+
+def _describe(shape: Any) -> str:
+    return describe(rebuild(shape, map(Value, ir_types(shape))))
+
+
+def ir_types(shape: Any) -> list[Type]:
+    if isinstance(shape, NumberType):
+        return [shape.dtype.part] * (2 if shape.dtype.kind == "c" else 1)
+    if isinstance(shape, Composite):
+        return [type_ for each in shape.items for type_ in ir_types(each)]
+    if isinstance(shape, ArrayShape):
+        return [shape.pointer, *ir_types(shape.layout)]
+    return [*ir_types(shape.inner), types.BOOL] if isinstance(shape, MaybeShape) else []
+
+
+def flatten(item: Any, shape: Any) -> Sequence[Value]:
+    """The IR values of `item` in `shape`. Conversions are emitted at the insertion point."""
+    if isinstance(shape, NumberType):
+        return current().language.convert(item, shape).parts
+    if isinstance(shape, Composite):
+        pairs = zip(fields(item), shape.items, strict=True)
+        return [value for each, inner in pairs for value in flatten(each, inner)]
+    if isinstance(shape, ArrayShape):
+        scale = item.storage.unit // shape.storage.unit
+        strides = tuple(stride * scale for stride in item.strides)
+        return [item.pointer, *flatten(item.shape + strides, shape.layout)]
+    if not isinstance(shape, MaybeShape):
+        return ()
+    if item is UNASSIGNED:
+        return [Constant(type_, 0) for type_ in ir_types(shape)]
+    item, flag = item if isinstance(item, Maybe) else (item, Constant(types.BOOL, True))
+    return [*flatten(item, shape.inner), flag]
+
+
+def rebuild(shape: Any, values: Iterator[Value]) -> Any:
+    if isinstance(shape, NumberType):
+        return number(shape, *[next(values) for _ in ir_types(shape)])
+    if isinstance(shape, Composite):
+        return assemble(shape.cls, shape.names, [rebuild(each, values) for each in shape.items])
+    if isinstance(shape, ArrayShape):
+        pointer, layout = next(values), rebuild(shape.layout, values)
+        return Array(shape.storage, pointer, layout[: len(layout) // 2], layout[len(layout) // 2 :])
+    if isinstance(shape, MaybeShape):
+        return Maybe(rebuild(shape.inner, values), next(values))
+    return shape.item

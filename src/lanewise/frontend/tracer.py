@@ -1,0 +1,127 @@
+"""The state of one walk over a kernel, and the services that builtins use."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.diagnostics import CompileError, Location
+from lanewise.diagnostics.sites import Site
+from lanewise.dialects import core
+from lanewise.frontend import calls, messages
+from lanewise.frontend.context import DeadEnd, Macro
+from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.joins import Join, fork
+from lanewise.frontend.options import Options
+from lanewise.frontend.overlays import Overlays
+from lanewise.frontend.reads import ArraySignature, Recorder
+from lanewise.frontend.values import Iteration, Number
+from lanewise.ir import Builder, OpKind, Region, Value
+from lanewise.ir.types import Type
+from lanewise.targets import Target
+
+STEP_LIMIT = 100_000
+
+
+class Language(NamedTuple):
+    """What the front end is told about the builtins. It knows only Python's syntax itself."""
+
+    implementations: Mapping[int, Any]  # By the id of a Python function, operators included.
+    attribute: Callable[[Any, str], Any]  # Of a number or an array.
+    convert: Callable[[Any, NumberType], Number]
+    truth: Callable[[Any], Value]
+    iterate: Callable[[Any], tuple[Any, ...] | Iteration]
+
+
+class Mark(NamedTuple):
+    region: Region
+    ops: int
+    arrivals: int
+
+
+class Tracer:
+    def __init__(
+        self,
+        language: Language,
+        target: Target,
+        options: Options,
+        overlays: Overlays,
+        signature_of: Callable[[Any], ArraySignature | None],
+        changing: frozenset[Hashable],
+    ) -> None:
+        self.language = language
+        self.target = target
+        self.options = options
+        # The user's overlays come before the target's.
+        self.overlays = [table for table in (options.overlays, overlays) if table is not None]
+        self.build = Builder()
+        self.prologue = Builder()  # Its values are visible in the whole kernel.
+        self.recorder = Recorder(self.prologue, signature_of, self._is_builtin, changing)
+        self.arrivals: list[Join] = []
+        self.activations: list[calls.Activation] = []
+        self.outlines: dict[Hashable, Any] = {}
+        self.replacing: list[Any] = []  # The functions whose overlays are being walked.
+        self.may_fuse = True  # Whether a * b + c may round once.
+        self.loop_shapes: dict[tuple[ast.AST, Hashable], Any] = {}
+        self.warnings: dict[tuple[str, int], tuple[str, Location]] = {}
+        self.required: dict[str, tuple[str, Location | None]] = {}
+        self._everywhere: dict[Hashable, Value] = {}
+        self._steps = 0
+
+    def _is_builtin(self, item: Any) -> bool:
+        if isinstance(item, Macro) or id(item) in self.language.implementations:
+            return True
+        return any(item in table for table in self.overlays) or calls.is_library_function(item)
+
+    def call(self, callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return calls.call(self, callee, arguments, keywords)
+
+    def step(self, count: int = 1) -> None:
+        """Count work, so that a kernel that unrolls without end is refused promptly."""
+        self._steps += count
+        if self._steps > STEP_LIMIT:
+            raise CompileError(
+                f"The kernel is too large: over {STEP_LIMIT:,} statements and calls once its "
+                "helpers are inlined and its loops over tuples are unrolled.",
+                "Loop over a range or an array, which is compiled once.",
+            )
+
+    def everywhere(self, kind: OpKind, to: Type, **attributes: Any) -> Value:
+        """The result of an op without operands, emitted once at the start of the kernel."""
+        key = (kind, *attributes.values())
+        if key not in self._everywhere:
+            self.prologue.location = self.build.location
+            self._everywhere[key] = self.prologue(kind, to=to, **attributes)
+        return self._everywhere[key]
+
+    def require(self, features: frozenset[str], what: str) -> None:
+        for feature in sorted(features):
+            self.required.setdefault(feature, (what, self.build.location))
+
+    def warn(self, message: str) -> None:
+        location = self.build.location
+        if location is not None and not location.source.internal:
+            self.warnings.setdefault((location.source.file, location.line), (message, location))
+
+    def fail(self, exception: str, pieces: Sequence[Any]) -> None:
+        """End the thread here, with a message made of `pieces`."""
+        template, values = messages.template(pieces)
+        self.build.emit(core.FAULT, values, site=Site(template, self.build.location, exception))
+        raise DeadEnd
+
+    def fail_unless(self, condition: Value, exception: str, pieces: Callable[[], Any]) -> None:
+        def failure() -> dict[str, Any]:
+            self.fail(exception, pieces())
+            return {}
+
+        fork(self, condition, dict, failure)
+
+    def mark(self) -> Mark:
+        return Mark(self.build.region, len(self.build.region.ops), len(self.arrivals))
+
+    def roll_back(self, mark: Mark) -> None:
+        """Forget all that was emitted since `mark`."""
+        del mark.region.ops[mark.ops :]
+        while len(self.arrivals) > mark.arrivals:
+            self.arrivals.pop().edges.pop()

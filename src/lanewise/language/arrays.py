@@ -1,0 +1,134 @@
+"""The attributes of arrays, and the methods that give another view of the same memory."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from lanewise.diagnostics import CompileError
+from lanewise.dialects import core
+from lanewise.frontend import dtypes
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.values import Array, Method, Number, constant_int, describe
+from lanewise.ir import types
+from lanewise.language import indexing
+from lanewise.language.conversions import item_of, truth
+from lanewise.language.registry import ARRAY_ATTRIBUTES, macro_for
+
+
+def dense_strides(shape: tuple[Any, ...], innermost: Any = 1) -> tuple[Any, ...]:
+    return tuple(math.prod(shape[axis + 1 :], start=innermost) for axis in range(len(shape)))
+
+
+def _one_tuple(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Arguments that may be given one by one or as a tuple."""
+    return tuple(items[0]) if len(items) == 1 and isinstance(items[0], tuple) else items
+
+
+def _require_array(item: Any) -> None:
+    if not isinstance(item, Array):
+        raise CompileError(f"An array is needed here, and this is {describe(item)}.")
+
+
+@macro_for(np.transpose)
+def transpose(array: Array, *axes: Any) -> Array:
+    _require_array(array)
+    ndim = len(array.shape)
+    order = [constant_int(axis, "An axis") for axis in _one_tuple(axes)] or [*range(ndim)][::-1]
+    if sorted(axis + ndim * (axis < 0) for axis in order) != list(range(ndim)):
+        raise CompileError(f"{tuple(order)} does not name each axis of {describe(array)} once.")
+    shape, strides = (tuple(each[axis] for axis in order) for each in (array.shape, array.strides))
+    return Array(array.storage, array.pointer, shape, strides)
+
+
+def _check_reshape(array: Any, strides: Any, dense: Any, shape: Any) -> None:
+    for size, stride, wanted in zip(array.shape, strides, dense):  # noqa: B905
+        if size > 1 and stride != wanted and array.size:
+            raise ValueError("only an array that is dense, in C order, can be reshaped")
+    if math.prod(shape) != array.size or min(shape, default=0) < 0:
+        raise ValueError(f"an array of shape {array.shape} cannot be reshaped to {shape}")
+
+
+@macro_for(np.reshape)
+def reshape(array: Array, *sizes: Any) -> Array:
+    _require_array(array)
+    shape = tuple(indexing.as_index(size, "reshape()") for size in _one_tuple(sizes))
+    given = [size for size in shape if isinstance(size, Number) or size != -1]
+    if len(given) == len(shape) - 1:
+        rest = current().call(operator.floordiv, math.prod(array.shape), math.prod(given))
+        shape = tuple(size if isinstance(size, Number) or size != -1 else rest for size in shape)
+    flat = len(array.shape) == 1
+    innermost = array.strides[0] if flat else array.dtype.itemsize // array.storage.unit
+    dense = () if flat else dense_strides(array.shape, innermost)
+    current().call(_check_reshape, array, array.strides, dense, shape)
+    return Array(array.storage, array.pointer, shape, dense_strides(shape, innermost))
+
+
+@macro_for(np.ravel)
+def ravel(array: Array) -> Array:
+    return reshape(array, -1)
+
+
+def _retyped(array: Array, dtype: dtypes.DType) -> Array:
+    unit = min(array.storage.unit, dtype.itemsize)
+    strides = tuple(stride * (array.storage.unit // unit) for stride in array.strides)
+    return Array(
+        array.storage._replace(dtype=dtype, unit=unit), array.pointer, array.shape, strides
+    )
+
+
+@macro
+def view(array: Array, dtype: Any) -> Array:
+    """The same memory with another element type. A change of size rescales the last axis."""
+    result = _retyped(array, dtypes.parse(dtype))
+    old, new = array.dtype.itemsize, result.dtype.itemsize
+    if old == new:
+        return result
+    if not array.shape or array.pointer.type is types.LOCAL:
+        raise CompileError(f"{describe(array)} can only be viewed as a type of the same size.")
+    tracer, length = current(), array.shape[-1] * old
+    adjacent = tracer.call(operator.eq, array.strides[-1], old // array.storage.unit)
+    fits = (adjacent | (array.shape[-1] <= 1)) & (length % new <= 0)
+    problem = f"the last axis must be dense, and hold a whole number of {result.dtype}"
+    tracer.fail_unless(truth(fits), "ValueError", lambda: [problem])
+    result.shape = (*array.shape[:-1], length // new)
+    result.strides = (*result.strides[:-1], new // result.storage.unit)
+    return result
+
+
+def _imaginary(array: Array) -> Array:
+    if array.dtype.kind != "c":
+        raise CompileError(f"{describe(array)} has no imaginary part.")
+    result = _retyped(array, array.dtype.real)
+    result.pointer = current().build(core.DISPLACE, array.pointer, bytes=result.dtype.itemsize)
+    return result
+
+
+@macro
+def fill(array: Array, value: Any) -> None:
+    indexing.write(array, Ellipsis, value)
+
+
+ARRAY_ATTRIBUTES.update(
+    T=transpose,
+    dtype=lambda array: np.dtype(array.dtype.scalar_type),
+    imag=_imaginary,
+    itemsize=lambda array: array.dtype.itemsize,
+    nbytes=lambda array: math.prod(array.shape) * array.dtype.itemsize,
+    ndim=lambda array: len(array.shape),
+    real=lambda array: _retyped(array, array.dtype.real),
+    shape=lambda array: array.shape,
+    size=lambda array: math.prod(array.shape),
+    strides=lambda array: tuple(stride * array.storage.unit for stride in array.strides),
+)
+
+
+def add_methods(**methods: Any) -> None:
+    for name, function in methods.items():
+        ARRAY_ATTRIBUTES[name] = lambda array, function=function: Method(function, array)  # type: ignore[misc]
+
+
+add_methods(fill=fill, item=item_of, ravel=ravel, reshape=reshape, transpose=transpose, view=view)

@@ -1,0 +1,101 @@
+"""Python's builtins that are not about numbers or containers: print, type and the like."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.diagnostics import CompileError, NeedsConstant
+from lanewise.diagnostics.sites import Formatted, Site
+from lanewise.dialects import core
+from lanewise.frontend import messages, objects
+from lanewise.frontend.calls import evaluate_now
+from lanewise.frontend.context import current
+from lanewise.frontend.frames import Closure
+from lanewise.frontend.values import (
+    MAKE_CONSTANT,
+    Method,
+    Text,
+    Tracked,
+    is_constant,
+    known,
+    type_of,
+)
+from lanewise.language.registry import macro_for, register
+
+
+@macro_for(print)
+def print_line(*items: Any, sep: Any = " ", end: Any = "\n", flush: Any = False) -> None:
+    separator = " " if sep is None else sep
+    pieces = [piece for item in items for piece in (separator, item)][1:]
+    template, values = messages.template([*pieces, "\n" if end is None else end])
+    build = current().build
+    build.emit(core.PRINT, values, site=Site(template, build.location))
+
+
+def _text(piece: Formatted) -> Any:
+    template, values = messages.template([piece])
+    return Text([piece]) if values else template.fill([])
+
+
+@macro_for(str)
+def to_str(item: Any = "", /) -> Any:
+    return _text(Formatted(item, "s"))
+
+
+@macro_for(repr)
+def to_repr(item: Any, /) -> Any:
+    return _text(Formatted(item, "r"))
+
+
+@macro_for(format)
+def to_format(item: Any, spec: Any = "", /) -> Any:
+    return _text(Formatted(item, "", spec))
+
+
+macro_for(type)(lambda item, /: type_of(item))
+register(objects.replace_fields, dataclasses.replace)
+
+
+@macro_for(isinstance)
+def is_instance(item: Any, classes: Any, /) -> Any:
+    return evaluate_now(issubclass, type_of(item), classes)
+
+
+@macro_for(callable)
+def is_callable(item: Any, /) -> bool:
+    return isinstance(item, Closure | Method) or callable(
+        item.object if isinstance(item, Tracked) else item
+    )
+
+
+@macro_for(getattr)
+def get_attribute(owner: Any, name: Any, /) -> Any:
+    if not isinstance(name, str):
+        raise CompileError("The name of an attribute must be a constant string.")
+    return objects.attribute(current(), owner, name)
+
+
+def _at_compile_time(function: Callable[..., Any]) -> None:
+    def body(*arguments: Any, **keywords: Any) -> Any:
+        arguments = tuple(map(known, arguments))
+        if not is_constant((arguments, keywords)):
+            raise NeedsConstant(f"{function.__name__}() takes only constants here.", MAKE_CONSTANT)
+        return evaluate_now(function, *arguments, **keywords)
+
+    macro_for(function)(body)
+
+
+for _function in (
+    *(issubclass, sorted, ord, chr, bin, hex, frozenset),
+    *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.promote_types),
+):
+    _at_compile_time(_function)
+
+
+@macro_for(dict)
+def make_dict(**items: Any) -> dict[str, Any]:
+    return items

@@ -1,0 +1,213 @@
+"""Tuples, dicts and ranges: subscripts, lengths and iteration."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lanewise.diagnostics import CompileError, NeedsConstant
+from lanewise.dialects import core
+from lanewise.frontend import dtypes, shapes
+from lanewise.frontend.calls import evaluate_now
+from lanewise.frontend.context import current
+from lanewise.frontend.expressions import unroll
+from lanewise.frontend.objects import special_method
+from lanewise.frontend.reads import Step
+from lanewise.frontend.values import (
+    MAKE_CONSTANT,
+    Array,
+    Iteration,
+    Number,
+    Tracked,
+    constant_int,
+    describe,
+    is_constant,
+    known,
+    number_type,
+)
+from lanewise.ir import Constant, Value, types
+from lanewise.ir.types import Scalar
+from lanewise.language import indexing
+from lanewise.language.conversions import truth
+from lanewise.language.registry import macro_for
+
+_LONGEST_SELECTION = 4  # More constants than this are looked up in memory.
+_LONGEST_UNROLLED_TABLE = 64
+
+
+@macro_for(operator.getitem)
+def get_item(owner: Any, key: Any, /) -> Any:
+    if isinstance(owner, Array):
+        return indexing.read(owner, key)
+    key = known(key)
+    if isinstance(owner, Iteration) and not isinstance(key, slice):
+        return _item_at(owner, indexing.checked(key, (length(owner),), 0))
+    if isinstance(owner, tuple) and isinstance(key, Number):
+        return _pick(owner, indexing.checked(key, (len(owner),), 0))
+    if isinstance(key, slice):
+        bounds = (key.start, key.stop, key.step)
+        key = slice(*(b if b is None else constant_int(b, "A slice of a tuple") for b in bounds))
+    if isinstance(owner, Number) or number_type(owner):
+        raise CompileError(f"{describe(owner)} cannot be indexed: it is a number.")
+    if not is_constant(key):
+        raise NeedsConstant(
+            f"The key of {describe(owner)} must be known at compile time.", MAKE_CONSTANT
+        )
+    if isinstance(owner, Tracked):
+        evaluate_now(operator.getitem, owner.object, key)
+        return current().recorder.read(owner, Step.ITEM, key)
+    return evaluate_now(operator.getitem, owner, key)
+
+
+@macro_for(operator.setitem)
+def set_item(owner: Any, key: Any, item: Any, /) -> None:
+    if not isinstance(owner, Array):
+        raise CompileError(
+            f"A kernel cannot change an item of {describe(owner)}.",
+            "Tuples, lists and dicts are fixed in a kernel. Use gpu.local(shape, dtype).",
+        )
+    indexing.write(owner, key, item)
+
+
+def _pick(items: tuple[Any, ...], position: Any) -> Any:
+    """The item at a run-time position that is in range."""
+    tracer = current()
+    tracer.step(len(items) // 16)
+    if not items:
+        raise CompileError("An empty tuple cannot be indexed.")
+    try:
+        shape = reduce(shapes.join, map(shapes.shape_of, items))
+    except shapes.Mismatch as mismatch:
+        raise NeedsConstant(
+            f"An item of this tuple, chosen at run time, is {mismatch}.", MAKE_CONSTANT
+        ) from None
+    index = indexing.index_value(position)
+    picked = []
+    for column in zip(*(shapes.flatten(item, shape) for item in items), strict=True):
+        picked.append(_pick_value(column, index))
+        if column[0].type is types.F64 and all(isinstance(value, Constant) for value in column):
+            singles = [tracer.build(core.CAST, value, to=types.F32) for value in column]
+            tracer.recorder.forms[picked[-1], types.F32] = _pick_value(singles, index)
+    return shapes.rebuild(shape, iter(picked))
+
+
+def _pick_value(column: Sequence[Value], index: Value) -> Value:
+    build, type_ = current().build, column[0].type
+    numbers = [value.number for value in column if isinstance(value, Constant)]
+    if len(numbers) == len(column) > _LONGEST_SELECTION and isinstance(type_, Scalar):
+        stored = types.U8 if type_ is types.BOOL else type_
+        data = np.array(numbers, dtypes.OF_PART[stored].name)
+        table = build(core.TABLE, to=types.CONSTANT, data=data.tobytes())
+        one = Constant(types.I64, 1)
+        address = build(core.ELEMENT, table, index, one, unit=data.itemsize, roots=frozenset())
+        bounds = {"bounds": (min(numbers), max(numbers))} if type_.integer else {}
+        loaded = build(core.LOAD, address, to=stored, alignment=data.itemsize, **bounds)
+        return build(core.CAST, loaded, to=type_)
+    result = column[0]
+    for position, value in enumerate(column[1:], 1):
+        result = build(core.SELECT, core.compare(build, index, "==", position), value, result)
+    return result
+
+
+@macro_for(len)
+def length(item: Any, /) -> Any:
+    tracer = current()
+    if isinstance(item, Array) and item.shape:
+        return item.shape[0]
+    if isinstance(item, Iteration):
+        return tracer.call(indexing.range_length, item.start, item.stop, item.step)
+    if method := special_method(tracer, item, "__len__"):
+        return tracer.call(method)
+    if not hasattr(item.object if isinstance(item, Tracked) else item, "__len__"):
+        raise CompileError(f"len() does not take {describe(item)}.")
+    if isinstance(item, Tracked):
+        return tracer.recorder.read(item, Step.APPLY, len)
+    return evaluate_now(len, item)
+
+
+def iterate(item: Any) -> tuple[Any, ...] | Iteration:
+    """`item` as a tuple to unroll, or as something to loop over."""
+    if isinstance(item, Iteration):
+        return item
+    if isinstance(item, range):
+        return Iteration(item.start, item.stop, item.step)
+    if isinstance(item, Array) and item.shape:
+        return Iteration(0, item.shape[0], 1, lambda k: indexing.read(item, k, trusted=True))
+    if isinstance(item, Tracked) and isinstance(item.object, dict | set):
+        item = current().recorder.read(item, Step.APPLY, tuple)
+    if not isinstance(item, tuple | str | dict | frozenset):
+        raise CompileError(f"A kernel cannot loop over, or unpack, {describe(item)}.")
+    items = tuple(item)
+    if len(items) > _LONGEST_UNROLLED_TABLE and len(set(map(number_type, items)) - {None}) == 1:
+        if all(map(number_type, items)):
+            return Iteration(0, len(items), 1, lambda k: _item_at(items, k))
+    return items
+
+
+def _item_at(items: tuple[Any, ...] | Iteration, position: Any) -> Any:
+    if isinstance(items, Iteration):
+        return items.at(items.start + position * items.step)
+    return _pick(items, position) if isinstance(position, Number) else items[position]
+
+
+@macro_for(range)
+def make_range(first: Any, second: Any = None, step: Any = 1, /) -> Iteration:
+    bounds = (0, first, step) if second is None else (first, second, step)
+    start, stop, step = (indexing.as_index(each, "range()") for each in bounds)
+    if not isinstance(step, Number) and step == 0:
+        raise CompileError("The step of a range cannot be zero.")
+    current().fail_unless(truth(step), "ValueError", lambda: ["the step of a range is zero"])
+    return Iteration(start, stop, step)
+
+
+@macro_for(zip)
+def make_zip(*iterables: Any, strict: Any = False) -> Any:
+    tracer = current()
+    sources = list(map(iterate, iterables))
+    sizes = list(map(length, sources))
+    for size in sizes[1:] if tracer.call(bool, strict) else ():
+        same = truth(tracer.call(operator.eq, size, sizes[0]))
+        tracer.fail_unless(same, "ValueError", lambda: ["zip() got lengths ", tuple(sizes)])
+    count = tracer.call(min, tuple(sizes), default=0)
+    zipped = Iteration(0, count, 1, lambda k: tuple(_item_at(each, k) for each in sources))
+    has_tuple = any(isinstance(each, tuple) for each in sources)
+    return unroll(tracer, zipped) if has_tuple and not isinstance(count, Number) else zipped
+
+
+@macro_for(enumerate)
+def make_enumerate(iterable: Any, start: Any = 0) -> Any:
+    items, start = iterate(iterable), indexing.as_index(start, "enumerate()")
+    counted = Iteration(0, length(items), 1, lambda k: (start + k, _item_at(items, k)))
+    return unroll(current(), counted) if isinstance(items, tuple) else counted
+
+
+@macro_for(reversed)
+def make_reversed(iterable: Any, /) -> Any:
+    items = iterate(iterable)
+    if isinstance(items, tuple):
+        return items[::-1]
+    unit_step = not isinstance(items.step, Number) and items.step == 1
+    last = items.stop - 1 if unit_step else items.start + (length(items) - 1) * items.step
+    return Iteration(last, items.start - items.step, -items.step, items.item)
+
+
+@macro_for(map)
+def make_map(function: Any, /, *iterables: Any) -> Any:
+    call, rows = current().call, make_zip(*iterables)
+    if isinstance(rows, tuple):
+        return tuple(call(function, *row) for row in rows)
+    return Iteration(rows.start, rows.stop, 1, lambda k: call(function, *rows.at(k)))
+
+
+@macro_for(tuple, list)
+def make_tuple(iterable: Any = (), /) -> tuple[Any, ...]:
+    return tuple(iterable) if isinstance(iterable, tuple) else unroll(current(), iterable)
+
+
+@macro_for(slice)
+def make_slice(first: Any, *rest: Any) -> slice:
+    return slice(first, *rest)

@@ -1,0 +1,38 @@
+"""The whole language, as the front end takes it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lanewise.diagnostics import CompileError
+from lanewise.frontend.tracer import Language
+from lanewise.frontend.values import Array, describe
+from lanewise.language import (
+    arithmetic,
+    arrays,
+    builtins,
+    comparisons,
+    containers,
+    conversions,
+    functions,
+    reductions,
+)
+from lanewise.language.registry import ARRAY_ATTRIBUTES, IMPLEMENTATIONS, NUMBER_ATTRIBUTES
+
+# Importing each of these registers its builtins.
+MODULES = (arithmetic, arrays, builtins, comparisons, containers, functions, reductions)
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    table = ARRAY_ATTRIBUTES if isinstance(owner, Array) else NUMBER_ATTRIBUTES
+    if name not in table:
+        raise CompileError(
+            f"In a kernel, {describe(owner)} has no attribute `{name}`.",
+            f"It has {', '.join(sorted(table))}.",
+        )
+    return table[name](owner)
+
+
+LANGUAGE = Language(
+    IMPLEMENTATIONS, _attribute, conversions.convert, conversions.truth, containers.iterate
+)

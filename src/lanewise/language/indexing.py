@@ -1,0 +1,228 @@
+"""Subscripts of arrays: elements, slices and views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lanewise.diagnostics import CompileError
+from lanewise.diagnostics.sites import Field, Formatted, Site, Template
+from lanewise.dialects import core
+from lanewise.frontend import dtypes
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.values import Array, Number, describe, known, number_type, weak_int
+from lanewise.ir import Constant, Value, types
+from lanewise.language.conversions import as_number, convert, finished
+
+_INDEX = dtypes.WEAK[int]
+_LARGEST_STAGED_COPY = 64
+
+
+def as_index(item: Any, user: str = "An index") -> Any:
+    """`item`, which must be an integer, as a Python int or a weak `Number`."""
+    if type(item) is int or (type(item) is Number and item.type == _INDEX):
+        return item
+    if isinstance(item, Array) and not item.shape:
+        item = load(item)
+    type_ = number_type(item)
+    if type_ is None or (type_.dtype.kind not in "iu" and type_ != dtypes.WEAK[bool]):
+        remedy = "Use // to divide, or int() to truncate." if type_ else ""
+        raise CompileError(f"{user} takes integers, and this is {describe(item)}.", remedy)
+    if type_.dtype is dtypes.UINT64:
+        item = current().call(min, item, types.I64.highest)  # It must not turn negative.
+    return finished(known(item), _INDEX)
+
+
+def index_value(item: Any) -> Value:
+    return (
+        Constant(types.I64, item)
+        if type(item) is int and abs(item) < 2**63
+        else convert(item, _INDEX).value
+    )
+
+
+@cache
+def _out_of_bounds(axis: int, ndim: int) -> Template:
+    whole = Field(np.int64, weak=True)
+    middle = f" is out of bounds for axis {axis} of an array with shape "
+    return Template(("index ", Formatted(whole), middle, Formatted((whole,) * ndim)))
+
+
+def _is_trusted() -> bool:
+    location = current().build.location
+    return location is None or location.source.internal
+
+
+def checked(index: Any, shape: Sequence[Any], axis: int) -> Any:
+    """A position along `axis`: counted from the end if negative, and in range."""
+    tracer = current()
+    index, size, location = as_index(index), shape[axis], tracer.build.location
+    if _is_trusted():
+        return index
+    if type(index) is int and type(size) is int and -size <= index < size:
+        return index % size
+    operands, site = [index, size], None
+    if tracer.options.boundscheck:
+        operands += shape
+        site = Site(_out_of_bounds(axis, len(shape)), location, "IndexError")
+    return weak_int(tracer.build(core.INDEX, *map(index_value, operands), to=types.I64, site=site))
+
+
+def range_length(start: Any, stop: Any, step: Any) -> Any:
+    if step == 1:
+        return max(stop - start, 0)
+    return max(((stop - start if step > 0 else start - stop) - 1) // abs(step) + 1, 0)
+
+
+def _clamp_bound(bound: Any, size: Any, low: Any) -> Any:
+    return max(bound + size, low) if bound < 0 else min(bound, size + low)
+
+
+def _slice_positions(start: Any, stop: Any, step: Any, size: Any) -> tuple[Any, Any]:
+    """The first position of a slice, and how many it has."""
+    if step == 0:
+        raise ValueError("the step of a slice is zero")
+    low, first, last = (-1, size - 1, -1) if step < 0 else (0, 0, size)
+    first = first if start is None else _clamp_bound(start, size, low)
+    last = last if stop is None else _clamp_bound(stop, size, low)
+    return first, size if start is None and stop is None and abs(step) == 1 else range_length(
+        first, last, step
+    )
+
+
+def _trusted_positions(start: Any, stop: Any, step: Any, size: Any) -> tuple[Any, Any]:
+    first = 0 if start is None else start
+    return first, range_length(first, size if stop is None else stop, step)
+
+
+def _expand(array: Array, key: Any) -> list[Any]:
+    """`key` with an entry for every axis, and None for each new one."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    given = sum(entry is not None and entry is not Ellipsis for entry in entries)
+    if given > len(array.shape):
+        raise CompileError(f"{given} indices are too many for {describe(array)}.")
+    dots = [position for position, entry in enumerate(entries) if entry is Ellipsis]
+    if len(dots) > 1:
+        raise CompileError("An index can have only one ellipsis.")
+    at = dots[0] if dots else len(entries)
+    entries[at : at + 1] = [slice(None)] * (len(array.shape) - given)
+    return entries
+
+
+def subscript(array: Array, key: Any, trusted: bool = False) -> Array:
+    """The view that `key` selects. One element is a view with no axes."""
+    tracer = current()
+    shape, strides, terms, axis = [], [], [], 0
+    for entry in _expand(array, key):
+        if entry is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        size, stride = array.shape[axis], array.strides[axis]
+        if isinstance(entry, slice):
+            given = (entry.start, entry.stop, 1 if entry.step is None else entry.step)
+            bounds = [each if each is None else as_index(each, "A slice") for each in given]
+            resolve = _trusted_positions if _is_trusted() else _slice_positions
+            position, count = tracer.call(resolve, *bounds, size)
+            shape.append(count)
+            strides.append(stride * bounds[2])
+        else:
+            position = entry if trusted else checked(entry, array.shape, axis)
+        if type(position) is not int or position:
+            terms += [index_value(position), index_value(stride)]
+        axis += 1
+    pointer, storage = array.pointer, array.storage
+    if terms:
+        pointer = tracer.build(
+            core.ELEMENT, pointer, *terms, unit=storage.unit, roots=storage.roots
+        )
+    return Array(storage, pointer, tuple(shape), tuple(strides))
+
+
+def part_addresses(cell: Array) -> tuple[list[Value], int]:
+    """The address of each part of an element, and their alignment."""
+    if cell.dtype.kind != "c":
+        return [cell.pointer], min(cell.storage.unit, cell.dtype.itemsize)
+    half = cell.dtype.itemsize // 2
+    second = current().build(core.DISPLACE, cell.pointer, bytes=half)
+    return [cell.pointer, second], min(cell.storage.unit, half)
+
+
+def load(cell: Array) -> Number:
+    build, dtype = current().build, cell.dtype
+    addresses, alignment = part_addresses(cell)
+    if dtype is dtypes.BOOL:
+        byte = build(core.LOAD, cell.pointer, to=types.U8, alignment=1)
+        return Number(NumberType(dtype), core.compare(build, byte, "!=", 0))
+    parts = (build(core.LOAD, each, to=dtype.part, alignment=alignment) for each in addresses)
+    return Number(NumberType(dtype), *parts)
+
+
+def require_writable(array: Array) -> None:
+    if array.storage.readonly:
+        raise CompileError("This array is read-only.")
+
+
+def store(cell: Array, item: Any) -> None:
+    build = current().build
+    require_writable(cell)
+    parts = convert(item, NumberType(cell.dtype)).parts
+    if cell.dtype is dtypes.BOOL:
+        parts = (build(core.CAST, parts[0], to=types.U8),)
+    addresses, alignment = part_addresses(cell)
+    for pair in zip(addresses, parts, strict=True):
+        build.emit(core.STORE, pair, alignment=alignment, roots=cell.storage.roots)
+
+
+def read(array: Array, key: Any, trusted: bool = False) -> Any:
+    view = subscript(array, key, trusted)
+    keeps_view = key is Ellipsis or (isinstance(key, tuple) and any(k is Ellipsis for k in key))
+    return view if view.shape or keeps_view else load(view)
+
+
+def write(array: Array, key: Any, item: Any) -> None:
+    view = subscript(array, key)
+    if not view.shape:
+        store(view, item)
+        return
+    if isinstance(item, Array) and item.shape and item.pointer.type is view.pointer.type:
+        # The two may overlap, so all is read before anything is written.
+        item = _read_all(item, _LARGEST_STAGED_COPY)
+    current().call(_assign, view, item)
+
+
+def _read_all(array: Array, budget: int) -> Any:
+    size = array.shape[0]
+    if type(size) is not int or size > budget:
+        raise CompileError(
+            f"Only slices of a constant size up to {_LARGEST_STAGED_COPY} can be assigned to "
+            "memory that they may overlap.",
+            "Copy the elements in a loop, in the order that you need.",
+        )
+    rows = (read(array, position, trusted=True) for position in range(size))
+    return tuple(_read_all(row, budget // size) if isinstance(row, Array) else row for row in rows)
+
+
+@macro
+def _rank(item: Any) -> int:
+    if isinstance(item, tuple):
+        return 1 + (_rank(item[0]) if item else 0)
+    if not isinstance(item, Array):
+        as_number(item)
+    return len(getattr(item, "shape", ())) if isinstance(item, Array) else 0
+
+
+def _assign(view: Any, source: Any) -> None:
+    """view[...] = source, which is a number, an array or nested tuples, and is broadcast."""
+    if _rank(source) < view.ndim:
+        for position in range(len(view)):
+            view[position] = source
+        return
+    if len(source) != len(view) and len(source) != 1:
+        raise ValueError(f"{len(source)} items cannot be assigned to {len(view)} elements")
+    for position in range(len(view)):
+        view[position] = source[0 if len(source) == 1 else position]

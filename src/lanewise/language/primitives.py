@@ -1,0 +1,128 @@
+"""Single machine operations that Python has no spelling for. The rest of the library uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from lanewise.diagnostics import CompileError
+from lanewise.dialects import core
+from lanewise.frontend import dtypes, shapes
+from lanewise.frontend.context import Macro, current, macro
+from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.values import Number, strong, type_of
+from lanewise.ir import Constant, OpKind
+from lanewise.language.conversions import as_number, convert, finished, truth, working
+
+# A kernel is typed when it is compiled, so these only tell the reader what is expected.
+Float = Any
+Integer = Any
+Complex = Any
+Bool = Any
+
+
+def common_type(items: Sequence[Any]) -> NumberType:
+    return reduce(dtypes.promote, [as_number(item)[1] for item in items])
+
+
+def float_flags() -> dict[str, bool]:
+    """The attributes of a float op here. The library depends on the order that it is written in."""
+    tracer = current()
+    if not tracer.may_fuse:
+        return {"fuse": False}
+    location = tracer.build.location
+    fast = tracer.options.fastmath and location is not None and not location.source.internal
+    return {"fast": True} if fast else {}
+
+
+def apply(kind: OpKind, type_: NumberType, *items: Any, **attributes: Any) -> Any:
+    """The op `kind` on `items`, all converted to the real type `type_`."""
+    operands = [working(item, type_).value for item in items]
+    if type_.dtype.kind == "f":
+        attributes = float_flags() | attributes
+    return finished(strong(current().build(kind, *operands, **attributes)), type_)
+
+
+def _operation(name: str, kind: OpKind, kinds: str, summary: str, **attributes: Any) -> Any:
+    def body(*items: Any) -> Any:
+        if len(items) != len(kind.operands):
+            raise CompileError(f"{name}() takes {len(kind.operands)} numbers, not {len(items)}.")
+        type_ = common_type(items)
+        if type_.dtype.kind not in kinds:
+            raise CompileError(f"{name}() does not take {type_}.")
+        return apply(kind, type_, *items, **attributes)
+
+    body.__name__, body.__doc__ = name, summary
+    return Macro(body)
+
+
+fma = _operation("fma", core.FMA, "f", "a * b + c, rounded once.")
+rounded_product = _operation(
+    "rounded_product", core.MULTIPLY, "f", "a * b, never fused with a sum.", fuse=False
+)
+multiply_high = _operation("multiply_high", core.MULTIPLY_HIGH, "iu", "The upper half of a * b.")
+leading_zeros = _operation("leading_zeros", core.LEADING_ZEROS, "iu", "The zeros above the top 1.")
+trailing_zeros = _operation("trailing_zeros", core.TRAILING_ZEROS, "iu", "The zeros below any 1.")
+popcount = _operation("popcount", core.POPULATION, "iu", "How many bits are 1.")
+reverse_bits = _operation("reverse_bits", core.REVERSE_BITS, "iu", "The bits in reverse order.")
+
+
+@macro
+def select(condition: Any, first: Any, second: Any) -> Any:
+    """`first if condition else second`, with both already worked out and no branch."""
+    test, build = truth(condition), current().build
+    try:
+        shape = shapes.join(shapes.shape_of(first), shapes.shape_of(second))
+    except shapes.Mismatch as mismatch:
+        raise CompileError(f"The result is {mismatch}.") from None
+    if isinstance(test, Constant):
+        return shapes.rebuild(shape, iter(shapes.flatten(first if test.number else second, shape)))
+    pairs = zip(shapes.flatten(first, shape), shapes.flatten(second, shape), strict=True)
+    return shapes.rebuild(shape, iter([build(core.SELECT, test, *pair) for pair in pairs]))
+
+
+@macro
+def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    """The sum of coefficients[k] * x**k, by Horner's rule."""
+    result = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        result = apply(core.FMA, x.type, result, x, coefficient)
+    return result
+
+
+@macro
+def make_complex(real: Any, imaginary: Any) -> Any:
+    half = NumberType(common_type([real, imaginary]).dtype)
+    whole = dtypes.promote(half, dtypes.WEAK[complex])
+    return Number(whole, convert(real, half).value, convert(imaginary, half).value)
+
+
+@macro
+def reproducibly(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, with no fusing and no overlay, so that all targets agree."""
+    tracer = current()
+    usual = tracer.may_fuse, tracer.overlays
+    tracer.may_fuse, tracer.overlays = False, []
+    try:
+        return tracer.call(function, *arguments)
+    finally:
+        tracer.may_fuse, tracer.overlays = usual
+
+
+@macro
+def like(model: Any, value: Any) -> Any:
+    """`value` in the type of `model`."""
+    return current().call(type_of(model), value)
+
+
+@macro
+def fastmath() -> bool:
+    """Whether the kernel has given up accuracy for speed."""
+    return current().options.fastmath
+
+
+@macro
+def refuse(message: str, remedy: str = "") -> Any:
+    """Fail the compilation, if this line is compiled at all."""
+    raise CompileError(message, remedy)

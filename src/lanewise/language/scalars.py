@@ -1,0 +1,207 @@
+"""Small functions of numbers, in the kernel language."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.language.primitives import (
+    Bool,
+    Complex,
+    Float,
+    Integer,
+    leading_zeros,
+    like,
+    popcount,
+    refuse,
+    select,
+)
+from lanewise.language.registry import code_for
+
+
+def unchanged(x: Any) -> Any:
+    return x
+
+
+def minimum(x: Float, y: Float) -> Float:
+    return select((x < y) | (x != x), x, y)
+
+
+def maximum(x: Float, y: Float) -> Float:
+    return select((x > y) | (x != x), x, y)
+
+
+@code_for(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    a = a if a_min is None else np.maximum(a, a_min)
+    return a if a_max is None else np.minimum(a, a_max)
+
+
+@code_for(np.where)
+def where(condition: Any, x: Any, y: Any) -> Any:
+    result = select(condition, x, y)
+    return np.result_type(type(result)).type(result)
+
+
+@code_for(np.logical_and)
+def logical_and(x: Any, y: Any) -> Bool:
+    return np.bool_(x) & np.bool_(y)
+
+
+@code_for(np.logical_or)
+def logical_or(x: Any, y: Any) -> Bool:
+    return np.bool_(x) | np.bool_(y)
+
+
+@code_for(np.logical_xor)
+def logical_xor(x: Any, y: Any) -> Bool:
+    return np.bool_(x) ^ np.bool_(y)
+
+
+@code_for(np.logical_not)
+def logical_not(x: Any) -> Bool:
+    return ~np.bool_(x)
+
+
+def isnan(x: Any) -> Bool:
+    return x != x
+
+
+def isinf(x: Any) -> Bool:
+    if isinstance(x, (complex, np.complexfloating)):
+        return isinf(x.real) | isinf(x.imag)
+    if isinstance(x, (int, np.integer, np.bool_)):
+        return np.False_
+    return abs(np.float32(x) if np.dtype(type(x)).itemsize < 4 else x) == np.inf
+
+
+def isfinite(x: Any) -> Bool:
+    return np.bool_(not (isnan(x) | isinf(x)))
+
+
+def signbit(x: Float) -> Bool:
+    return x.view(f"int{8 * x.itemsize}") < 0
+
+
+def is_negative(x: Integer) -> Bool:
+    return x < 0
+
+
+def sign(x: Any) -> Any:
+    if isinstance(x, np.complexfloating):
+        return select(x == 0, 0, x / abs(x))
+    return select(x != x, x, like(x, np.int8(x > 0) - np.int8(x < 0)))
+
+
+def square(x: Any) -> Any:
+    return x * x
+
+
+def reciprocal(x: Float) -> Float:
+    return 1 / x
+
+
+def integer_reciprocal(x: Integer) -> Integer:
+    return select(abs(x) == 1, x, 0)
+
+
+def float_power(x: Any, y: Any) -> Any:
+    return (x * np.float64(1)) ** y
+
+
+def truncated_remainder(x: Integer, y: Integer) -> Integer:
+    rest = x % y
+    return select((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
+
+def divide_with_remainder(x: Any, y: Any) -> tuple[Any, Any]:
+    return x // y, x % y
+
+
+def gcd(x: Integer, y: Integer) -> Integer:
+    while y:
+        x, y = y, x % y
+    return abs(x)
+
+
+def lcm(x: Integer, y: Integer) -> Integer:
+    return abs(x // gcd(x, y) * y)
+
+
+def _whole(x: Any) -> Integer:
+    if not isinstance(x, (int, np.integer)):
+        refuse("An integer is needed here.")
+    return int(x)
+
+
+def python_gcd(*numbers: Integer) -> Integer:
+    result = 0
+    for each in numbers:
+        result = gcd(result, _whole(each))
+    return result
+
+
+def python_lcm(*numbers: Integer) -> Integer:
+    result = 1
+    for each in numbers:
+        result = lcm(result, _whole(each))
+    return result
+
+
+def integer_square_root(x: Integer) -> Integer:
+    if _whole(x) < 0:
+        raise ValueError(f"isqrt() of the negative number {x}")
+    root = np.uint64(math.sqrt(x))
+    return int(root) - int(root * root > np.uint64(x))
+
+
+def bit_count(x: Integer) -> Integer:
+    return int(popcount(abs(x)))
+
+
+def bitwise_count(x: Integer) -> Integer:
+    return np.uint8(popcount(abs(x)))
+
+
+def bit_length(x: Integer) -> Integer:
+    return 64 - leading_zeros(abs(_whole(x)) if not isinstance(x, np.uint64) else int(x))
+
+
+def is_integer(x: Float) -> Bool:
+    return isfinite(x) & (np.trunc(x) == x)
+
+
+def modest_exponent(exponent: Integer) -> Integer:
+    """An int32 that scales a float to the same result as `exponent` does."""
+    return np.int32(max(int(min(exponent, 100_000)), -100_000))
+
+
+@code_for(np.round, np.around)
+def round_decimals(a: Any, decimals: Integer = 0) -> Any:
+    if isinstance(a, (int, np.integer)):
+        return a if decimals >= 0 else like(a, round_decimals(float(a), decimals))
+    if decimals == 0:
+        return np.rint(a)
+    scale = 10.0 ** abs(decimals)
+    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+def polar(z: Complex) -> tuple[Float, Float]:
+    return abs(z), cmath.phase(z)
+
+
+def rectangular(size: Float, angle: Float) -> Complex:
+    return complex(size * math.cos(angle), size * math.sin(angle))
+
+
+def rsqrt(x: Float) -> Float:
+    """1 / sqrt(x), within 2 ulp. It is one instruction on a GPU."""
+    return 1 / math.sqrt(x)
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """a / b rounded up: how many blocks of `b` cover `a` items."""
+    return (a + b - 1) // b
