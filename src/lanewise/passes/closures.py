@@ -1,0 +1,35 @@
+"""Makes parameters, in place, of the values that recursive functions use from their callers."""
+
+from __future__ import annotations
+
+from lanewise.dialects import core
+from lanewise.ir import Constant, Function, Module, Value
+
+
+def _defined_in(function: Function) -> set[Value]:
+    ops = list(function.body.walk())
+    regions = [function.body, *(region for op in ops for region in op.regions)]
+    return {v for op in ops for v in op.results} | {
+        v for region in regions for v in region.arguments
+    }
+
+
+def close_functions(module: Module) -> Module:
+    if not module.helpers:
+        return module
+    own = {function: _defined_in(function) for function in module.helpers}
+    free: dict[Function, dict[Value, None]] = {function: {} for function in module.helpers}
+    count = -1
+    while count != (count := sum(map(len, free.values()))):
+        for function, names in free.items():
+            for op in function.body.walk():
+                for value in (*op.operands, *free.get(op.attributes.get("callee"), ())):  # type: ignore[arg-type]
+                    if not isinstance(value, Constant) and value not in own[function]:
+                        names[value] = None
+    for function in module.functions:
+        inner = {value: Value(value.type) for value in free.get(function, ())}
+        function.body.arguments += inner.values()
+        for op in function.body.walk():
+            extra = free.get(op.attributes["callee"], ()) if op.kind is core.CALL else ()
+            op.operands = [inner.get(value, value) for value in (*op.operands, *extra)]
+    return module

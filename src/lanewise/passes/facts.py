@@ -1,0 +1,53 @@
+"""Launch facts: what a compilation assumes about the launch record, and the launcher checks.
+
+A fact is a clause: some of its polynomials over the record's words is not negative. A fact that
+fails at a launch becomes a doubt, and the kernel is compiled once more without assuming it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+
+from lanewise.passes import polynomials
+from lanewise.passes.polynomials import Frozen, Polynomial
+from lanewise.targets import launch_record
+
+Clause = tuple[Frozen, ...]
+
+
+class Everything:
+    """The doubts of code that no launcher checks."""
+
+    def __contains__(self, clause: object) -> bool:
+        return True
+
+
+def clause(alternatives: Iterable[Polynomial]) -> Clause:
+    """Alternatives whose coefficients do not fit in a word are left out."""
+    usable = (each for each in alternatives if all(abs(c) <= 2**62 for c in each.values()))
+    return tuple(dict.fromkeys(map(polynomials.frozen, usable)))
+
+
+class Facts:
+    def __init__(self, words: int, doubts: Container[Clause]) -> None:
+        # True for a fact about index width or overlap. Kernels are specialised on those.
+        self.clauses: dict[Clause, bool] = {}
+        # Words that the launcher derives, in order: the floor of a numerator over a divisor.
+        self.quotients: dict[tuple[Frozen, int], int] = {}
+        self.first_derived = words
+        self.doubts = doubts
+
+    def assume(self, *alternatives: Polynomial, specialise: bool = True) -> bool:
+        """Rely on one of `alternatives` not being negative, unless that is doubted."""
+        fact = clause(alternatives)
+        if not fact or fact in self.doubts:
+            return False
+        self.clauses[fact] = specialise
+        return True
+
+    def quotient(self, numerator: Polynomial, divisor: int) -> int | None:
+        """The word that will hold numerator // divisor, if the record has room."""
+        word = self.first_derived + len(self.quotients)
+        if word >= launch_record.CAPACITY:
+            return None
+        return self.quotients.setdefault((polynomials.frozen(numerator), divisor), word)

@@ -1,0 +1,286 @@
+"""Runs several threads as the lanes of SIMD instructions.
+
+LANE_ID is the only thing that tells the lanes apart. A uniform value stays scalar, one with a stride
+is kept as its value in lane 0, and any other becomes a vector. Divergent control flow becomes masks.
+Apart from short arms of plain arithmetic, code runs only if some lane is active, so scalar loads,
+stores and divisions are safe as they are. If one lane fails, all of them end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lanewise.dialects import core, gpu, simd
+from lanewise.ir import Builder, Constant, Function, Module, Op, Value
+from lanewise.ir.types import BOOL, I64, LOCAL, U32, Vector
+from lanewise.passes.divergence import Divergence
+from lanewise.passes.rewriting import Rewriter
+
+_SHORT_ARM = 12
+_MAY_TRAP = (core.QUOTIENT, core.REMAINDER)
+
+
+def lane_strides(function: Function, lanes: int) -> Divergence:
+    return Divergence(function, lambda op: int(op.kind is gpu.LANE_ID), lanes)
+
+
+def vectorize(module: Module, divergence: Divergence, lanes: int) -> Module:
+    return _Vectorizer(divergence, lanes).module(module)
+
+
+def source_lane(build: Builder, mode: str, lane: Value, operand: Value, warp_size: int) -> Value:
+    """The lane that a shuffle reads, given the thread's own."""
+    if mode == "index":
+        return operand
+    wanted = build({"xor": core.XOR, "up": core.SUBTRACT, "down": core.ADD}[mode], lane, operand)
+    return build(core.SELECT, core.compare(build, wanted, "<", warp_size), wanted, lane)
+
+
+class _Landing(NamedTuple):
+    """The end of a control op: where to jump, who has arrived, and with what."""
+
+    block: Op
+    arrived: Value
+    results: Sequence[Value]
+
+
+class _Vectorizer(Rewriter):
+    def __init__(self, divergence: Divergence, lanes: int) -> None:
+        super().__init__()
+        self.divergence = divergence
+        self.stride = divergence.stride
+        self.lanes = lanes
+        self.mask: Value = Constant(Vector(BOOL, lanes), True)
+        self.nobody = Constant(Vector(BOOL, lanes), False)
+        self.landings: dict[Op, _Landing] = {}
+        self.when_idle: Op | None = None  # The block to leave once no lane is active.
+        # The control ops that lanes can drop out of without a real jump.
+        self.leaky: set[Op] = set()
+        for end in divergence.enclosing:
+            crossed = divergence.crossed(end)
+            if not divergence.divergent.isdisjoint(crossed):
+                self.leaky.update(crossed)
+        self.handlers = {
+            **dict.fromkeys((core.IF, core.BLOCK, core.LOOP), self.control),
+            **dict.fromkeys((core.YIELD, core.LEAVE, core.EXIT), self.jump),
+            **dict.fromkeys((core.ATOMIC, core.COMPARE_EXCHANGE, core.PRINT), self.lane_by_lane),
+            **dict.fromkeys((core.ATOMIC_LOAD, core.ATOMIC_STORE), self.lane_by_lane),
+            core.ALLOCATE: self.allocate,
+            core.FAULT: self.fault,
+            core.LOAD: self.load,
+            core.STORE: self.store,
+            gpu.BALLOT: lambda op: self.bits(self.restricted(self.vector(op.operands[0]))),
+            gpu.LANE_ID: lambda op: Constant(op.result.type, 0),
+            gpu.SHUFFLE: self.shuffle,
+            gpu.SYNC_WARP: lambda op: None,
+        }
+
+    def wide(self, type_: Any) -> Vector:
+        return Vector(type_, self.lanes)
+
+    def held_as(self, old: Value) -> Any:
+        return self.wide(old.type) if self.stride(old) is None else old.type
+
+    def vector(self, old: Value) -> Value:
+        new, stride, to = self.get(old), self.stride(old), self.wide(old.type)
+        if stride is None:
+            return new
+        splat = (
+            Constant(to, new.number)
+            if isinstance(new, Constant)
+            else self.build(simd.SPLAT, new, to=to)
+        )
+        if not stride:
+            return splat
+        steps = [stride * lane for lane in range(self.lanes)]
+        if old.type.kind == "p":
+            return self.build(core.OFFSET, splat, Constant(self.wide(I64), tuple(steps)), unit=1)
+        return self.build(core.ADD, splat, Constant(to, tuple(map(old.type.wrap, steps))))  # type: ignore[union-attr]
+
+    def for_receiver(self, old: Value, receiver: Value) -> Value:
+        return self.vector(old) if self.stride(receiver) is None else self.get(old)
+
+    def restricted(self, condition: Value) -> Value:
+        """The active lanes in which `condition` holds. An idle lane's may be undefined."""
+        return self.build(core.SELECT, self.mask, condition, self.nobody)
+
+    def bits(self, mask: Value) -> Value:
+        return self.build(simd.MASK_BITS, mask, to=U32)
+
+    def copy(self, op: Op) -> Any:
+        attributes = {key: item for key, item in op.attributes.items() if key != "exact"}
+        if op.kind is core.OFFSET and op.result.type is LOCAL:
+            attributes["unit"] *= self.lanes
+        if not op.results or self.stride(op.result) is not None:
+            results = [result.type for result in op.results]
+            return self.build.emit(op.kind, self.operands(op), results, **attributes).results
+        operands, to = list(map(self.vector, op.operands)), self.wide(op.result.type)
+        if op.kind in _MAY_TRAP and not isinstance(operands[1], Constant):
+            operands = [
+                self.build(core.SELECT, self.mask, each, Constant(to, 1)) for each in operands
+            ]
+        return self.build(op.kind, *operands, to=to, **attributes)
+
+    def allocate(self, op: Op) -> Value:
+        size, unit = op.attributes["bytes"] * self.lanes, op.attributes["unit"]
+        return self.build(core.ALLOCATE, to=LOCAL, bytes=size, unit=unit)
+
+    def address(self, pointer: Value, element: Any) -> Value:
+        """A scalar if the lanes' elements are consecutive, and a vector if not."""
+        return (
+            self.get(pointer) if self.stride(pointer) == element.bits // 8 else self.vector(pointer)
+        )
+
+    def load(self, op: Op) -> Any:
+        if self.stride(op.result) == 0:
+            return self.copy(op)
+        address, to = self.address(op.operands[0], op.result.type), self.wide(op.result.type)
+        return self.build(
+            simd.MASKED_LOAD, address, self.mask, to=to, alignment=op.attributes["alignment"]
+        )
+
+    def store(self, op: Op) -> Any:
+        pointer, value = op.operands
+        if self.stride(pointer) == self.stride(value) == 0:
+            return self.copy(op)
+        operands = self.address(pointer, value.type), self.vector(value), self.mask
+        self.build.emit(simd.MASKED_STORE, operands, alignment=op.attributes["alignment"])
+        return None
+
+    def in_lane(self, op: Op, lane: Value) -> list[Value]:
+        return [
+            self.get(old)
+            if self.stride(old) == 0
+            else self.build(simd.EXTRACT, self.vector(old), lane, to=old.type)
+            for old in op.operands
+        ]
+
+    def lane_by_lane(self, op: Op) -> Sequence[Value]:
+        build, results = self.build, [self.wide(result.type) for result in op.results]
+        loop = core.loop(
+            build, [self.bits(self.mask), *(Constant(to, 0) for to in results)], results
+        )
+        pending, *gathered = loop.regions[0].arguments
+        with build.inside(loop.regions[0]):
+            with core.when(build, core.compare(build, pending, "==", 0)):
+                core.leave(build, loop, gathered)
+            lane = build(core.TRAILING_ZEROS, pending)
+            one = self.emit_like(op, self.in_lane(op, lane), [result.type for result in op.results])
+            gathered = [
+                build(simd.INSERT, *pair, lane) for pair in zip(gathered, one.results, strict=True)
+            ]
+            rest = build(core.AND, pending, build(core.SUBTRACT, pending, Constant(U32, 1)))
+            build.emit(core.YIELD, [rest, *gathered])
+        return loop.results
+
+    def fault(self, op: Op) -> None:
+        self.emit_like(
+            op, self.in_lane(op, self.build(core.TRAILING_ZEROS, self.bits(self.mask))), ()
+        )
+
+    def shuffle(self, op: Op) -> Value:
+        value, operand = op.operands
+        if self.stride(op.result) == 0:
+            return self.build(simd.EXTRACT, self.vector(value), self.get(operand), to=value.type)
+        own = Constant(self.wide(U32), tuple(range(self.lanes)))
+        source = source_lane(
+            self.build, op.attributes["mode"], own, self.vector(operand), self.lanes
+        )
+        return self.build(simd.PERMUTE, self.vector(value), source)
+
+    def variable(self, type_: Any) -> Value:
+        variable = self.build(simd.VARIABLE, to=LOCAL, holds=type_)
+        self.build.emit(simd.SET, [variable, Constant(type_, 0)])
+        return variable
+
+    def control(self, op: Op) -> Sequence[Value]:
+        build, entry, when_idle = self.build, self.mask, self.when_idle
+        kinds = list(map(self.held_as, op.results))
+        arrived, results = self.variable(entry.type), list(map(self.variable, kinds))
+        block = self.when_idle = core.block(build)
+        self.landings[op] = _Landing(block, arrived, results)
+        with core.filling(build, block.regions[0]):
+            if op.kind is core.BLOCK:
+                self.inside(op, op.regions[0], build.region)
+            elif op.kind is core.LOOP:
+                self.loop(op)
+            elif op in self.divergence.divergent:
+                self.both_arms(op)
+            else:
+                branch = core.branch(build, self.get(op.operands[0]))
+                for old, new in zip(op.regions, branch.regions, strict=True):
+                    self.mask = entry
+                    with core.filling(build, new):
+                        self.inside(op, old, new)
+        self.mask, self.when_idle = entry, when_idle
+        if op in self.leaky:
+            self.mask = build(simd.GET, arrived, to=entry.type)
+            with core.when(build, core.compare(build, self.bits(self.mask), "==", 0)):
+                self.give_up()
+        return [
+            build(simd.GET, variable, to=to) for variable, to in zip(results, kinds, strict=True)
+        ]
+
+    def give_up(self) -> None:
+        if self.when_idle is None:
+            self.build.emit(core.EXIT)
+        else:
+            core.leave(self.build, self.when_idle)
+
+    def loop(self, op: Op) -> None:
+        carried = op.regions[0].arguments
+        initial = map(self.for_receiver, op.operands, carried)
+        region = core.loop(self.build, [self.mask, *initial]).regions[0]
+        self.mask, *arguments = region.arguments
+        self.bind(carried, arguments)
+        self.inside(op, op.regions[0], region)
+
+    def both_arms(self, op: Op) -> None:
+        build, condition = self.build, self.vector(op.operands[0])
+        masks = [self.restricted(each) for each in (condition, core.invert(build, condition))]
+        for region, mask in zip(op.regions, masks, strict=True):
+            self.mask = mask
+            *work, end = region.ops
+            harmless = all(not each.kind.effects and each.kind not in _MAY_TRAP for each in work)
+            always = (
+                harmless
+                and len(work) <= _SHORT_ARM
+                and end.kind in (core.YIELD, core.LEAVE, core.EXIT)
+            )
+            someone = (
+                Constant(BOOL, True) if always else core.compare(build, self.bits(mask), "!=", 0)
+            )
+            arm = self.when_idle = core.block(build)
+            with core.filling(build, arm.regions[0]), core.when(build, someone):
+                self.inside(op, region, build.region)
+
+    def jump(self, op: Op) -> None:
+        build, divergence = self.build, self.divergence
+        target = op.attributes.get("target") or (
+            self.parents[-1] if op.kind is core.YIELD else None
+        )
+        direct = divergence.divergent.isdisjoint(divergence.crossed(op))
+        if op.kind is core.YIELD and target and target.kind is core.LOOP:
+            carried = map(self.for_receiver, op.operands, target.regions[0].arguments)
+            build.emit(core.YIELD, [self.mask, *carried])
+            return
+        if target is None:
+            build.emit(core.EXIT) if direct else self.give_up()
+            return
+        landing = self.landings[target]
+        so_far = build(simd.GET, landing.arrived, to=self.mask.type)
+        build.emit(simd.SET, [landing.arrived, build(core.OR, so_far, self.mask)])
+        for old, receiver, variable in zip(
+            op.operands, target.results, landing.results, strict=True
+        ):
+            value = self.for_receiver(old, receiver)
+            if target in divergence.divergent and self.stride(receiver) is None:
+                value = build(
+                    core.SELECT, self.mask, value, build(simd.GET, variable, to=value.type)
+                )
+            build.emit(simd.SET, [variable, value])
+        if op.kind is core.LEAVE and direct:
+            core.leave(build, landing.block)
+        else:
+            self.give_up()
