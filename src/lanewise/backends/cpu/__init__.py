@@ -1,0 +1,1 @@
+"""This machine's processor, with SIMD lanes as threads and all of its cores."""

@@ -1,0 +1,94 @@
+"""The processor as a device. A launch ends before it returns, and reports at once."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends import channels
+from lanewise.backends.cpu import pool, scheduler
+from lanewise.backends.protocols import Cached, Loaded, Program
+from lanewise.diagnostics import KernelError
+from lanewise.llvm import machine
+from lanewise.targets import launch_record
+from lanewise.targets.table import CPU
+
+_OF_THREE_WORDS = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
+
+
+def raise_failure(outcome: int, fault_channel: int) -> None:
+    """Raise what went wrong in a launch, if anything did."""
+    words = (ctypes.c_int64 * launch_record.FAULT_WORDS).from_address(fault_channel)
+    if words[launch_record.CLAIMED] and (error := channels.fault(list(words))):
+        raise error
+    if outcome == scheduler.OUT_OF_MEMORY:
+        raise KernelError("There is not enough memory for the local arrays of a block.")
+    if outcome == scheduler.DEADLOCK:
+        raise KernelError(
+            "Deadlock: some threads wait at a barrier for lanes that wait for them in a warp operation.",
+            "Make all the lanes of a warp reach barriers and warp operations in the same order.",
+        )
+
+
+class CpuDevice:
+    name = "cpu"
+    target = CPU
+    shared_bytes = CPU.shared_bytes
+    sees_host_memory = True
+
+    def __init__(self, cached: Cached) -> None:
+        self._pool = pool.Pool(cached)
+        self._addresses: dict[bytes, int] = {}
+
+    def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
+        if code not in self._addresses:
+            (self._addresses[code],) = machine.load(code, [program.symbol])
+        words = {parameter.word for parameter in program.parameters}
+        reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
+        return Loaded(
+            self._addresses[code], program, CPU.block_threads, shared_bytes, reports, prints
+        )
+
+    def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
+        faults = (ctypes.c_int64 * (launch_record.FAULT_WORDS + 1))()
+        words[launch_record.FAULTS] = ctypes.addressof(faults)
+        faults[launch_record.DOORBELL] = ctypes.addressof(faults) + 8 * launch_record.FAULT_WORDS
+        if kernel.prints:
+            output = np.zeros(channels.OUTPUT_ALLOCATION, np.int64)  # Untouched pages cost nothing.
+            words[launch_record.OUTPUT] = output.ctypes.data
+        record = (ctypes.c_int64 * len(words))(*words)
+        threads = math.prod(words[launch_record.EXTENT : launch_record.EXTENT + 3])
+        if threads < self._shared_from(kernel):
+            outcome = _OF_THREE_WORDS(kernel.handle)(ctypes.addressof(record), 0, 1)
+        else:
+            dispatch = _OF_THREE_WORDS(self._pool.started())
+            outcome = dispatch(self._pool.address, kernel.handle, ctypes.addressof(record))
+        if kernel.prints:
+            requested = int(output[0])
+            channels.print_output(
+                requested, output[1 : 1 + channels.words_to_read(requested)].tolist()
+            )
+        raise_failure(outcome, ctypes.addressof(faults))
+
+    def _shared_from(self, kernel: Loaded) -> int:
+        """The number of threads from which a launch goes to all cores."""
+        return max(pool.WORTH_SHARING // kernel.program.cost, 2)
+
+    def shortcut(self, kernel: Loaded) -> Mapping[str, Any] | None:
+        if kernel.prints:
+            return None
+        return {
+            "pool": self._pool.address,
+            "shared_from": self._shared_from(kernel),
+            "failed": raise_failure,
+        }
+
+    def report(self, stream: int) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass

@@ -1,0 +1,101 @@
+"""The LLVM module of a CPU kernel: the strand, the scheduler, and the function that joins them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from lanewise.backends.cpu import scheduler
+from lanewise.backends.cpu.native import HostEmitter
+from lanewise.dialects import core, simd
+from lanewise.ir import Function, Module, Op, OpKind, Parameter
+from lanewise.llvm import operations
+from lanewise.llvm.emitter import Lowering
+
+RUN = "lanewise_run"
+_RESUME = """
+define internal void @resume(i64 %frame) alwaysinline {
+  %handle = inttoptr i64 %frame to ptr
+  call void @llvm.coro.resume(ptr %handle)
+  ret void
+}
+"""
+
+
+def _suspend(out: CpuEmitter, _: Op) -> None:
+    onward = out.fresh("resumed")
+    choice = out.emit("call i8 @llvm.coro.suspend(token none, i1 false)")
+    out.do(f"switch i8 {choice}, label %suspended [i8 0, label %{onward} i8 1, label %destroyed]")
+    out.start(onward)
+
+
+def _exit(out: CpuEmitter, _: Op) -> None:
+    out.do("br label %suspended" if out.resumable else "ret i64 0")
+
+
+class CpuEmitter(HostEmitter):
+    lowerings: ClassVar[Mapping[OpKind, Lowering]] = {
+        **operations.COMMON,
+        core.EXIT: _exit,
+        simd.SUSPEND: _suspend,
+    }
+
+    def __init__(self, module: Module, unaliased: Mapping[int, bool], resumable: bool) -> None:
+        super().__init__(unaliased)
+        self.module = module
+        self.resumable = resumable
+
+    def result_type(self) -> str:
+        return "i64" if self.function is self.module.kernel else super().result_type()
+
+    def begin(self) -> None:
+        if not self.resumable or self.function is not self.module.kernel:
+            return
+        frame = self.name(self.function.body.arguments[-1])
+        identity = self.emit("call token @llvm.coro.id(i32 256, ptr null, ptr null, ptr null)")
+        self.do(f"br i1 {self.emit(f'icmp eq i64 {frame}, 0')}, label %measure, label %begin")
+        self.start("measure")
+        self.do(f"ret i64 {self.emit('call i64 @llvm.coro.size.i64()')}")
+        self.start("destroyed")
+        self.do("unreachable")
+        self.start("suspended")
+        self.do("call void @llvm.coro.end(ptr %handle, i1 false, token none)")
+        self.do("ret i64 0")
+        self.start("begin")
+        memory = self.emit(f"inttoptr i64 {frame} to ptr")
+        self.do(f"%handle = call ptr @llvm.coro.begin(token {identity}, ptr {memory})")
+
+    def _enter(self) -> str:
+        """Reads the kernel's parameters from the launch record, and starts a strand."""
+        self.lines = []
+        arguments = []
+        for value in self.module.kernel.body.arguments:
+            if isinstance(value, Parameter):
+                type_ = self.type(value.type)
+                place = self.emit(f"getelementptr i64, ptr %words, i64 {value.word}")
+                arguments.append(
+                    f"{type_} {self.emit(f'load {type_}, ptr {place}, !invariant.load !{{}}')}"
+                )
+        passed = [f"i64 %entry{position}" for position in range(scheduler.ENTRY_WORDS)]
+        self.do(f"ret i64 {self.emit(f'call i64 @strand({_listed(arguments + passed)})')}")
+        heading = f"define internal i64 @enter(i64 %address, {_listed(passed)}) alwaysinline {{"
+        return "\n".join([heading, "  %words = inttoptr i64 %address to ptr", *self.lines, "}\n"])
+
+    def text(self, run: Function, shared_bytes: int) -> str:
+        self.symbols |= {self.module.kernel: "strand", run: RUN}
+        self.top_level |= dict.fromkeys(("enter", "resume", "static_shared"), "")
+        # Without this, LLVM splits the widest vectors in two on some processors.
+        width = '"min-legal-vector-width"="512"'
+        trait = "presplitcoroutine" if self.resumable else "alwaysinline"
+        return self.assemble(
+            self.define_helpers(self.module),
+            self.define(self.module.kernel, "internal", f"{trait} {width}"),
+            self._enter(),
+            f"define internal i64 @static_shared() alwaysinline {{ ret i64 {shared_bytes} }}",
+            _RESUME if self.resumable else "",
+            self.define(run, "", width),
+        )
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items)

@@ -1,0 +1,153 @@
+"""The threads that share a large launch. They are native, and never hold Python's lock.
+
+`dispatch` and `serve` are in the kernel language. The caller of `dispatch` works too, so a launch
+never waits for a helper to wake. Helpers spin briefly after a job, and then sleep on a lock.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends.cpu.native import load_native
+from lanewise.backends.protocols import Cached
+from lanewise.diagnostics import LaunchError
+from lanewise.language.atomics import (
+    atomic_add,
+    atomic_exchange,
+    atomic_load,
+    atomic_max,
+    atomic_store,
+)
+from lanewise.language.native import foreign, memory
+from lanewise.language.primitives import Integer
+
+# The words of the pool. Those that threads fight over are a cache line apart.
+DISPATCH, HELPERS, STARTED, BUSY, LAST_JOB, RUN, WORDS, PARTS, OUTCOME, NEVER_FREE = range(10)
+OPEN_JOB, NEXT_PART, WORKING = 16, 32, 48
+FIRST_HELPER = 64  # Each has two words: whether it sleeps, and its lock.
+_MOST_THREADS = 1024
+_PARTS_PER_THREAD = 16
+_SPINS = 100_000
+_NAP_MICROSECONDS = 20
+WORTH_SHARING = 1 << 21  # Threads times their cost. Below it, waking helpers takes longer.
+
+
+def _work(pool: Any) -> None:
+    parts = pool[PARTS]
+    while (part := atomic_add(pool, NEXT_PART, 1)) < parts:
+        if outcome := foreign(pool[RUN], int, pool[WORDS], part, parts):
+            atomic_max(pool, OUTCOME, outcome)
+
+
+def dispatch(address: Integer, run: Integer, words: Integer) -> Integer:
+    pool = memory(address)
+    if atomic_exchange(pool, BUSY, 1):  # Another of Python's threads has the cores already.
+        return foreign(run, int, words, 0, 1)
+    pool[RUN], pool[WORDS], pool[PARTS] = run, words, _PARTS_PER_THREAD * (pool[HELPERS] + 1)
+    pool[NEXT_PART] = pool[OUTCOME] = 0
+    pool[LAST_JOB] += 1
+    atomic_store(pool, OPEN_JOB, pool[LAST_JOB])
+    for helper in range(FIRST_HELPER, FIRST_HELPER + 2 * pool[HELPERS], 2):
+        if atomic_load(pool, helper) and atomic_exchange(pool, helper, 0):
+            foreign("PyThread_release_lock", None, pool[helper + 1])
+    _work(pool)
+    atomic_store(pool, OPEN_JOB, 0)
+    spins = 0
+    while atomic_load(pool, WORKING):
+        spins += 1
+        if spins > _SPINS:
+            foreign(
+                "PyThread_acquire_lock_timed",
+                np.int32,
+                pool[NEVER_FREE],
+                _NAP_MICROSECONDS,
+                np.int32(0),
+            )
+    outcome = pool[OUTCOME]
+    atomic_store(pool, BUSY, 0)
+    return outcome
+
+
+def serve(address: Integer) -> Integer:
+    pool = memory(address)
+    own = FIRST_HELPER + 2 * atomic_add(pool, STARTED, 1)
+    done = spins = 0
+    while atomic_load(pool, HELPERS):
+        job = atomic_load(pool, OPEN_JOB)
+        spins += 1
+        if job and job != done:
+            atomic_add(pool, WORKING, 1)
+            if atomic_load(pool, OPEN_JOB) == job:
+                _work(pool)
+            atomic_add(pool, WORKING, -1)
+            done, spins = job, 0
+        elif spins > _SPINS:
+            atomic_store(pool, own, 1)
+            # If a job came just now, its caller may or may not have seen the flag.
+            if atomic_load(pool, OPEN_JOB) in (0, done) or not atomic_exchange(pool, own, 0):
+                foreign("PyThread_acquire_lock", np.int32, pool[own + 1], np.int32(1))
+            spins = 0
+    return 0
+
+
+def thread_count() -> int:
+    text = os.environ.get("LANEWISE_CPU_THREADS")
+    if not text:
+        usable = (
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        )
+        return min(usable or 1, _MOST_THREADS)
+    if not text.isdecimal() or not 1 <= int(text) <= _MOST_THREADS:
+        raise LaunchError(f"LANEWISE_CPU_THREADS must be from 1 to {_MOST_THREADS}, not {text!r}.")
+    return int(text)
+
+
+def _python(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _held_lock() -> int:
+    lock: int = _python("PyThread_allocate_lock", ctypes.c_void_p)()
+    _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+    return lock
+
+
+class Pool:
+    def __init__(self, cached: Cached) -> None:
+        self._cached = cached
+        size = 8 * (FIRST_HELPER + 2 * _MOST_THREADS)
+        # Never freed, since helpers may still be reading it while Python shuts down.
+        self.address: int = _python(
+            "PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t
+        )(1, size)
+        self._words = (ctypes.c_int64 * (size // 8)).from_address(self.address)
+        self._forget_threads()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_threads)
+
+    def _forget_threads(self) -> None:
+        ctypes.memset(self.address, 0, ctypes.sizeof(self._words))
+        self._lock = threading.Lock()
+
+    def started(self) -> int:
+        """The address of `dispatch`, once the helpers exist."""
+        words = self._words
+        with self._lock:
+            if not words[DISPATCH]:
+                helpers = thread_count() - 1
+                entry, helper_entry = load_native(self._cached, dispatch, serve)
+                words[HELPERS], words[NEVER_FREE] = helpers, _held_lock()
+                for helper in range(helpers):
+                    words[FIRST_HELPER + 2 * helper + 1] = _held_lock()
+                start = _python(
+                    "PyThread_start_new_thread", ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void_p
+                )
+                for _ in range(helpers):
+                    start(helper_entry, self.address)
+                words[DISPATCH] = entry
+        return int(words[DISPATCH])

@@ -1,0 +1,166 @@
+"""The NVVM intrinsics for the ops of the thread model, and for NVIDIA's own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from lanewise.dialects import core, gpu, nvgpu
+from lanewise.ir import Module, Op, OpKind
+from lanewise.ir.types import F32
+from lanewise.llvm import operations
+from lanewise.llvm.emitter import Emitter, Lowering, symbol
+
+_SHUFFLE_MODES = {"index": "idx", "xor": "bfly", "up": "up", "down": "down"}
+_FLOAT8 = {"float8_e4m3fn": "e4m3x2", "float8_e5m2": "e5m2x2"}
+
+
+def _register(out: Emitter, name: str) -> str:
+    return out.emit(f"call i32 @llvm.nvvm.read.ptx.sreg.{name}()")
+
+
+def _as_result(out: Emitter, op: Op, word: str) -> str:
+    return word if op.result.type.bits == 32 else out.emit(f"zext i32 {word} to i64")
+
+
+def _special(name: str) -> Lowering:
+    def lower(out: Emitter, op: Op) -> str:
+        axis = f".{'xyz'[op.attributes['axis']]}" if "axis" in op.attributes else ""
+        return _as_result(out, op, _register(out, name + axis))
+
+    return lower
+
+
+def _linear(out: Emitter, type_: str, outer: str, size: str, inner: str) -> str:
+    product = out.emit(f"mul nuw nsw {type_} {outer}, {size}")
+    return out.emit(f"add nuw nsw {type_} {product}, {inner}")
+
+
+def _global_id(out: NvidiaEmitter, op: Op) -> str:
+    type_, axis = out.type(op.result.type), op.attributes["axis"]
+    letter = "xyz"[{0: out.first_axis, out.first_axis: 0}.get(axis, axis)]
+    if out.folds_rows and letter == "z":
+        return "0"
+
+    def read(name: str) -> str:
+        return _as_result(out, op, _register(out, name))
+
+    block = read(f"ctaid.{letter}")
+    if out.folds_rows and letter == "y":
+        block = _linear(out, type_, read("ctaid.z"), read("nctaid.y"), block)
+    return _linear(out, type_, block, read(f"ntid.{letter}"), read(f"tid.{letter}"))
+
+
+def _warp_id(out: Emitter, op: Op) -> str:
+    thread = _register(out, "tid.z")
+    for letter in "yx":
+        thread = _linear(
+            out, "i32", thread, _register(out, f"ntid.{letter}"), _register(out, f"tid.{letter}")
+        )
+    return _as_result(out, op, out.emit(f"lshr i32 {thread}, 5"))
+
+
+def _shared_base(out: Emitter, _: Op) -> str:
+    out.top_level["shared"] = "@lanewise_shared = external addrspace(3) global [0 x i8], align 16"
+    return "@lanewise_shared"
+
+
+def _barrier(out: Emitter, op: Op) -> None:
+    aligned = ".aligned" if op.attributes["aligned"] else ""
+    out.do(f"call void @llvm.nvvm.barrier.cta.sync{aligned}.all(i32 0)")
+
+
+def _shuffle(out: Emitter, op: Op) -> str:
+    value, lane, mask = op.operands
+    mode = op.attributes["mode"]
+    # The last operand is the lane past which a source counts as outside the warp.
+    arguments = f"{out.typed(mask, value, lane)}, i32 {0 if mode == 'up' else 31}"
+    return out.emit(f"call i32 @llvm.nvvm.shfl.sync.{_SHUFFLE_MODES[mode]}.i32({arguments})")
+
+
+def _with_mask(name: str) -> Lowering:
+    return lambda out, op: out.emit(f"call i32 @llvm.nvvm.{name}({out.typed(*op.operands[::-1])})")
+
+
+def _reduce(out: Emitter, op: Op) -> str:
+    operation = op.attributes["operation"][:3]
+    prefix = "u" if op.result.type.kind == "u" and operation != "add" else ""
+    return out.emit(
+        f"call i32 @llvm.nvvm.redux.sync.{prefix}{operation}({out.typed(*op.operands)})"
+    )
+
+
+def _fence(out: Emitter, op: Op) -> None:
+    level = {"block": "cta", "device": "gl", "system": "sys"}[op.attributes["scope"]]
+    out.do(f'call void asm sideeffect "membar.{level};", "~{{memory}}"()')
+
+
+def _pure_assembly(out: Emitter, type_: str, text: str, constraints: str, arguments: str) -> str:
+    return out.emit(
+        f'call {type_} asm "{text}", "{constraints}"({arguments}) memory(none) nounwind willreturn'
+    )
+
+
+def _approximate(out: Emitter, op: Op) -> str:
+    flush = ".ftz" if op.attributes["flush"] else ""
+    text = f"{op.attributes['function']}.approx{flush}.f32 $0, $1;"
+    return _pure_assembly(out, "float", text, "=f,f", out.typed(*op.operands))
+
+
+def _narrow_float8(out: Emitter, op: Op) -> str:
+    name = f"llvm.nvvm.ff.to.{_FLOAT8[op.attributes['format']]}.rn"
+    pair = out.emit(f"call i16 @{name}(float 0.0, {out.typed(*op.operands)})")
+    return out.emit(f"trunc i16 {pair} to i8")
+
+
+def _widen_float8(out: Emitter, op: Op) -> str:
+    pair = out.emit(f"zext {out.typed(*op.operands)} to i16")
+    halves = out.emit(
+        f"call <2 x half> @llvm.nvvm.{_FLOAT8[op.attributes['format']]}.to.f16x2.rn(i16 {pair})"
+    )
+    return out.emit(f"fpext half {out.emit(f'extractelement <2 x half> {halves}, i32 0')} to float")
+
+
+def _cast(out: Emitter, op: Op) -> str:
+    (value,), to = op.operands, op.result.type
+    if value.type is F32 and to.integer and to.bits == 32:
+        # Only between these types does cvt both saturate and turn NaN into 0.
+        text = f"cvt.rzi.{'s' if to.kind == 'i' else 'u'}32.f32 $0, $1;"
+        return _pure_assembly(out, "i32", text, "=r,f", out.typed(value))
+    return operations.cast(out, op)
+
+
+class NvidiaEmitter(Emitter):
+    address_spaces: ClassVar[Mapping[str, int]] = {"global": 1, "constant": 1, "shared": 3}
+    atomic_ordering = 'syncscope("device") monotonic'
+    lowerings: ClassVar[Mapping[OpKind, Lowering]] = {
+        **operations.COMMON,
+        core.CAST: _cast,
+        core.FENCE: _fence,
+        gpu.THREAD_ID: _special("tid"),
+        gpu.BLOCK_ID: _special("ctaid"),
+        gpu.LANE_ID: _special("laneid"),
+        gpu.GLOBAL_ID: _global_id,
+        gpu.WARP_ID: _warp_id,
+        gpu.SHARED_BASE: _shared_base,
+        gpu.BARRIER: _barrier,
+        gpu.SHUFFLE: _shuffle,
+        gpu.BALLOT: _with_mask("vote.ballot.sync"),
+        gpu.SYNC_WARP: lambda out, op: out.do(
+            f"call void @llvm.nvvm.bar.warp.sync({out.typed(*op.operands)})"
+        ),
+        nvgpu.APPROXIMATE: _approximate,
+        nvgpu.MATCH: _with_mask("match.any.sync.i32"),
+        nvgpu.REDUCE: _reduce,
+        nvgpu.NARROW_FLOAT8: _narrow_float8,
+        nvgpu.WIDEN_FLOAT8: _widen_float8,
+    }
+
+    def __init__(self, unaliased: Mapping[int, bool], first_axis: int, folds_rows: bool) -> None:
+        super().__init__(unaliased)
+        self.first_axis = first_axis
+        self.folds_rows = folds_rows
+
+    def module(self, module: Module) -> str:
+        self.symbols[module.kernel] = symbol(module.kernel.name)
+        return self.assemble(self.define_helpers(module), self.define(module.kernel, "ptx_kernel"))

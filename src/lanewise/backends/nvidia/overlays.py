@@ -1,0 +1,146 @@
+"""Where NVIDIA's instructions stand in for the portable library."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from lanewise.dialects import nvgpu
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.overlays import Overlays
+from lanewise.frontend.values import strong
+from lanewise.ir import types
+from lanewise.language import atomics, collectives, narrow_floats, scalars, warps
+from lanewise.language.conversions import convert
+from lanewise.language.math import exponential, hyperbolic, logarithm, powers, trigonometric
+from lanewise.language.primitives import Float, Integer, fastmath, fma, select
+from lanewise.language.threads import has
+
+OVERLAYS = Overlays()
+_LOG2_E = math.log2(math.e)
+_LOG2_E_REST = _LOG2_E - float(np.float32(_LOG2_E))
+_HARDWARE_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+_REDUCTIONS = {operator.add: "add", collectives.smaller: "minimum", collectives.larger: "maximum"}
+
+
+@macro
+def approximate(function: str, x: Any) -> Any:
+    flush = fastmath() and function != "tanh"
+    return strong(current().build(nvgpu.APPROXIMATE, x.value, function=function, flush=flush))
+
+
+@macro
+def _native(name: str, value: Any, **attributes: Any) -> Any:
+    kind, to = {
+        "narrow": (nvgpu.NARROW_FLOAT8, types.U8),
+        "widen": (nvgpu.WIDEN_FLOAT8, types.F32),
+        "match": (nvgpu.MATCH, types.U32),
+        "reduce": (nvgpu.REDUCE, value.value.type),
+    }[name]
+    return strong(current().build(kind, convert(value, value.type).value, to=to, **attributes))
+
+
+@OVERLAYS.replace(narrow_floats.widen)
+def widen(bits: Integer, name: str) -> Float:
+    if name == "float16":
+        return narrow_floats.widen_in_hardware(bits, name)
+    if name in _HARDWARE_FLOAT8 and has("cvt_fp8"):
+        return _native("widen", bits, format=name)
+    return narrow_floats.widen(bits, name)
+
+
+@OVERLAYS.replace(narrow_floats.narrow)
+def narrow(value: Float, name: str) -> Integer:
+    if name == "float16" or (name == "bfloat16" and has("cvt_bf16")):
+        return narrow_floats.narrow_in_hardware(value, name)
+    if name in _HARDWARE_FLOAT8 and has("cvt_fp8"):
+        # The instruction saturates. The code after the largest is what overflow should give.
+        overflows = abs(value) > 464 if name == "float8_e4m3fn" else abs(value) >= 61440
+        return _native("narrow", value, format=name) + np.uint8(overflows)
+    return narrow_floats.narrow(value, name)
+
+
+@OVERLAYS.replace(atomics.add_narrow_float)
+def add_narrow_float(cell: Any, value: Any) -> Any:
+    if value.dtype.name == "float16" or (value.dtype.name == "bfloat16" and has("atom_bf16")):
+        return atomics.add_in_hardware(cell, value)
+    return atomics.add_narrow_float(cell, value)
+
+
+@OVERLAYS.replace(warps.match_word)
+def match_word(word: Integer) -> Integer:
+    return np.uint64(_native("match", word))
+
+
+@OVERLAYS.replace(collectives.warp_reduce, when="redux_int")
+def warp_reduce(value: Any, combine: Any) -> Any:
+    if isinstance(value, (np.int32, np.uint32)) and _reduction(combine):
+        return _native("reduce", value, operation=_reduction(combine))
+    return collectives.warp_reduce(value, combine)
+
+
+@macro
+def _reduction(combine: Any) -> str:
+    return next((name for known, name in _REDUCTIONS.items() if known is combine), "")
+
+
+@OVERLAYS.replace(scalars.rsqrt)
+def rsqrt(x: Float) -> Float:
+    return approximate("rsqrt", x) if type(x) is np.float32 else scalars.rsqrt(x)
+
+
+@OVERLAYS.replace(exponential.exp2)
+def exp2(x: Float) -> Float:
+    return approximate("ex2", x) if type(x) is np.float32 else exponential.exp2(x)
+
+
+@OVERLAYS.replace(exponential.exp)
+def exp(x: Float) -> Float:
+    if type(x) is not np.float32:
+        return exponential.exp(x)
+    power = x * _LOG2_E
+    result = approximate("ex2", power)
+    if fastmath():
+        return result
+    # What the product lost, put back to first order.
+    lost = fma(x, _LOG2_E_REST, fma(x, _LOG2_E, -power)) * math.log(2)
+    return select(power < 128, fma(result, np.fmax(lost, -0.5), result), result)
+
+
+def _with_fastmath(function: Any, rough: Any) -> None:
+    @macro
+    def replacement(*arguments: Any) -> Any:
+        chosen = rough if fastmath() and arguments[0].value.type is types.F32 else function
+        return current().call(chosen, *arguments)
+
+    OVERLAYS.replace(function)(replacement)
+
+
+def _rough_log(x: Float) -> Float:
+    return approximate("lg2", x) * math.log(2)
+
+
+def _rough_log2(x: Float) -> Float:
+    return approximate("lg2", x)
+
+
+def _rough_sincos(x: Float) -> tuple[Float, Float]:
+    return approximate("sin", x), approximate("cos", x)
+
+
+def _rough_tanh(x: Float) -> Float:
+    return approximate("tanh", x)
+
+
+def _rough_pow(x: Float, y: Float) -> Float:
+    return approximate("ex2", y * approximate("lg2", x)) if x > 0 else powers.pow(x, y)
+
+
+_with_fastmath(logarithm.log, _rough_log)
+_with_fastmath(logarithm.log2, _rough_log2)
+_with_fastmath(trigonometric.sincos, _rough_sincos)
+_with_fastmath(hyperbolic.tanh, _rough_tanh)
+_with_fastmath(powers.pow, _rough_pow)

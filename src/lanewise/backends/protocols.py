@@ -1,0 +1,127 @@
+"""What a back end and its devices provide to the compiler and the runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from lanewise.frontend.overlays import Overlays
+from lanewise.ir import Module, Parameter
+from lanewise.passes.facts import Facts
+from lanewise.passes.survey import Survey
+from lanewise.targets import Target
+
+# Gives the bytes for a key, from the cache or else by calling the function.
+Cached = Callable[[Sequence[object], Callable[[], bytes]], bytes]
+
+
+class Request(NamedTuple):
+    """A kernel after the passes that all targets share."""
+
+    module: Module
+    target: Target
+    survey: Survey
+    facts: Facts
+    unaliased: Mapping[int, bool]
+    exact_axes: int
+    shared_bytes: int
+    waits: bool
+
+
+class Program(NamedTuple):
+    """A kernel as a back end will run it."""
+
+    module: Module
+    symbol: str
+    llvm: Callable[[], str]
+    # For an exact launch: the axis of global ids that becomes the hardware's x, and whether
+    # blocks along y continue along z.
+    first_axis: int = 0
+    folds_rows: bool = False
+    cost: int = 0  # Roughly the instructions that a thread runs.
+    stack_bytes: int = 0
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [each for each in self.module.kernel.body.arguments if isinstance(each, Parameter)]
+
+
+class Resources(NamedTuple):
+    """What a compiled kernel takes. A figure is None where the target has no such thing."""
+
+    shared_bytes: int
+    local_bytes: int
+    registers: int | None = None
+    spill_bytes: int | None = None
+
+
+class Backend(Protocol):
+    overlays: Overlays
+
+    def prepare(self, request: Request) -> Program: ...
+
+    def identity(self, target: Target) -> object:
+        """Everything besides its text that the code for a kernel depends on."""
+
+    def generate(self, llvm: str, target: Target) -> bytes:
+        """The code that a device loads."""
+
+    def assembly(self, llvm: str, code: bytes, target: Target) -> str: ...
+
+    def binary(self, code: bytes, target: Target, cached: Cached) -> bytes: ...
+
+    def resources(
+        self, code: bytes, target: Target, cached: Cached, known: Resources
+    ) -> Resources: ...
+
+
+class Loaded(NamedTuple):
+    """A kernel on a device."""
+
+    handle: int
+    program: Program
+    block_threads: int  # The most that a block can have, given the registers that a thread takes.
+    shared_bytes: int  # The static part.
+    reports: bool
+    prints: bool
+
+
+class Device(Protocol):
+    """Somewhere that kernels run. A stream is the driver's handle, and 0 the default one."""
+
+    name: str
+    target: Target
+    shared_bytes: int
+    sees_host_memory: bool
+
+    def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded: ...
+
+    def launch(self, kernel: Loaded, words: list[int], stream: int) -> None: ...
+
+    def report(self, stream: int) -> None:
+        """Print and raise what earlier launches have reported so far."""
+
+    def synchronize(self) -> None:
+        """Wait for all work, and then report."""
+
+    def shortcut(self, kernel: Loaded) -> Mapping[str, Any] | None:
+        """What the native launcher needs in order to launch `kernel`, if it can."""
+
+
+class DeviceWithMemory(Device, Protocol):
+    """A device that does not see host memory."""
+
+    def allocate(self, size: int) -> int: ...
+
+    def free(self, address: int) -> None: ...
+
+    def copy_in(self, address: int, host_address: int, size: int, stream: int) -> None: ...
+
+    def copy_out(self, host_address: int, address: int, size: int, stream: int) -> None: ...
+
+    def wait(self, stream: int) -> None: ...
+
+    def order(self, earlier: int, later: int) -> None:
+        """Make the stream `later` wait for what is queued on `earlier`."""
+
+    def keep_until_done(self, stream: int, owners: Sequence[object]) -> None: ...
