@@ -1,0 +1,64 @@
+"""Lanewise compiles Python functions to kernels for GPUs and the CPU."""
+
+from typing import Any
+
+from lanewise import gpu, random
+from lanewise.compiler.cache import cache_info
+from lanewise.compiler.pipeline import Compiled
+from lanewise.diagnostics import (
+    CompileError,
+    KernelError,
+    LaunchError,
+    PromotionWarning,
+    UnsupportedFeature,
+)
+from lanewise.frontend import dtypes
+from lanewise.frontend.annotations import Array, Const
+from lanewise.frontend.overlays import Overlays
+from lanewise.kernels.ahead_of_time import compile
+from lanewise.kernels.kernel import Kernel, device, kernel
+from lanewise.language.scalars import cdiv
+from lanewise.runtime.places import available_places, synchronize
+from lanewise.targets import Target, target
+from lanewise.version import __version__
+
+__all__ = [
+    "Array",
+    "CompileError",
+    "Compiled",
+    "Const",
+    "Kernel",
+    "KernelError",
+    "LaunchError",
+    "Overlays",
+    "PromotionWarning",
+    "Target",
+    "UnsupportedFeature",
+    "__version__",
+    "available_places",
+    "cache_info",
+    "cdiv",
+    "compile",
+    "device",
+    "gpu",
+    "kernel",
+    "random",
+    "synchronize",
+    "target",
+]
+
+for _error in (CompileError, KernelError, LaunchError, UnsupportedFeature):
+    _error.__module__ = __name__
+
+
+def __getattr__(name: str) -> Any:
+    """The scalar types, such as `float32` and `bfloat16`. ml_dtypes is imported only if needed."""
+    dtype = dtypes.BY_NAME.get("bool" if name == "bool_" else name)
+    if dtype is None:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = dtype.scalar_type
+    return dtype.scalar_type
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *dtypes.BY_NAME]

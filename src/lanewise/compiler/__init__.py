@@ -1,0 +1,1 @@
+"""The compile job, the stages that it goes through, and the cache."""

@@ -1,0 +1,129 @@
+"""A compile job, and the stages that turn it into code.
+
+The front end and the passes always run, since they take little time and are what reads the user's
+program. Everything from LLVM on is made on first use, and cached under its input.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from lanewise.backends import backend_for
+from lanewise.backends.protocols import Request, Resources
+from lanewise.compiler.cache import cached
+from lanewise.diagnostics import CompileError, PromotionWarning
+from lanewise.frontend import entry
+from lanewise.frontend.options import Options
+from lanewise.frontend.reads import ArraySignature
+from lanewise.frontend.tracer import Tracer
+from lanewise.ir import Module
+from lanewise.ir.printer import show
+from lanewise.language.definition import LANGUAGE
+from lanewise.passes import shared_memory, survey
+from lanewise.passes.dead_code import remove_dead_code
+from lanewise.passes.facts import Clause, Facts
+from lanewise.passes.lowering import lower
+from lanewise.passes.ranges import Ranges
+from lanewise.targets import Target
+
+_MOST_PARAMETERS = 500  # They take 8 bytes each, and a GPU allows 4 KiB.
+
+
+class Job(NamedTuple):
+    """All that decides the code of a kernel, besides what its function reads."""
+
+    function: FunctionType
+    arguments: Sequence[Any]
+    signature_of: Callable[[Any], ArraySignature | None]
+    target: Target
+    options: Options = Options()
+    keywords: tuple[str, ...] = ()  # The names of the last arguments.
+    exact_axes: int = 0  # How many axes `.over` was given.
+    changing: frozenset[Hashable] = frozenset()  # The reads to pass at run time, by path.
+    doubts: frozenset[Clause] = frozenset()
+
+
+class Compiled:
+    """A kernel compiled for one target and one sort of arguments. It keeps no argument alive."""
+
+    def __init__(self, job: Job) -> None:
+        self.target = target = job.target
+        self._backend = backend = backend_for(target)
+        tracer = Tracer(
+            LANGUAGE, target, job.options, backend.overlays, job.signature_of, job.changing
+        )
+        self.trace = trace = entry.trace(
+            tracer, job.function, job.arguments, job.keywords, job.exact_axes
+        )
+        self.facts = facts = Facts(trace.words, job.doubts)
+        try:
+            module = remove_dead_code(trace.module)
+            self.survey = found = survey.Survey(module)
+            waits = found.mark_waiting_loops()
+            needs = survey.needed_features(found, trace.required)
+            survey.check_features(needs, target)
+            survey.check_limits(module, found, target)
+            self.features = frozenset(needs)
+            self.shared = shared_memory.allocate(module, found.ops, target)
+            lowered = lower(module, Ranges(module, target, facts, job.exact_axes > 0))
+            shared_bytes, unaliased = self.shared.static_bytes, found.unaliased(facts)
+            request = Request(
+                lowered, target, found, facts, unaliased, job.exact_axes, shared_bytes, waits
+            )
+            self.program = backend.prepare(request)
+        except RecursionError:
+            raise entry.too_deep(trace.location) from None
+        self.stages: dict[str, Module] = {"traced": module, "final": self.program.module}
+        if len(self.program.parameters) > _MOST_PARAMETERS:
+            raise CompileError(
+                f"The kernel takes {len(self.program.parameters)} run-time values, counting the "
+                f"sizes and strides of its arrays. The limit is {_MOST_PARAMETERS}.",
+                "Gather many numbers, or many small arrays, into one array.",
+                trace.location,
+            )
+
+    def warn(self, already: set[Hashable]) -> None:
+        """Give the warnings of this compilation, except those in `already`."""
+        for message, location in self.trace.warnings:
+            place = location.source.file, location.line
+            if (message, place) not in already:
+                warnings.warn_explicit(message, PromotionWarning, *place)
+                already.add((message, place))
+
+    @property
+    def ir(self) -> str:
+        """Our IR, as the front end made it."""
+        return show(self.stages["traced"])
+
+    @cached_property
+    def llvm(self) -> str:
+        """The text that LLVM is given."""
+        return self.program.llvm()
+
+    @cached_property
+    def code(self) -> bytes:
+        """What a device loads."""
+        key = "code", self._backend.identity(self.target), self.llvm
+        return cached(key, lambda: self._backend.generate(self.llvm, self.target), counted=True)
+
+    @cached_property
+    def asm(self) -> str:
+        """The target's assembly language, which for NVIDIA is PTX."""
+        return self._backend.assembly(self.llvm, self.code, self.target)
+
+    @cached_property
+    def binary(self) -> bytes:
+        """A cubin, or an object file."""
+        return self._backend.binary(self.code, self.target, cached)
+
+    @cached_property
+    def resources(self) -> Resources:
+        known = Resources(self.shared.static_bytes, self.survey.local_bytes)
+        return self._backend.resources(self.code, self.target, cached, known)
+
+    def __repr__(self) -> str:
+        return f"<{self.trace.module.kernel.name} compiled for {self.target}>"

@@ -1,0 +1,1 @@
+"""The decorators, and the choice among the compiled forms of a kernel."""

@@ -1,0 +1,1 @@
+"""Arrays, places and launches."""

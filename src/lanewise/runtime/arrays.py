@@ -1,0 +1,187 @@
+"""Finds the memory behind an array of any framework, without copying it."""
+
+from __future__ import annotations
+
+import array
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.diagnostics import LaunchError
+from lanewise.frontend import dtypes
+from lanewise.frontend.dtypes import DType
+from lanewise.frontend.reads import ArraySignature
+from lanewise.runtime import dlpack, record
+from lanewise.targets import launch_record
+
+_LEGACY_STREAM = 1  # What the protocols call the stream that the driver also calls 0.
+
+
+class View(NamedTuple):
+    """An array's memory. Strides are in bytes, and `place` is None for the host."""
+
+    pointer: int
+    shape: Sequence[int]
+    strides: Sequence[int]
+    dtype: DType
+    place: str | None = None
+    readonly: bool = False
+    stream: int | None = None  # Where its framework queues work on it.
+    borrowed: object = None  # What must live until the kernel ends, if `stream` does not see to it.
+
+    def fill(self, words: list[int], at: int) -> ArraySignature:
+        """Write this array's part of a launch record."""
+        ndim, first = len(self.shape), at + launch_record.SHAPE
+        words[at + launch_record.POINTER] = self.pointer
+        words[first : first + 2 * ndim] = *self.shape, *self.strides
+        return ArraySignature(
+            self.dtype, ndim, *record.complete_array(words, at, ndim, self.dtype.itemsize)
+        )
+
+
+def signature_of(item: Any) -> ArraySignature | None:
+    view = view_of(item)
+    return view.fill([0] * (launch_record.SHAPE + 2 * len(view.shape)), 0) if view else None
+
+
+def framework_of(cls: type) -> str:
+    """The package that defines the array type that `cls` is or derives from."""
+    packages = [base.__module__.partition(".")[0] for base in cls.__mro__]
+    return next((name for name in packages if name in ("torch", "cupy", "jax", "jaxlib")), "")
+
+
+def view_of(item: Any) -> View | None:
+    """None if `item` is not an array."""
+    cls = type(item)
+    if isinstance(item, np.ndarray):
+        return _of_numpy(item)
+    if isinstance(item, bytearray | memoryview | array.array):
+        return _of_numpy(np.asarray(memoryview(item)))
+    if isinstance(item, np.generic | type):
+        return None
+    try:
+        framework = framework_of(cls)
+        if framework == "torch" and hasattr(cls, "is_conj"):
+            return _of_torch(item)
+        if framework == "cupy" and hasattr(cls, "strides"):
+            return _of_cupy(item)
+        if hasattr(cls, "__dlpack__"):
+            return _of_dlpack(item, immutable=framework.startswith("jax"))
+        if (interface := getattr(item, "__cuda_array_interface__", None)) is not None:
+            return _of_cuda_interface(item, interface)
+        if hasattr(item, "__array_interface__"):
+            return _of_numpy(view := np.asarray(item))._replace(borrowed=view)
+    except (BufferError, RuntimeError, ValueError, TypeError, KeyError) as error:
+        raise LaunchError(
+            f"This {cls.__name__} does not give access to its memory: {error}"
+        ) from error
+    return None
+
+
+def _supported(dtype: DType | None, name: object) -> DType:
+    if dtype is None:
+        raise LaunchError(
+            f"Kernels do not take arrays of {name}.",
+            f"The element types are {', '.join(dtypes.BY_NAME)}, in this machine's byte order.",
+        )
+    return dtype
+
+
+def _dense(shape: Sequence[int], itemsize: int) -> list[int]:
+    return [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _of_numpy(item: np.ndarray[Any, Any]) -> View:
+    if hasattr(type(item), "mask"):
+        raise LaunchError(
+            "A kernel would ignore the mask of this array.", "Pass its .data and .mask."
+        )
+    dtype = _supported(dtypes.of_numpy(item.dtype), item.dtype)
+    return View(
+        item.ctypes.data, item.shape, item.strides, dtype, readonly=not item.flags.writeable
+    )
+
+
+def _of_tensor(tensor: dlpack.Tensor, item: Any) -> View:
+    dtype = _supported(tensor.dtype, getattr(item, "dtype", "this type"))
+    shape = tensor.shape[: tensor.ndim]
+    strides = _dense(shape, dtype.itemsize)
+    if tensor.strides:
+        strides = [stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]]
+    if tensor.device_type not in (*dlpack.HOST_DEVICES, *dlpack.CUDA_DEVICES):
+        raise LaunchError(f"Kernels cannot run on {getattr(item, 'device', 'this device')}.")
+    if not tensor.data and math.prod(shape):
+        raise LaunchError(f"This {type(item).__name__} has no memory behind it.")
+    place = f"cuda:{tensor.device_id}" if tensor.device_type in dlpack.CUDA_DEVICES else None
+    return View(tensor.data + tensor.byte_offset, shape, strides, dtype, place)
+
+
+def is_lazy(tensor: Any) -> bool:
+    """Whether torch has yet to negate or conjugate what the tensor's memory holds."""
+    return bool(tensor.is_conj() or tensor.is_neg())
+
+
+def _of_torch(item: Any) -> View:
+    if is_lazy(item):
+        raise LaunchError(
+            "This tensor is a conjugated or negated view, so its memory holds other values.",
+            "Pass tensor.resolve_conj().resolve_neg().",
+        )
+    if (exchange := dlpack.exchange_of(type(item))) is not None:
+        tensor = exchange.tensor(item)
+        view = _of_tensor(tensor, item)
+        return view._replace(stream=exchange.stream(tensor)) if view.place else view
+    torch = sys.modules["torch"]
+    capsule = torch.utils.dlpack.to_dlpack(item.detach())
+    view = _of_tensor(dlpack.open_capsule(capsule)[0], item)
+    return (
+        view._replace(stream=torch.cuda.current_stream(item.device).cuda_stream)
+        if view.place
+        else view
+    )
+
+
+def cupy_stream(ordinal: int) -> int:
+    return int(sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr)
+
+
+def _of_cupy(item: Any) -> View:
+    dtype, ordinal = _supported(dtypes.of_numpy(item.dtype), item.dtype), item.data.device_id
+    return View(
+        item.data.ptr,
+        item.shape,
+        item.strides,
+        dtype,
+        f"cuda:{ordinal}",
+        stream=cupy_stream(ordinal),
+    )
+
+
+def _of_dlpack(item: Any, immutable: bool) -> View:
+    on_gpu = item.__dlpack_device__()[0] in dlpack.CUDA_DEVICES
+    ordering = {"stream": _LEGACY_STREAM} if on_gpu else {}
+    try:
+        capsule = item.__dlpack__(max_version=(1, 1), **ordering)
+    except TypeError:  # It predates version 1.0 of the protocol.
+        capsule = item.__dlpack__(**ordering)
+    tensor, readonly = dlpack.open_capsule(capsule)
+    view = _of_tensor(tensor, item)
+    return view._replace(
+        readonly=readonly or immutable, stream=0 if on_gpu else None, borrowed=capsule
+    )
+
+
+def _of_cuda_interface(item: Any, interface: dict[str, Any]) -> View:
+    from lanewise.backends.nvidia import driver
+
+    if interface.get("mask") is not None:
+        raise LaunchError("A kernel would ignore the mask of this array.")
+    dtype = _supported(dtypes.of_numpy(interface["typestr"]), interface["typestr"])
+    (pointer, readonly), shape = interface["data"], tuple(map(int, interface["shape"]))
+    strides = tuple(map(int, interface.get("strides") or _dense(shape, dtype.itemsize)))
+    stream = 0 if interface.get("stream") == _LEGACY_STREAM else interface.get("stream")
+    place = f"cuda:{driver.ordinal_of(pointer or 0)}"
+    return View(pointer or 0, shape, strides, dtype, place, readonly, stream, item)

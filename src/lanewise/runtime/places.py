@@ -1,0 +1,111 @@
+"""The devices of this process, and which of them a launch runs on."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import re
+import sys
+import threading
+from collections.abc import Mapping
+
+from lanewise.backends.protocols import Device
+from lanewise.compiler.cache import cached
+from lanewise.diagnostics import KernelError, LanewiseError, LaunchError
+from lanewise.runtime.arrays import View
+
+DEFAULT_VARIABLE = "LANEWISE_PLACE"
+_devices: dict[str, Device] = {}
+_lock = threading.Lock()
+
+
+def check_name(place: object, source: str = "") -> str:
+    if not isinstance(place, str) or not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]{0,3}))?", place):
+        raise LaunchError(
+            f"{source}{place!r} is not a place where kernels can run.",
+            'The places are "cpu", "cuda", and "cuda:0" and so on.',
+        )
+    return place
+
+
+def device(place: str) -> Device:
+    if place == "cuda":
+        from lanewise.backends.nvidia import driver
+
+        place = f"cuda:{driver.current_ordinal()}"
+    with _lock:
+        if place not in _devices:
+            _devices[place] = _open(place)
+        return _devices[place]
+
+
+def _open(place: str) -> Device:
+    if place == "cpu":
+        from lanewise.backends.cpu.device import CpuDevice
+
+        return CpuDevice(cached)
+    from lanewise.backends.nvidia.device import CudaDevice
+
+    return CudaDevice(int(place.partition(":")[2]))
+
+
+def available_places() -> list[str]:
+    """The places where kernels can run on this machine, fastest first."""
+    try:
+        device("cuda")
+    except LaunchError:
+        return ["cpu"]
+    return ["cuda", "cpu"]
+
+
+def choose(bound: str | None, passed: Mapping[str, View], captured: Mapping[str, View]) -> Device:
+    """Where to run, given the place that the kernel is bound to and its arrays, by name."""
+    on_devices = {
+        view.place: name for name, view in (*captured.items(), *passed.items()) if view.place
+    }
+    if not on_devices:
+        default = os.environ.get(DEFAULT_VARIABLE) or "cpu"
+        return device(bound or check_name(default, f"{DEFAULT_VARIABLE}="))
+    (place, name), *others = on_devices.items()
+    if others:
+        raise LaunchError(
+            f"`{name}` is on {place} and `{others[0][1]}` is on {others[0][0]}.",
+            "Move the arrays to one device.",
+        )
+    if bound not in (None, place, place.partition(":")[0]):
+        raise LaunchError(
+            f"`{name}` is on {place}, and the kernel is bound to {bound}.", "Move the array."
+        )
+    on_host = [other for other, view in passed.items() if not view.place]
+    if on_host and bound is None:
+        raise LaunchError(
+            f"`{name}` is on {place} and `{on_host[0]}` is on the host.",
+            f'Move the arrays to one device, or launch with .on("{place}") to have them copied.',
+        )
+    return device(place)
+
+
+def synchronize() -> None:
+    """Wait for all kernels, print what they printed, and raise the error of one that failed."""
+    for each in list(_devices.values()):
+        each.synchronize()
+
+
+@atexit.register
+def _last_reports() -> None:
+    try:
+        synchronize()
+    except LanewiseError as error:
+        if isinstance(error, KernelError):
+            print(f"KernelError: {error}", file=sys.stderr)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    for name in [name for name in _devices if name != "cpu"]:
+        del _devices[name]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,116 @@
+"""Runs a kernel on a device with its own memory: orders streams, and copies host arrays in and out.
+
+Host arrays that overlap travel as one span, so they overlap in the same way on the device. Only
+the elements of the arrays that the kernel writes come back.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Container, Mapping
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends.protocols import DeviceWithMemory, Loaded
+from lanewise.runtime.arrays import View
+from lanewise.targets.launch_record import BEYOND, LOWEST, POINTER
+
+_KEPT_ALIGNMENT = 16
+
+
+def run(
+    device: DeviceWithMemory,
+    kernel: Loaded,
+    words: list[int],
+    views: Mapping[int, View],
+    written: Container[int],
+    stream: int | None,
+) -> None:
+    """`views` are by launch word. With no `stream`, the arrays' own streams see the kernel in order."""
+    streams = [view.stream for view in views.values() if view.stream is not None]
+    chosen = stream if stream is not None else next((each for each in streams if each), 0)
+    others = {
+        view.stream
+        for view in views.values()
+        if view.stream not in (None, chosen) and (stream is None or view.borrowed is not None)
+    }
+    device.report(chosen)
+    for other in others:
+        device.order(other or 0, chosen)
+    on_host = {word: view for word, view in views.items() if not view.place}
+    if on_host:
+        _run_with_copies(device, kernel, words, on_host, written, chosen)
+        return
+    device.launch(kernel, words, chosen)
+    for other in others:
+        device.order(chosen, other or 0)
+    if borrowed := [view.borrowed for view in views.values() if view.borrowed is not None]:
+        device.keep_until_done(chosen, borrowed)
+
+
+def _spans(words: list[int], arrays: Mapping[int, View]) -> list[tuple[int, int, list[int]]]:
+    """The lowest address, the first beyond, and the arrays, of each group that overlaps."""
+    spans: list[tuple[int, int, list[int]]] = []
+    for word in sorted(arrays, key=lambda word: words[word + LOWEST]):
+        lowest, beyond = words[word + LOWEST], words[word + BEYOND]
+        if spans and lowest < spans[-1][1]:
+            spans[-1] = spans[-1][0], max(beyond, spans[-1][1]), [*spans[-1][2], word]
+        elif lowest < beyond:
+            spans.append((lowest, beyond, [word]))
+    return spans
+
+
+def _run_with_copies(
+    device: DeviceWithMemory,
+    kernel: Loaded,
+    words: list[int],
+    arrays: Mapping[int, View],
+    written: Container[int],
+    stream: int,
+) -> None:
+    allocations, shifts = [], {}
+    try:
+        for lowest, beyond, members in _spans(words, arrays):
+            allocations.append(device.allocate(beyond - lowest + _KEPT_ALIGNMENT))
+            start = allocations[-1] + lowest % _KEPT_ALIGNMENT
+            device.copy_in(start, lowest, beyond - lowest, stream)
+            for word in members:
+                shifts[word] = start - lowest
+                words[word + POINTER] += start - lowest
+        device.launch(kernel, words, stream)
+        device.wait(stream)
+        for word, shift in shifts.items():
+            if word in written:
+                _copy_back(
+                    device, arrays[word], words[word + LOWEST], words[word + BEYOND], shift, stream
+                )
+    finally:
+        for allocation in allocations:
+            device.free(allocation)
+    device.report(stream)
+
+
+def _copy_back(
+    device: DeviceWithMemory, view: View, lowest: int, beyond: int, shift: int, stream: int
+) -> None:
+    size, itemsize = beyond - lowest, view.dtype.itemsize
+    axes = sorted(
+        (abs(stride), count)
+        for stride, count in zip(view.strides, view.shape, strict=True)
+        if count > 1
+    )
+    dense = all(
+        stride == itemsize * math.prod(n for _, n in axes[:k]) for k, (stride, _) in enumerate(axes)
+    )
+    staged: Any = None if dense else np.empty(size, np.uint8)
+    device.copy_out(lowest if dense else staged.ctypes.data, lowest + shift, size, stream)
+    device.wait(stream)
+    if not dense:
+        original = (ctypes.c_uint8 * size).from_address(lowest)
+        layout = view.pointer - lowest, view.strides
+        target, source = (
+            np.ndarray(view.shape, f"V{itemsize}", each, *layout) for each in (original, staged)
+        )
+        target[...] = source

@@ -1,0 +1,47 @@
+"""Every test that takes `place` runs on each place that this machine has."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+# Set before the first launch, and inherited by the processes that tests start.
+_cache = tempfile.TemporaryDirectory(prefix="lanewise-tests-")
+os.environ["LANEWISE_CACHE_DIR"] = _cache.name
+os.environ.pop("LANEWISE_PLACE", None)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import lanewise as lw  # noqa: E402
+from lanewise.compiler.pipeline import Compiled  # noqa: E402
+from lanewise.dialects.verifier import verify  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+PLACES = lw.available_places()
+
+
+@pytest.fixture(params=PLACES)
+def place(request):
+    return request.param
+
+
+@pytest.fixture
+def cuda():
+    if "cuda" not in PLACES:
+        pytest.skip("needs an NVIDIA GPU")
+    return "cuda"
+
+
+@pytest.fixture(autouse=True)
+def verified_ir(monkeypatch):
+    """Whatever a test compiles must be well-formed IR, at its first stage and at its last."""
+    compile_job = Compiled.__init__
+
+    def compile_and_verify(self, job):
+        compile_job(self, job)
+        for module in self.stages.values():
+            verify(module)
+
+    monkeypatch.setattr(Compiled, "__init__", compile_and_verify)
