@@ -1,0 +1,37 @@
+import pytest
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def torch_cuda(cuda, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a build of torch for CUDA")
+    return torch
+
+
+@pytest.fixture
+def torch_device(request, place, torch):
+    """The name that torch gives to `place`."""
+    if place == "cuda":
+        request.getfixturevalue("torch_cuda")
+    return place
+
+
+@pytest.fixture
+def cupy(cuda):
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def on_jax(place):
+    """Puts a NumPy array on JAX's device for `place`."""
+    jax = pytest.importorskip("jax")
+    try:
+        device = jax.devices(place)[0]
+    except RuntimeError:
+        pytest.skip(f"JAX has no {place} device")
+    return lambda array: jax.device_put(array, device)
