@@ -1,0 +1,31 @@
+"""The sections of the benchmark. Each is a module whose `measure` yields rows of the table."""
+
+import importlib
+import os
+import sys
+import tempfile
+
+# Whether each needs a GPU.
+SECTIONS = {
+    "launch": True,
+    "first_result": True,
+    "cubin": False,
+    "gpu_kernels": True,
+    "cpu_kernels": False,
+    "memory": False,
+    "leaks": False,
+}
+
+
+def run(name, required):
+    """Print the rows of a section as they are measured. It starts with an empty disk cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["LANEWISE_CACHE_DIR"] = cache
+        os.environ.pop("LANEWISE_PLACE", None)
+        import lanewise as lw
+
+        if SECTIONS[name] and "cuda" not in lw.available_places():
+            print(f"The section {name} needs an NVIDIA GPU, and did not run.", file=sys.stderr)
+            sys.exit(1 if required else 0)
+        for row in importlib.import_module(f"benchmarks.{name}").measure():
+            print(row, flush=True)

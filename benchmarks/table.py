@@ -1,0 +1,34 @@
+"""The rows of the Markdown table."""
+
+HEADER = (
+    "| Measure | Lanewise | Peer | Peer's time / ours | Floor | Goal | Reaches |\n"
+    "|---|---|---|---|---|---|---|"
+)
+
+
+def _row(*cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def _duration(seconds):
+    value, unit = (seconds * 1e6, "us") if seconds < 1e-3 else (seconds * 1e3, "ms")
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def comparison(measure, ours, peer, theirs, floor=None, goal=None):
+    """Two times, in seconds. `floor` and `goal` are the least ratios of theirs to ours."""
+    ratio = theirs / ours
+    if goal and ratio >= goal:
+        verdict = "goal"
+    elif floor:
+        verdict = "floor" if ratio >= floor else "**under the floor**"
+    else:
+        verdict = "under the goal" if goal else ""
+    ratios = (f"{each:.2f}x" if each else "" for each in (ratio, floor, goal))
+    return _row(measure, _duration(ours), f"{peer}: {_duration(theirs)}", *ratios, verdict)
+
+
+def footprint(measure, used, most):
+    """An amount of memory and its limit, in bytes."""
+    verdict = "floor" if used < most else "**over the limit**"
+    return _row(measure, f"{used / 1e6:.2f} MB", "", "", f"under {most / 1e6:g} MB", "", verdict)
