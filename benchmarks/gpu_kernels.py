@@ -6,6 +6,7 @@ from statistics import geometric_mean
 
 import cupy
 import numpy as np
+from cuda.bindings import nvrtc
 
 import lanewise as lw
 from benchmarks import table, workloads
@@ -26,6 +27,26 @@ PEER = "CUDA C++"
 TARGETS = {"default": (0.90, 1.0), "boundscheck=False": (0.97, None)}
 BATCH = 4
 ROUNDS = 11
+
+
+def _cubin(source, architecture):
+    """NVRTC's output with its defaults. Compiling through CuPy would flush subnormals to zero."""
+    _, program = nvrtc.nvrtcCreateProgram(source.read_bytes(), source.name.encode(), 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={architecture}".encode()])
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        raise RuntimeError(log.decode())
+    cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+    nvrtc.nvrtcGetCUBIN(program, cubin)
+    return cubin
+
+
+def _load_peers():
+    source = Path(__file__).with_name("examples.cu")
+    module = cupy.cuda.Module()
+    module.load(bytes(_cubin(source, f"sm_{cupy.cuda.Device().compute_capability}")))
+    return module
 
 
 def _as_c(argument):
@@ -75,7 +96,7 @@ def _times(module, workload):
 
 
 def measure():
-    module = cupy.RawModule(code=Path(__file__).with_name("examples.cu").read_text())
+    module = _load_peers()
     measured, errors = [], []
     for name, (make, size) in WORKLOADS.items():
         try:

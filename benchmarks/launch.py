@@ -55,16 +55,17 @@ def _native_loop(kernel, arrays):
     launch_kernel.argtypes, launch_kernel.restype = [ctypes.c_int64] * 11, ctypes.c_int
 
     @numba.njit
-    def repeat(function, addresses, count):
-        parameters = addresses.ctypes.data + 8 * np.arange(len(addresses))
-        pointer = np.int64(parameters.ctypes.data)
+    def repeat(function, parameters, count):
         for _ in range(count):
-            if launch_kernel(function, 1, 1, 1, THREADS, 1, 1, 0, 0, pointer, 0):
+            if launch_kernel(function, 1, 1, 1, THREADS, 1, 1, 0, 0, parameters, 0):
                 raise RuntimeError("cuLaunchKernel failed.")
-        return parameters  # Otherwise numba would free it before the loop.
 
-    addresses = np.array([array.data.ptr for array in arrays], np.int64)
-    return partial(seconds, repeat, kernel.kernel.ptr, addresses)
+    # The arrays' addresses, and then the table of pointers to those that the driver takes.
+    packed = np.array([array.data.ptr for array in arrays] + [0] * len(arrays), np.int64)
+    parameters = packed[len(arrays) :]
+    parameters[:] = packed.ctypes.data + 8 * np.arange(len(arrays))
+    function = kernel.kernel.ptr
+    return lambda count: seconds(repeat, function, parameters.ctypes.data, count)
 
 
 def _per_launch(loop):
