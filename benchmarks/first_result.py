@@ -31,14 +31,13 @@ def _start(stack, compiler, kernels):
 
 
 def _finish(process):
+    """Its times, or None if it failed. It has then printed its own traceback."""
     output, _ = process.communicate("\n")
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return json.loads(output.splitlines()[-1])
+    return None if process.returncode else json.loads(output.splitlines()[-1])
 
 
 def _samples():
-    """For each compiler, the times of each of its processes."""
+    """For each compiler that works, the times of each of its processes."""
     samples = {compiler: [] for compiler in small_kernels.SOURCES}
     with contextlib.ExitStack() as stack:
         # Importing torch is slow and is not measured, so all do it at once. They then run singly.
@@ -50,13 +49,13 @@ def _samples():
         for _, process in processes:
             process.stdout.readline()
         for compiler, process in processes:
-            samples[compiler].append(_finish(process))
+            if all(samples[compiler]):
+                samples[compiler].append(_finish(process))
     # The first process of each only fills the caches of bytecode and of the file system.
-    return {compiler: runs[1:] for compiler, runs in samples.items()}
+    return {compiler: runs[1:] for compiler, runs in samples.items() if all(runs)}
 
 
-def measure():
-    samples = _samples()
+def _rows(samples):
     for title, kernels, floor, goal in (
         ("Source to first result, warm process", slice(1, None), 2, 3),
         ("Source to first result, new process", slice(1), 3, 6),
@@ -68,3 +67,11 @@ def measure():
         ours = medians.pop("Lanewise")
         for peer, theirs in medians.items():
             yield table.comparison(title, ours, peer, theirs, floor, goal)
+
+
+def measure():
+    samples = _samples()
+    if "Lanewise" in samples:
+        yield from _rows(samples)
+    if failed := small_kernels.SOURCES.keys() - samples.keys():
+        raise RuntimeError(f"The processes of {' and '.join(sorted(failed))} failed.")

@@ -22,7 +22,8 @@ def main(compiler, kernels, folder):
     c.fill_(np.nan)
     torch.cuda.synchronize()
     print("ready", flush=True)
-    input()
+    if not sys.stdin.readline():
+        return
     times = []
     for factor in range(3, 3 + int(kernels)):
         path = small_kernels.write(compiler, factor, folder)

@@ -4,6 +4,7 @@ Each file's `run(a, b, c)` sets c = factor * a + b. Different factors make diffe
 """
 
 import importlib.util
+import sys
 from pathlib import Path
 
 SIZE = 1000
@@ -58,6 +59,7 @@ def write(compiler, factor, folder):
 
 def load(path):
     specification = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(specification)
+    # numba looks up the module of a function by its name.
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(module)
     return module
