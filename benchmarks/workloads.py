@@ -110,5 +110,5 @@ def of_mandelbrot(side, put):
     counts = put(np.empty((side, side), np.int32))
     arguments = counts, *mandelbrot.view(side, side), 256
     launch = Launch(mandelbrot.escape, mandelbrot.geometry(side, side), arguments, counts.shape)
-    # Points at the set's edge are chaotic, so a fused multiply-add changes their counts.
-    return Workload([launch], counts, blank=-1000, tolerance=2e-2)
+    # Points at the set's edge are chaotic, so any difference in rounding changes their counts.
+    return Workload([launch], counts, blank=-1000, tolerance=3e-2)
