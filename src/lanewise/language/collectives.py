@@ -75,7 +75,7 @@ def _slots_for(value: Any) -> tuple[Any, ...]:
 @macro
 def _put(slots: Any, position: Any, value: Any) -> None:
     for slot, part in zip(slots, split(value)[1], strict=True):
-        indexing.write(slot, position, strong(part))
+        indexing.store(indexing.subscript(slot, position), strong(part))
 
 
 @macro

@@ -34,7 +34,7 @@ _HAS_FLOAT16 = "+f16c" in _FEATURES or machine.host().triple.startswith(("aarch6
 _NATIVE_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
 _WARP_OPS = (gpu.BALLOT, gpu.SHUFFLE, gpu.SYNC_WARP)
 _WARP_IDS = (gpu.LANE_ID, gpu.WARP_ID)
-_STRAND_STACK_BYTES = 256 * 1024
+STRAND_STACK_BYTES = 256 * 1024
 _COST_OF_A_LOOP = 1 << 12
 
 
@@ -81,9 +81,7 @@ class CpuBackend:
         entry, arguments = strands.new_entry()
         vectorized: Module | None = None
         axis: int | None = best_axis(module.kernel) if flat else 0
-        if not (
-            request.waits or module.helpers or survey.local_bytes * lanes > _STRAND_STACK_BYTES
-        ):
+        if not (request.waits or module.helpers or survey.local_bytes * lanes > STRAND_STACK_BYTES):
             along = None if knows_warps and not _rows_are_whole_warps(request) else axis
             placed = strands.place_threads(module, entry, lanes, along)
             strides = lane_strides(placed.kernel, lanes)
@@ -107,13 +105,11 @@ class CpuBackend:
             if flat:
                 run = _scheduler(scheduler.run_flat, lanes=lanes, axis=axis)
             else:
-                choices = {
-                    "in_rows": axis is not None,
-                    "resumable": resumable,
-                    "warps": has_warp_ops,
-                }
-                run = _scheduler(scheduler.run_blocks, lanes=lanes, **choices)
-            return CpuEmitter(final, request.unaliased, resumable).text(run, request.shared_bytes)
+                choices = {"in_rows": axis is not None, "resumable": resumable}
+                run = _scheduler(scheduler.run_blocks, lanes=lanes, waits=request.waits, **choices)
+            advance = _scheduler(scheduler.advance, warps=has_warp_ops) if resumable else None
+            emitter = CpuEmitter(final, request.unaliased, resumable)
+            return emitter.text(run, advance, request.shared_bytes)
 
         cost = len(survey.ops) + _COST_OF_A_LOOP * has_loops
         return Program(final, RUN, llvm, cost=cost)

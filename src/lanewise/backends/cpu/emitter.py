@@ -60,7 +60,8 @@ class CpuEmitter(HostEmitter):
         self.do("unreachable")
         self.start("suspended")
         self.do("call void @llvm.coro.end(ptr %handle, i1 false, token none)")
-        self.do("ret i64 0")
+        # Unless the handle escapes, LLVM takes the stores to the frame for dead ones.
+        self.do(f"ret i64 {self.emit('ptrtoint ptr %handle to i64')}")
         self.start("begin")
         memory = self.emit(f"inttoptr i64 {frame} to ptr")
         self.do(f"%handle = call ptr @llvm.coro.begin(token {identity}, ptr {memory})")
@@ -81,20 +82,24 @@ class CpuEmitter(HostEmitter):
         heading = f"define internal i64 @enter(i64 %address, {_listed(passed)}) alwaysinline {{"
         return "\n".join([heading, "  %words = inttoptr i64 %address to ptr", *self.lines, "}\n"])
 
-    def text(self, run: Function, shared_bytes: int) -> str:
+    def text(self, run: Function, advance: Function | None, shared_bytes: int) -> str:
         self.symbols |= {self.module.kernel: "strand", run: RUN}
-        self.top_level |= dict.fromkeys(("enter", "resume", "static_shared"), "")
+        self.top_level |= dict.fromkeys(("enter", "resume", "static_shared", "advance"), "")
         # Without this, LLVM splits the widest vectors in two on some processors.
         width = '"min-legal-vector-width"="512"'
-        trait = "presplitcoroutine" if self.resumable else "alwaysinline"
-        return self.assemble(
+        trait = "presplitcoroutine noinline" if self.resumable else "alwaysinline"
+        definitions = [
             self.define_helpers(self.module),
             self.define(self.module.kernel, "internal", f"{trait} {width}"),
             self._enter(),
             f"define internal i64 @static_shared() alwaysinline {{ ret i64 {shared_bytes} }}",
-            _RESUME if self.resumable else "",
-            self.define(run, "", width),
-        )
+            # Unrolling loops that only make calls would cost compile time and gain nothing.
+            self.define(run, "", "optsize" if self.resumable else width),
+        ]
+        if advance:
+            self.symbols[advance] = "advance"
+            definitions += [_RESUME, self.define(advance, "internal", "optsize")]
+        return self.assemble(*definitions)
 
 
 def _listed(items: list[str]) -> str:

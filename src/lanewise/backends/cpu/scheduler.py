@@ -14,12 +14,13 @@ from lanewise.language.native import foreign, memory
 from lanewise.language.primitives import Integer, trailing_zeros
 from lanewise.targets.launch_record import BLOCK, DYNAMIC_SHARED, EXTENT, GRID
 
-FINISHED, DEADLOCK, OUT_OF_MEMORY = range(3)  # What `run` returns.
+FINISHED, DEADLOCK, OUT_OF_MEMORY, UNFINISHED = range(4)  # `run` returns one of the first three.
 # The words of a resumable strand's state.
 STATUS, MASK, OFFERED, SOURCE, RECEIVED, VOTES = range(6)
 STATE_WORDS = 6
 RUNNABLE, AT_BARRIER, IN_WARP_OP, ENDED = range(4)
 _WARP = 32
+_RESIDENT_BYTES = 64 << 20
 _LINE = 256  # Coroutine frames hold whole vectors, and this is enough alignment for any.
 
 
@@ -83,69 +84,82 @@ def run_blocks(
     lanes: int,
     in_rows: bool,
     resumable: bool,
-    warps: bool,
+    waits: bool,
 ) -> Integer:
     """Run whole blocks. Without `in_rows`, strands take threads by rank alone."""
     words = memory(address)
     grid = [int(words[GRID + axis]) for axis in (0, 1, 2)]
     sizes = [int(words[BLOCK + axis]) for axis in (0, 1, 2)]
-    first, last = _share(grid[0] * grid[1] * grid[2], part, parts)
+    width, height, depth = sizes if in_rows else (sizes[0] * sizes[1] * sizes[2], 1, 1)
+    blocks, strands = grid[0] * grid[1] * grid[2], (width + lanes - 1) // lanes * height * depth
+    frame_size = _rounded(_enter(address, Entry(0, (0, 0, 0)))) if resumable else 0
+    # A block's memory holds its shared arrays, then its strands' frames, then their states.
+    frames = _rounded(foreign("static_shared", int) + words[DYNAMIC_SHARED])
+    states = frames + strands * frame_size
+    block_size = _rounded(states + strands * 8 * STATE_WORDS)
+    first, last = _share(blocks, part, parts)
+    resident = 1
+    if waits and blocks <= _RESIDENT_BYTES // block_size:
+        # As on a GPU, the blocks of a small grid all run at once, and so may wait for each other.
+        first, last, resident = 0, 0 if part else blocks, blocks
     if first == last:
         return FINISHED
-    width, height, depth = sizes if in_rows else (sizes[0] * sizes[1] * sizes[2], 1, 1)
-    strands = (width + lanes - 1) // lanes * height * depth
-    frame_size = _rounded(_enter(address, Entry(0, (0, 0, 0)))) if resumable else 0
-    shared_size = _rounded(foreign("static_shared", int) + words[DYNAMIC_SHARED])
-    scratch = foreign("malloc", int, _LINE + shared_size + strands * (frame_size + 8 * STATE_WORDS))
+    scratch = foreign("malloc", int, _LINE + resident * block_size)
     if scratch == 0:
         return OUT_OF_MEMORY
-    shared = _rounded(scratch)
-    frames = shared + shared_size
-    states = frames + strands * frame_size
-    outcome = FINISHED
+    lowest, outcome = _rounded(scratch), FINISHED
+    row = first // grid[0]
+    block = first % grid[0], row % grid[1], row // grid[1]
     for number in range(first, last):
-        row = number // grid[0]
-        block = number - row * grid[0], row % grid[1], row // grid[1]
-        corner = [block[axis] * sizes[axis] for axis in (0, 1, 2)]
-        strand = 0
-        for z in range(depth):
-            for y in range(height):
-                for x in range(0, width, lanes):
-                    position = corner[0] + x, corner[1] + y, corner[2] + z
-                    rank = (z * height + y) * width + x
-                    place = states + 8 * STATE_WORDS * strand, frames + frame_size * strand
-                    _enter(
-                        address,
-                        Entry(
-                            min(width - x, lanes), position, (x, y, z), block, rank, shared, *place
-                        ),
-                    )
-                    strand += 1
-        if resumable and not _finish_block(memory(states), strands, frames, frame_size, warps):
-            outcome = DEADLOCK
+        base = lowest + number % resident * block_size
+        x = y = z = 0
+        for strand in range(strands):
+            position = block[0] * sizes[0] + x, block[1] * sizes[1] + y, block[2] * sizes[2] + z
+            rank = (z * height + y) * width + x
+            own = base + states + 8 * STATE_WORDS * strand, base + frames + frame_size * strand
+            count = min(width - x, lanes)
+            _enter(address, Entry(count, position, (x, y, z), block, rank, base, *own))
+            x, y, z = _following((x, y, z), lanes, width, height)
+        block = _following(block, 1, grid[0], grid[1])
+        outcome = UNFINISHED if resumable and (number + 1) % resident == 0 else FINISHED
+        while resumable and outcome == UNFINISHED:
+            outcome = FINISHED
+            for slot in range(resident):
+                base = lowest + slot * block_size
+                arguments = base + states, strands, base + frames, frame_size
+                outcome = max(outcome, int(foreign("advance", int, *arguments)))
+        if outcome == DEADLOCK:
             break
     foreign("free", None, scratch)
     return outcome
 
 
-def _finish_block(
-    states: Any, strands: Integer, frames: Integer, frame_size: Integer, warps: bool
-) -> Any:
-    """Resume strands until all have ended. False if they wait for each other in vain."""
-    while True:
-        if warps:
-            for first in range(0, strands, _WARP):
-                _release_lanes(states[first * STATE_WORDS :], min(strands - first, _WARP))
-        seen = 0
-        for strand in range(strands):
-            seen |= 1 << int(states[strand * STATE_WORDS + STATUS])
-        seen &= ~(1 << ENDED)
-        if not seen & (1 << RUNNABLE) and seen != 1 << AT_BARRIER:
-            return seen == 0
-        wanted = RUNNABLE if seen & (1 << RUNNABLE) else AT_BARRIER
-        for strand in range(strands):
-            if states[strand * STATE_WORDS + STATUS] == wanted:
-                foreign("resume", None, frames + strand * frame_size)
+def _following(place: Any, step: int, width: Integer, height: Integer) -> Any:
+    x, y, z = place
+    if x + step < width:
+        return x + step, y, z
+    return (0, y + 1, z) if y + 1 < height else (0, 0, z + 1)
+
+
+def advance(
+    address: Integer, strands: Integer, frames: Integer, frame_size: Integer, *, warps: bool
+) -> Integer:
+    """Resume, once, each strand of a block that can go on. `address` is that of their states."""
+    states = memory(address)
+    if warps:
+        for first in range(0, strands, _WARP):
+            _release_lanes(states[first * STATE_WORDS :], min(strands - first, _WARP))
+    seen = 0
+    for strand in range(strands):
+        seen |= 1 << int(states[strand * STATE_WORDS + STATUS] & 3)
+    seen &= ~(1 << ENDED)
+    if not seen & (1 << RUNNABLE) and seen != 1 << AT_BARRIER:
+        return DEADLOCK if seen else FINISHED
+    wanted = RUNNABLE if seen & (1 << RUNNABLE) else AT_BARRIER
+    for strand in range(strands):
+        if states[strand * STATE_WORDS + STATUS] == wanted:
+            foreign("resume", None, frames + strand * frame_size)
+    return UNFINISHED
 
 
 def _release_lanes(states: Any, count: Integer) -> None:
