@@ -1,5 +1,6 @@
 """From source to a cubin with no GPU, against ptxas alone on the same PTX."""
 
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -7,13 +8,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+from cuda.pathfinder import find_nvidia_binary_utility
 
 import lanewise as lw
 from benchmarks import small_kernels, table
-from lanewise.backends.nvidia import ptxas
 
 TARGET = "sm_90a"
 KERNELS = 15
+PTXAS = find_nvidia_binary_utility("ptxas") or shutil.which("ptxas")  # The one that Lanewise uses.
 
 
 def compile_file(path):
@@ -32,7 +34,7 @@ def _sample(factor, folder):
     source, output = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
     source.write_text(compiled.asm)
     start = time.perf_counter()
-    subprocess.run([ptxas.locate(), f"-arch={TARGET}", source, "-o", output], check=True)
+    subprocess.run([PTXAS, f"-arch={TARGET}", source, "-o", output], check=True)
     return ours, time.perf_counter() - start
 
 
