@@ -15,6 +15,10 @@ from lanewise.ir.types import LOCAL
 
 Stride = int | None
 _LONGEST_STRIDE = core.HEADROOM // 64
+_KEEP_RUNS = frozenset(
+    {core.ADD, core.SUBTRACT, core.AND, core.CAST, core.MINIMUM, core.MAXIMUM, core.ABSOLUTE}
+    | {core.REMAINDER, core.SELECT}
+)
 
 
 class Divergence:
@@ -24,6 +28,8 @@ class Divergence:
         self.strides: dict[Value, Stride] = {}
         self.divergent: set[Op] = set()
         self.enclosing: dict[Op, tuple[Op, ...]] = {}  # Of each terminator and convergent op.
+        # Integers that have a stride of 1 except where they were clamped, wrapped or divided.
+        self._nearly_unit: set[Value] = set()
         self._seed = seed
         self._lanes = lanes
         self._changed = True
@@ -33,6 +39,12 @@ class Divergence:
 
     def stride(self, value: Value) -> Stride:
         return self.strides.get(value, 0)
+
+    def is_often_consecutive(self, pointer: Value) -> bool:
+        op = pointer.op
+        if op is None or op.kind is not core.OFFSET:
+            return False
+        return self.stride(op.operands[0]) == 0 and op.operands[1] in self._nearly_unit
 
     def is_guarded(self, op: Op) -> bool:
         """Whether some lanes that are still running may not reach `op` with the others."""
@@ -48,9 +60,14 @@ class Divergence:
     def _receive(self, receivers: Sequence[Value], values: Sequence[Value], mixed: bool) -> None:
         for receiver, value in zip(receivers, values, strict=True):
             stride = None if mixed else self.stride(value)
+            self._pass_on(value, receiver)
             if self.strides.setdefault(receiver, stride) not in (stride, None):
                 self.strides[receiver] = None
                 self._changed = True
+
+    def _pass_on(self, source: Value, result: Value) -> None:
+        if self.stride(source) == 1 or source in self._nearly_unit:
+            self._nearly_unit.add(result)
 
     def _diverge(self, op: Op) -> None:
         if op not in self.divergent:
@@ -85,6 +102,8 @@ class Divergence:
             else:
                 for result in op.results:
                     self.strides[result] = self._transfer(op)
+                for operand in op.operands if kind in _KEEP_RUNS else ():
+                    self._pass_on(operand, op.result)
 
     def _transfer(self, op: Op) -> Stride:
         kind = op.kind
@@ -152,7 +171,9 @@ def best_axis(function: Function) -> int:
     def scattered(axis: int) -> int:
         analysis = Divergence(function, lambda op: int(op.attributes.get("axis") == axis))
         return sum(
-            weight for op, weight in weights.items() if analysis.stride(op.operands[0]) is None
+            weight * (1 if analysis.is_often_consecutive(op.operands[0]) else 4)
+            for op, weight in weights.items()
+            if analysis.stride(op.operands[0]) is None
         )
 
     return int(min(axes, key=scattered))

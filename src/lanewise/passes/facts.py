@@ -42,8 +42,17 @@ class Facts:
         fact = clause(alternatives)
         if not fact or fact in self.doubts:
             return False
-        self.clauses[fact] = specialise
+        self.clauses[fact] = specialise or self.clauses.get(fact, False)
         return True
+
+    def withdraw(self, kept: Container[Clause]) -> None:
+        """Drop the facts that proofs have added to `kept`.
+
+        Those about width stay, since the intervals of launch words go on relying on them.
+        """
+        self.clauses = {
+            fact: width for fact, width in self.clauses.items() if width or fact in kept
+        }
 
     def quotient(self, numerator: Polynomial, divisor: int) -> int | None:
         """The word that will hold numerator // divisor, if the record has room."""

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanewise.dialects import core, gpu
-from lanewise.ir import Constant, Op, OpKind, Value
-from lanewise.ir.types import I64
+from lanewise.ir import Op, OpKind, Value
 from lanewise.passes import polynomials as poly
+from lanewise.passes.knowledge import NARROW, Knowledge, Known, name_of
 from lanewise.passes.polynomials import Polynomial
 from lanewise.passes.prover import FIRST_LOCAL, Bound, Case
-from lanewise.passes.ranges import NARROW, Known, Ranges, name_of
 from lanewise.targets import launch_record
 
 
@@ -26,7 +25,7 @@ class DivisionNote(NamedTuple):
     positive_divisor: bool
 
 
-def _sum(ranges: Ranges, op: Op) -> None:
+def _sum(ranges: Knowledge, op: Op) -> None:
     a, b = map(ranges.of, op.operands)
     if op.kind is core.ADD:
         ranges.computed(op, poly.add(a.exact, b.exact), a.low + b.low, a.high + b.high)
@@ -34,34 +33,38 @@ def _sum(ranges: Ranges, op: Op) -> None:
         ranges.computed(op, poly.gap(a.exact, b.exact), a.low - b.high, a.high - b.low)
 
 
-def _negate(ranges: Ranges, op: Op) -> None:
+def _negate(ranges: Knowledge, op: Op) -> None:
     a = ranges.of(op.operands[0])
     ranges.computed(op, poly.negated(a.exact), -a.high, -a.low)
 
 
-def _product(ranges: Ranges, op: Op, a: Known, b: Known) -> None:
+def _product(ranges: Knowledge, op: Op, a: Known, b: Known) -> None:
     ranges.computed(op, poly.multiply(a.exact, b.exact), *poly.interval_product(a[1:], b[1:]))
 
 
-def _multiply(ranges: Ranges, op: Op) -> None:
+def _multiply(ranges: Knowledge, op: Op) -> None:
     _product(ranges, op, *map(ranges.of, op.operands))
 
 
-def _launch_quotient(ranges: Ranges, dividend: Polynomial, divisor: int) -> Known | None:
+def launch_quotient(ranges: Knowledge, dividend: Polynomial, divisor: int) -> Known | None:
     """dividend // divisor as a word that the launcher derives, if it depends on the launch alone."""
     low, high = ranges.prover.interval(dividend)
     if poly.last_unknown(dividend) >= FIRST_LOCAL or max(-low, high, divisor) > 2**61:
         return None
+    interval = low // divisor, high // divisor
+    if interval[0] == interval[1]:
+        return Known(poly.constant(interval[0]), *interval)
     if (word := ranges.facts.quotient(dividend, divisor)) is None:
         return None
-    interval = low // divisor, high // divisor
     return Known(ranges.prover.define(word, interval), *interval)
 
 
-def _quotient(ranges: Ranges, result: Value, a: Known, b: Known, natural: bool) -> None:
+def _quotient(ranges: Knowledge, result: Value, a: Known, b: Known, natural: bool) -> None:
     """a // b, where b >= 1."""
     key = "quotient", poly.frozen(a.exact), poly.frozen(b.exact)
-    known = ranges.seen.get(key) or (b.low == b.high and _launch_quotient(ranges, a.exact, b.low))
+    known = ranges.seen.get(key) or (
+        b.low == b.high >= 1 and launch_quotient(ranges, a.exact, b.low)
+    )
     if not known:
         corners = [x // y for x in (a.low, a.high) for y in (max(b.low, 1), max(b.high, 1))]
         interval = max(min(corners), 0) if natural else min(corners), max(corners)
@@ -71,7 +74,7 @@ def _quotient(ranges: Ranges, result: Value, a: Known, b: Known, natural: bool) 
     ranges.values[result] = ranges.seen[key] = known
 
 
-def _divide(ranges: Ranges, op: Op) -> None:
+def _divide(ranges: Knowledge, op: Op) -> None:
     a, b = map(ranges.of, op.operands)
     result = op.result
     positive = b.low >= 1 or ranges.proves(result, poly.shifted(b.exact, -1))
@@ -87,9 +90,9 @@ def _divide(ranges: Ranges, op: Op) -> None:
         ranges.fresh(result, (0, max(b.high - 1, 0)), most=most)
 
 
-def _shift(ranges: Ranges, op: Op) -> None:
+def _shift(ranges: Knowledge, op: Op) -> None:
     a, amount = map(ranges.of, op.operands)
-    if amount.low < 0 or amount.high >= op.result.type.bits - 1:
+    if not 0 <= amount.low <= amount.high < op.result.type.bits - 1:
         right = op.kind is core.SHIFT_RIGHT
         ranges.fresh(op.result, (min(a.low, 0), max(a.high, 0)) if right else None)
         return
@@ -108,7 +111,7 @@ def _shift(ranges: Ranges, op: Op) -> None:
         )
 
 
-def _bitwise(ranges: Ranges, op: Op) -> None:
+def _bitwise(ranges: Knowledge, op: Op) -> None:
     a, b = map(ranges.of, op.operands)
     naturals = [known for known in (a, b) if known.low >= 0]
     if op.kind is core.AND and not naturals and op.result in ranges.steering:
@@ -125,7 +128,7 @@ def _bitwise(ranges: Ranges, op: Op) -> None:
         ranges.fresh(op.result, (-size, size - 1))
 
 
-def _extreme(ranges: Ranges, op: Op) -> None:
+def _extreme(ranges: Knowledge, op: Op) -> None:
     a = ranges.of(op.operands[0])
     if op.kind is core.ABSOLUTE and a.low == op.result.type.lowest:  # type: ignore[union-attr]
         ranges.fresh(op.result)
@@ -144,13 +147,13 @@ def _extreme(ranges: Ranges, op: Op) -> None:
     ranges.fresh(op.result, (low, pick(a.high, b.high)), least=least, most=most, cases=cases)
 
 
-def _select(ranges: Ranges, op: Op) -> None:
+def _select(ranges: Knowledge, op: Op) -> None:
     condition, first, second = op.operands
     arms = ((first, True), (second, False))
     ranges.one_of(op.result, [(arm, ranges.conditions_of(condition, truth)) for arm, truth in arms])
 
 
-def _cast(ranges: Ranges, op: Op) -> None:
+def _cast(ranges: Knowledge, op: Op) -> None:
     source = op.operands[0]
     if source.type.integer:
         ranges.computed(op, *ranges.of(source))
@@ -158,15 +161,15 @@ def _cast(ranges: Ranges, op: Op) -> None:
         ranges.fresh(op.result, (0, 1) if source.type.kind == "b" else None)
 
 
-def _count_bits(ranges: Ranges, op: Op) -> None:
+def _count_bits(ranges: Knowledge, op: Op) -> None:
     ranges.fresh(op.result, (0, op.result.type.bits))
 
 
-def _load(ranges: Ranges, op: Op) -> None:
+def _load(ranges: Knowledge, op: Op) -> None:
     ranges.fresh(op.result, op.attributes.get("bounds"))
 
 
-def _position(ranges: Ranges, op: Op) -> None:
+def _position(ranges: Knowledge, op: Op) -> None:
     target = ranges.target
     if op.kind is gpu.LANE_ID:
         ranges.fresh(op.result, (0, target.warp_size - 1))
@@ -184,7 +187,7 @@ def _position(ranges: Ranges, op: Op) -> None:
         ranges.fresh(op.result, (0, count.high - 1 + surplus), most=most)
 
 
-def _index(ranges: Ranges, op: Op) -> None:
+def _index(ranges: Knowledge, op: Op) -> None:
     index, size = map(ranges.of, op.operands[:2])
     key = "index", poly.frozen(index.exact), poly.frozen(size.exact)
     if (earlier := ranges.seen.get(key)) is not None:
@@ -207,7 +210,7 @@ def _index(ranges: Ranges, op: Op) -> None:
         ranges.fresh(op.result, (0, last), most=[poly.shifted(size.exact, -1)])
 
 
-def _element(ranges: Ranges, op: Op) -> None:
+def _element(ranges: Knowledge, op: Op) -> None:
     def is_small(root: int) -> bool:
         lowest, beyond = (
             poly.unknown(root + w) for w in (launch_record.LOWEST, launch_record.BEYOND)
@@ -218,122 +221,7 @@ def _element(ranges: Ranges, op: Op) -> None:
     ranges.notes[op] = all(map(is_small, sorted(op.attributes["roots"])))
 
 
-def _counter(ranges: Ranges, op: Op) -> Polynomial | None:
-    """Describe the counter of a FOR. Gives how many trips came before, if that is simple."""
-    counter = op.regions[0].arguments[0]
-    start, stop, step = map(ranges.of, op.operands[:3])
-    sign = -1 if step.high < 0 else 1
-    forward = poly.multiply(poly.constant(sign), step.exact)
-    if not ranges.prover.proves(poly.shifted(forward, -1), with_facts=True):
-        ranges.notes[op] = 0
-        ranges.fresh(counter, (min(start.low, stop.low), max(start.high, stop.high)))
-        return None
-    ranges.notes[op] = sign
-    last = poly.shifted(stop.exact, -sign)
-    low, high = (start.low, stop.high - 1) if sign > 0 else (stop.low + 1, start.high)
-    interval = min(low, high), high
-    if step.low != step.high or abs(step.low) == 1:
-        least, most = (start.exact, last)[::sign]
-        own = ranges.fresh(counter, interval, least=[least], most=[most]).exact
-        return poly.multiply(poly.constant(sign), poly.gap(own, start.exact))
-    # Counting trips keeps the counter's remainder, which decides whether a last tile is whole.
-    distance = poly.multiply(poly.constant(sign), poly.gap(last, start.exact))
-    whole = _launch_quotient(ranges, distance, abs(step.low))
-    within = poly.gap(distance, poly.multiply(forward, poly.unknown(name_of(counter))))
-    most = [whole.exact] if whole else []
-    trips = ranges.fresh(
-        counter, (0, (high - low) // abs(step.low)), most=most, also=[within]
-    ).exact
-    ranges.values[counter] = Known(poly.add(start.exact, trips, step.low), *interval)
-    return trips
-
-
-_RISES, _FALLS, _NATURAL, _ABOVE_NARROW_FLOOR, _BELOW_NARROW_CEILING, _COUNTS = range(6)
-
-
-def _invariants(value: Polynomial, initial: Polynomial, trips: Polynomial | None) -> list[Any]:
-    """The guesses about a carried integer, each a polynomial that would never be negative."""
-    return [
-        poly.gap(value, initial),
-        poly.gap(initial, value),
-        value,
-        poly.shifted(value, NARROW),
-        poly.gap(poly.constant(NARROW), value),
-        None if trips is None else poly.gap(poly.add(initial, trips), value),
-    ]
-
-
-def _loop(ranges: Ranges, op: Op) -> None:
-    """Guess invariants, and drop those that a trip breaks until the rest hold (Houdini)."""
-    prover, region, depth = ranges.prover, op.regions[0], len(ranges.prover.path)
-    trips = _counter(ranges, op) if op.kind is core.FOR else None
-    initials = op.operands[3 * (op.kind is core.FOR) :]
-    carried = [
-        (position, value, ranges.of(initials[position]))
-        for position, value in enumerate(core.carried(op))
-        if value.type is I64 or value in ranges.steering
-    ]
-
-    def test(value: Value, goals: list[Any]) -> bool:
-        """Whether no guess had to be dropped."""
-        before = len(ranges.disproved)
-        for guess, goal in enumerate(goals):
-            if (value, guess) not in ranges.disproved:
-                with_facts = value in ranges.steering and guess in (_RISES, _NATURAL)
-                if goal is None or not prover.proves(goal, with_facts=with_facts):
-                    ranges.disproved.add((value, guess))
-        return len(ranges.disproved) == before
-
-    def describe(value: Value, model: Value, initial: Known, trips: Polynomial | None) -> None:
-        holds = [(model, guess) not in ranges.disproved for guess in range(6)]
-        lows = (initial.low, None, 0, -NARROW, None, None)
-        highs = (None, initial.high, None, None, NARROW, None)
-        low = max(
-            [I64.lowest, *(b for b, h in zip(lows, holds, strict=True) if h and b is not None)]
-        )
-        high = min([2**64, *(b for b, h in zip(highs, holds, strict=True) if h and b is not None)])
-        guesses = _invariants(poly.unknown(name_of(value)), initial.exact, trips)
-        kept = [
-            guesses[k] for k in (_RISES, _FALLS, _COUNTS) if holds[k] and guesses[k] is not None
-        ]
-        ranges.fresh(value, (low, high), also=kept)
-
-    for _, value, initial in carried:
-        test(value, _invariants(initial.exact, initial.exact, None if trips is None else {}))
-    while True:
-        clauses = dict(ranges.facts.clauses)
-        for _, value, initial in carried:
-            describe(value, value, initial, trips)
-        for condition in _loop_conditions(ranges, op):
-            prover.assume(condition)
-        ranges.region(region, op)
-        end, later = region.ops[-1], None if trips is None else poly.shifted(trips, 1)
-        settled = [
-            test(value, _invariants(ranges.of(end.operands[position]).exact, initial.exact, later))
-            for position, value, initial in carried
-            if end.kind is core.YIELD
-        ]
-        prover.forget(depth)
-        if all(settled):
-            break
-        ranges.facts.clauses = clauses
-    for position, value, initial in carried if op.kind is core.FOR else ():
-        describe(op.results[position], value, initial, None)
-
-
-def _loop_conditions(ranges: Ranges, op: Op) -> list[Polynomial]:
-    """Inside a FOR, its range is not empty."""
-    if (
-        op.kind is not core.FOR
-        or not ranges.notes[op]
-        or all(isinstance(v, Constant) for v in op.operands[:2])
-    ):
-        return []
-    start, stop = (ranges.of(bound).exact for bound in op.operands[:2])
-    return [poly.gap(*(stop, start)[:: ranges.notes[op]], 1)]
-
-
-RULES: dict[OpKind, Callable[[Ranges, Op], None]] = {
+RULES: dict[OpKind, Callable[[Knowledge, Op], None]] = {
     **dict.fromkeys((core.ADD, core.SUBTRACT), _sum),
     **dict.fromkeys((core.FLOOR_DIVIDE, core.MODULO), _divide),
     **dict.fromkeys((core.SHIFT_LEFT, core.SHIFT_RIGHT), _shift),
@@ -341,7 +229,6 @@ RULES: dict[OpKind, Callable[[Ranges, Op], None]] = {
     **dict.fromkeys((core.MINIMUM, core.MAXIMUM, core.ABSOLUTE), _extreme),
     **dict.fromkeys((core.LEADING_ZEROS, core.TRAILING_ZEROS, core.POPULATION), _count_bits),
     **dict.fromkeys(gpu.IDS, _position),
-    **dict.fromkeys(core.LOOPS, _loop),
     core.CAST: _cast,
     core.ELEMENT: _element,
     core.INDEX: _index,

@@ -1,34 +1,24 @@
 """What each integer may be, and so which checks, wraps and high halves are not needed.
 
-An integer is known as a polynomial and as an interval. The polynomial is its exact value: an op
-that might wrap gives a new unknown instead. The IR is not changed; lowering acts on the notes.
+This is the walk over a module. It does not change the IR: lowering acts on the notes that it leaves.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from lanewise.dialects import core, gpu
-from lanewise.ir import Constant, Module, Op, OpKind, Parameter, Region, Value
-from lanewise.ir.types import I64, U64
-from lanewise.passes import polynomials as poly
+from lanewise.ir import Module, Op, Region, Value
+from lanewise.ir.types import I64
 from lanewise.passes.facts import Facts
-from lanewise.passes.polynomials import Interval, Polynomial
-from lanewise.passes.prover import FIRST_LOCAL, Case, Prover
-from lanewise.targets import Target, launch_record
+from lanewise.passes.knowledge import Knowledge
+from lanewise.passes.loop_ranges import Disproved, analyse_loop
+from lanewise.passes.polynomials import Polynomial
+from lanewise.passes.range_rules import RULES
+from lanewise.targets import Target
 
-NARROW = 2**31 - 4 * core.HEADROOM
-SMALL = NARROW // 2  # The sum of two small numbers is narrow without further proof.
-_WIDE = 2**62
-_MOST_TERMS = 12
-_MOST_CASES = 4
-
-
-class Known(NamedTuple):
-    exact: Polynomial
-    low: int
-    high: int
+_ALWAYS = (core.ELEMENT, core.FLOOR_DIVIDE, core.MODULO, *gpu.IDS)
 
 
 class Edge(NamedTuple):
@@ -38,178 +28,17 @@ class Edge(NamedTuple):
     conditions: Sequence[Polynomial]
 
 
-def name_of(value: Value) -> int:
-    return FIRST_LOCAL + value.serial
-
-
-def _steering_values(module: Module) -> set[Value]:
-    """The integers that indices, loop bounds and comparisons depend on. They may use facts."""
-    flows: dict[Value, list[Value]] = {}
-    for function in module.functions:
-        flows |= core.sources(function.body)
-    pending: list[Value] = []
-    for op in module.walk():
-        if op.kind is core.INDEX or (op.kind is core.COMPARE and op.operands[0].type is I64):
-            pending += op.operands[:2]
-        elif op.kind is core.FOR:
-            pending.append(op.regions[0].arguments[0])
-    found: set[Value] = set()
-    while pending:
-        value = pending.pop()
-        if value.type.integer and value not in found:
-            found.add(value)
-            pending += flows.get(value) or (value.op.operands if value.op else ())
-    return found
-
-
-class Ranges:
+class Ranges(Knowledge):
     """After construction, `interval` and `notes` describe the module."""
 
     def __init__(self, module: Module, target: Target, facts: Facts, exact: bool) -> None:
-        from lanewise.passes import range_rules
-
-        self.target = target
-        self.facts = facts
-        self.exact = exact
-        self.prover = Prover(facts)
-        self.notes: dict[Op, Any] = {}
-        self.steering = _steering_values(module)
-        self.values: dict[Value, Known] = {}
-        self.seen: dict[Hashable, Any] = {}  # Results of earlier ops that are visible here.
+        super().__init__(module, target, facts, exact)
         self._edges: dict[Op, dict[Op, Edge]] = {}
         self._depths: dict[Op, int] = {}
-        self._choices: dict[Value, list[tuple[Value, Sequence[Polynomial]]]] = {}
-        self.disproved: set[tuple[Value, int]] = set()
-        self._rules: dict[OpKind, Callable[[Ranges, Op], None]] = range_rules.RULES
+        self._disproved: Disproved = set()
         for function in module.functions:
             self.region(function.body, None)
             self.prover.forget(0)
-
-    def interval(self, value: Value) -> Interval:
-        if isinstance(value, Constant):
-            return value.number, value.number
-        if known := self.values.get(value):
-            return known.low, known.high
-        return value.type.lowest, value.type.highest  # type: ignore[union-attr]
-
-    def of(self, value: Value) -> Known:
-        if known := self.values.get(value):
-            return known
-        if isinstance(value, Constant):
-            return Known(poly.constant(value.number), value.number, value.number)
-        if isinstance(value, Parameter) and value.type is not U64:
-            self.values[value] = self.word(value.word, value)
-            return self.values[value]
-        return self.fresh(value)
-
-    def word(self, word: int, parameter: Parameter | None = None) -> Known:
-        """A word of the launch record. Its size is limited by a fact, if that is not doubted."""
-        name = poly.unknown(word)
-        if word not in self.prover.intervals:
-            low, high = self.interval(parameter) if parameter else (1, I64.highest)
-            if word < launch_record.DYNAMIC_SHARED:
-                low = 1  # An empty grid is never launched.
-            elif parameter and parameter.natural:
-                low = 0
-            if launch_record.BLOCK <= word < launch_record.EXTENT:
-                high = self.target.block_limits[word - launch_record.BLOCK]
-            elif word == launch_record.DYNAMIC_SHARED:
-                high = self.target.shared_bytes
-            elif low >= 0 or parameter in self.steering:
-                if high > SMALL and self.facts.assume(poly.gap(poly.constant(SMALL), name)):
-                    high = SMALL
-                if low < -SMALL and self.facts.assume(poly.shifted(name, SMALL)):
-                    low = -SMALL
-            self.prover.define(word, (low, high))
-        return Known(name, *self.prover.intervals[word])
-
-    def fresh(
-        self,
-        value: Value,
-        interval: Interval | None = None,
-        *,
-        least: Sequence[Polynomial] = (),
-        most: Sequence[Polynomial] = (),
-        also: Sequence[Polynomial] = (),
-        cases: Sequence[Case] = (),
-    ) -> Known:
-        """Make `value` a new unknown, no less than each of `least` and no more than each of `most`."""
-        type_: Any = value.type
-        low, high = interval or (type_.lowest, type_.highest)
-        low, high = max(low, type_.lowest), min(high, type_.highest)
-        own = poly.unknown(name_of(value))
-        constraints = [*(poly.gap(own, b) for b in least), *(poly.gap(b, own) for b in most), *also]
-        self.prover.define(name_of(value), (low, high), constraints, cases)
-        self.values[value] = Known(own, low, high)
-        return self.values[value]
-
-    def proves(self, value: Value, *goals: Polynomial) -> bool:
-        """Whether the goals hold, with the help of facts if `value` is worth them."""
-        return self.prover.proves(*goals, with_facts=value in self.steering)
-
-    def computed(self, op: Op, exact: Polynomial, low: int, high: int) -> None:
-        """The result of `op` is `exact` unless it wraps."""
-        value = op.result
-        type_: Any = value.type
-        self.notes[op] = False
-        if len(exact) <= _MOST_TERMS and max(map(len, exact), default=0) <= 4:
-            for limit in (NARROW, _WIDE) if type_ is I64 else (min(type_.highest, _WIDE),):
-                floor = max(-limit, type_.lowest)
-                fits = type_.lowest <= low and high <= type_.highest
-                if fits and (limit != NARROW or (low >= -(2**31) and high < 2**31)):
-                    break
-                goals = [poly.shifted(exact, -floor)] * (low < floor)
-                goals += [poly.gap(poly.constant(limit), exact)] * (high > limit)
-                if self.proves(value, *goals):
-                    low, high = max(low, floor), min(high, limit)
-                    break
-            if type_.lowest <= low and high <= type_.highest:
-                self.notes[op] = True
-                self.values[value] = Known(exact, low, high)
-                return
-        self.fresh(value, (low, high) if type_.lowest <= low and high <= type_.highest else None)
-
-    def assume(self, condition: Value, truth: bool) -> None:
-        op = condition.op
-        if op is None:
-            return
-        operands = op.operands
-        if op.kind is core.COMPARE and operands[0].type.integer:
-            self._assume_comparison(op.attributes["predicate"], *operands, truth=truth)
-        elif op.kind is core.XOR and isinstance(operands[1], Constant):
-            self.assume(operands[0], truth != operands[1].number)
-        elif op.kind is (core.AND if truth else core.OR):
-            self.assume(operands[0], truth)
-            self.assume(operands[1], truth)
-        elif op.kind is core.SELECT:
-            possible = [arm for arm in (1, 2) if _may_be(operands[arm], truth)]
-            if len(possible) == 1:
-                self.assume(operands[0], possible[0] == 1)
-                self.assume(operands[possible[0]], truth)
-        elif condition in self._choices:
-            paths = [choice for choice in self._choices[condition] if _may_be(choice[0], truth)]
-            if len(paths) == 1:
-                for constraint in paths[0][1]:
-                    self.prover.assume(constraint)
-                self.assume(paths[0][0], truth)
-
-    def _assume_comparison(self, predicate: str, *pair: Value, truth: bool) -> None:
-        if not truth:
-            predicate = _OPPOSITE[predicate]
-        left, right = (self.of(value).exact for value in pair)
-        for high, low, strict in ((right, left, "<"), (left, right, ">")):
-            if predicate in (strict, strict + "=", "=="):
-                self.prover.assume(poly.gap(high, low, predicate == strict))
-            elif predicate == "!=" and self.prover.proves(poly.gap(high, low), with_facts=False):
-                self.prover.assume(poly.gap(high, low, 1))
-                return
-
-    def conditions_of(self, condition: Value, truth: bool) -> list[Polynomial]:
-        depth = len(self.prover.path)
-        self.assume(condition, truth)
-        learnt = self.prover.path[depth:]
-        self.prover.forget(depth)
-        return learnt
 
     def region(self, region: Region, parent: Op | None) -> None:
         """What is learnt stays assumed. The caller forgets it."""
@@ -225,10 +54,10 @@ class Ranges:
                 self._edges[target][op] = Edge(
                     op.operands, self.prover.path[self._depths[target] :]
                 )
-            elif kind in self._rules:
+            elif kind in RULES:
                 result = op.results[0]
                 if result.type is I64 or result in self.steering or kind in _ALWAYS:
-                    self._rules[kind](self, op)
+                    RULES[kind](self, op)
             if kind is core.COMPARE and op.operands[0].type is I64:
                 self.of(op.operands[0]), self.of(op.operands[1])
         self.seen = outer
@@ -237,7 +66,7 @@ class Ranges:
         depth = self._depths[op] = len(self.prover.path)
         self._edges[op] = {}
         if op.kind in core.LOOPS:
-            self._rules[op.kind](self, op)
+            analyse_loop(self, op, self.region, self._disproved)
         for position, region in enumerate(op.regions if op.kind not in core.LOOPS else ()):
             if op.kind is core.IF:
                 self.assume(op.operands[0], position == 0)
@@ -252,25 +81,6 @@ class Ranges:
         for position, result in enumerate(op.results if edges else ()):
             arrivals = [(edge.values[position], edge.conditions) for edge in edges]
             if result.type.kind == "b":
-                self._choices[result] = arrivals
+                self.choices[result] = arrivals
             elif result.type.integer:
                 self.one_of(result, arrivals)
-
-    def one_of(self, value: Value, choices: Sequence[tuple[Value, Sequence[Polynomial]]]) -> None:
-        knowns = [self.of(choice) for choice, _ in choices]
-        hull = min(known.low for known in knowns), max(known.high for known in knowns)
-        if all(known.exact == knowns[0].exact for known in knowns):
-            self.values[value] = Known(knowns[0].exact, *hull)
-            return
-        cases = [
-            Case(k.exact, conditions) for k, (_, conditions) in zip(knowns, choices, strict=True)
-        ]
-        self.fresh(value, hull, cases=cases if len(cases) <= _MOST_CASES else ())
-
-
-def _may_be(value: Value, truth: bool) -> bool:
-    return not isinstance(value, Constant) or bool(value.number) == truth
-
-
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_ALWAYS = (core.ELEMENT, core.FLOOR_DIVIDE, core.MODULO, *gpu.IDS)

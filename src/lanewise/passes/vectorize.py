@@ -8,12 +8,12 @@ stores and divisions are safe as they are. If one lane fails, all of them end.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.dialects import core, gpu, simd
-from lanewise.ir import Builder, Constant, Function, Module, Op, Value
-from lanewise.ir.types import BOOL, I64, LOCAL, U32, Vector
+from lanewise.ir import Builder, Constant, Function, Module, Op, OpKind, Value
+from lanewise.ir.types import BOOL, F64, I64, LOCAL, U32, Vector, element_of
 from lanewise.passes.divergence import Divergence
 from lanewise.passes.rewriting import Rewriter
 
@@ -51,7 +51,8 @@ class _Vectorizer(Rewriter):
         self.divergence = divergence
         self.stride = divergence.stride
         self.lanes = lanes
-        self.mask: Value = Constant(Vector(BOOL, lanes), True)
+        self.everybody = Constant(Vector(BOOL, lanes), True)
+        self.mask: Value = self.everybody
         self.nobody = Constant(Vector(BOOL, lanes), False)
         self.landings: dict[Op, _Landing] = {}
         self.when_idle: Op | None = None  # The block to leave once no lane is active.
@@ -68,8 +69,8 @@ class _Vectorizer(Rewriter):
             **dict.fromkeys((core.ATOMIC_LOAD, core.ATOMIC_STORE), self.lane_by_lane),
             core.ALLOCATE: self.allocate,
             core.FAULT: self.fault,
-            core.LOAD: self.load,
-            core.STORE: self.store,
+            core.LOAD: self.access,
+            core.STORE: self.access,
             gpu.BALLOT: lambda op: self.bits(self.restricted(self.vector(op.operands[0]))),
             gpu.LANE_ID: lambda op: Constant(op.result.type, 0),
             gpu.SHUFFLE: self.shuffle,
@@ -120,33 +121,97 @@ class _Vectorizer(Rewriter):
             operands = [
                 self.build(core.SELECT, self.mask, each, Constant(to, 1)) for each in operands
             ]
+            if to.bits <= 32:
+                return self.divide(op.kind, *operands)
         return self.build(op.kind, *operands, to=to, **attributes)
 
     def allocate(self, op: Op) -> Value:
         size, unit = op.attributes["bytes"] * self.lanes, op.attributes["unit"]
         return self.build(core.ALLOCATE, to=LOCAL, bytes=size, unit=unit)
 
-    def address(self, pointer: Value, element: Any) -> Value:
-        """A scalar if the lanes' elements are consecutive, and a vector if not."""
-        return (
-            self.get(pointer) if self.stride(pointer) == element.bits // 8 else self.vector(pointer)
-        )
+    def either(self, condition: Value, kinds: Sequence[Any], *arms: Callable[[], Any]) -> Any:
+        branch = core.branch(self.build, condition, kinds)
+        for region, arm in zip(branch.regions, arms, strict=True):
+            with self.build.inside(region):
+                self.build.emit(core.YIELD, arm())
+        return branch.results
 
-    def load(self, op: Op) -> Any:
-        if self.stride(op.result) == 0:
-            return self.copy(op)
-        address, to = self.address(op.operands[0], op.result.type), self.wide(op.result.type)
-        return self.build(
-            simd.MASKED_LOAD, address, self.mask, to=to, alignment=op.attributes["alignment"]
-        )
+    def in_all_lanes(self, condition: Value) -> Value:
+        return core.compare(self.build, self.bits(condition), "==", (1 << self.lanes) - 1)
 
-    def store(self, op: Op) -> Any:
-        pointer, value = op.operands
-        if self.stride(pointer) == self.stride(value) == 0:
-            return self.copy(op)
-        operands = self.address(pointer, value.type), self.vector(value), self.mask
-        self.build.emit(simd.MASKED_STORE, operands, alignment=op.attributes["alignment"])
-        return None
+    def last_active(self, vector: Value) -> Value:
+        build = self.build
+        lane = build(core.XOR, build(core.LEADING_ZEROS, self.bits(self.mask)), Constant(U32, 31))
+        return build(simd.EXTRACT, vector, lane, to=element_of(vector.type))
+
+    def filled(self, vector: Value) -> Value:
+        """`vector` with its idle lanes copying an active one."""
+        spare = self.build(simd.SPLAT, self.last_active(vector), to=vector.type)
+        return self.build(core.SELECT, self.mask, vector, spare)
+
+    def access(self, op: Op) -> Any:
+        """A load or a store. Masks are slow on many processors, so they are avoided where possible."""
+        build, (pointer, *stored) = self.build, op.operands
+        if self.stride(pointer) == 0:
+            if not stored or self.stride(stored[0]) == 0:
+                return self.copy(op)
+            last = self.last_active(self.vector(stored[0]))
+            return self.emit_like(op, [self.get(pointer), last], ()).results
+        data, kinds = list(map(self.vector, stored)), [self.wide(v.type) for v in op.results]
+        size = (*stored, *op.results)[0].type.bits // 8
+
+        def whole(address: Value) -> Any:
+            return self.emit_like(op, [address, *data], kinds).results
+
+        def masked(*operands: Value) -> Any:
+            kind = simd.MASKED_STORE if stored else simd.MASKED_LOAD
+            return build.emit(kind, operands, kinds, alignment=op.attributes["alignment"]).results
+
+        def scattered() -> Any:
+            return masked(*map(self.filled, [self.vector(pointer), *data]), self.everybody)
+
+        if self.stride(pointer) == size:
+            first = self.get(pointer)
+            if not stored and size >= 4:
+                return masked(first, self.mask)
+            arms = (lambda: whole(first), lambda: masked(first, *data, self.mask))
+            return self.either(self.in_all_lanes(self.mask), kinds, *arms)
+        if (guess := self.perhaps_consecutive(pointer, size)) is None:
+            return scattered()
+        return self.either(guess[0], kinds, lambda: whole(guess[1]), scattered)
+
+    def perhaps_consecutive(self, pointer: Value, size: int) -> tuple[Value, Value] | None:
+        """Whether all lanes are active and at neighbouring elements, and the first one's address.
+
+        That is nearly always so for an index that was clamped, wrapped or divided.
+        """
+        build, op = self.build, pointer.op
+        if not (op and self.divergence.is_often_consecutive(pointer)):
+            return None
+        if op.attributes["unit"] != size:
+            return None
+        base, offset = op.operands
+        if offset.op and offset.op.kind is core.CAST and "roomy" in offset.op.attributes:
+            offset = offset.op.operands[0]
+        to = self.wide(offset.type)
+        offsets = build(core.SELECT, self.mask, self.vector(offset), Constant(to, 0))
+        first = build(simd.EXTRACT, offsets, Constant(U32, 0), to=offset.type)
+        steps = build(core.SUBTRACT, offsets, build(simd.SPLAT, first, to=to))
+        in_step = core.compare(build, steps, "==", Constant(to, tuple(range(self.lanes))))
+        address = build(core.OFFSET, self.get(base), build(core.CAST, first, to=I64), unit=size)
+        return self.in_all_lanes(self.restricted(in_step)), address
+
+    def divide(self, kind: OpKind, dividend: Value, divisor: Value) -> Value:
+        """Processors cannot divide vectors of integers, but float64 is exact for up to 32 bits."""
+        build, to = self.build, dividend.type
+        floats = (build(core.CAST, each, to=self.wide(F64)) for each in (dividend, divisor))
+        whole = build(core.TRUNCATE, build(core.DIVIDE, *floats))
+        # Adding this leaves a whole number in the low bits.
+        shifted = build(core.ADD, whole, Constant(whole.type, 1.5 * 2.0**52))
+        quotient = build(core.CAST, build(core.BITCAST, shifted, to=self.wide(I64)), to=to)
+        if kind is core.QUOTIENT:
+            return quotient
+        return build(core.SUBTRACT, dividend, build(core.MULTIPLY, quotient, divisor))
 
     def in_lane(self, op: Op, lane: Value) -> list[Value]:
         return [

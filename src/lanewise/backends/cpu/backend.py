@@ -77,7 +77,9 @@ class CpuBackend:
         has_loops = not survey.kinds.isdisjoint((*core.LOOPS, core.CALL))
         flat = survey.flat and not request.waits
         # Two vectors at once hide the latency of a loop whose trips depend on each other.
-        lanes = target.warp_size if knows_warps else _NATIVE_LANES * (1 + (flat and has_loops))
+        lanes = _NATIVE_LANES * (1 + has_loops)
+        # Blocks are often only 16 threads wide.
+        lanes = target.warp_size if knows_warps else lanes if flat else min(lanes, 16)
         entry, arguments = strands.new_entry()
         vectorized: Module | None = None
         axis: int | None = best_axis(module.kernel) if flat else 0

@@ -1,0 +1,15 @@
+import pytest
+import random_kernels
+
+from lanewise.backends.cpu import backend
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_kernels_agree_with_python(place, seed):
+    random_kernels.check(seed, place)
+
+
+@pytest.mark.parametrize("seed", range(10, 25))
+def test_kernels_agree_with_python_without_vectors(monkeypatch, seed):
+    monkeypatch.setattr(backend, "STRAND_STACK_BYTES", -1)
+    random_kernels.check(seed, "cpu")
