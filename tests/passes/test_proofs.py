@@ -200,7 +200,7 @@ def test_every_id_past_two_to_the_31_runs(place):
     def mark(x, out):
         i = gpu.global_id(0)
         if i >= len(x) - len(out):
-            out[i - len(x)] = i + x[i]
+            out[i - len(x)] = i + int(x[i])
 
     size, out = 2**31 + 1024, np.zeros(2048, np.int64)
     mark.on(place).over(size)(np.broadcast_to(np.int8(1), size), out)

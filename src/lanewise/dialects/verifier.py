@@ -22,7 +22,10 @@ class MalformedIr(Exception):
 
 def verify(module: Module) -> None:
     for function in module.functions:
-        _verify_region(function, function.body, set(), [])
+        # Until `close_functions` has run, a recursive function may use its callers' values.
+        others = [each for each in module.functions if each is not function]
+        inherited = () if function is module.kernel else map(Function.values, others)
+        _verify_region(function, function.body, set().union(*inherited), [])
 
 
 def _require(condition: object, op: Op, problem: str) -> None:

@@ -18,7 +18,7 @@ from lanewise.targets import launch_record
 _SCOPES = ("block", "device", "system")
 
 
-def _axis(axis: Any) -> int:
+def constant_axis(axis: Any) -> int:
     number = constant_int(axis, "The axis")
     if number not in (0, 1, 2):
         raise CompileError(f"The axis must be 0, 1 or 2, not {number}.")
@@ -33,37 +33,37 @@ def _size(first_word: int, name: str, axis: int) -> Any:
 @macro
 def thread_id(axis: int = 0) -> Any:
     """This thread's position in its block."""
-    return weak_int(current().everywhere(gpu.THREAD_ID, types.I64, axis=_axis(axis)))
+    return weak_int(current().everywhere(gpu.THREAD_ID, types.I64, axis=constant_axis(axis)))
 
 
 @macro
 def block_id(axis: int = 0) -> Any:
     """This block's position in the grid."""
-    return weak_int(current().everywhere(gpu.BLOCK_ID, types.I64, axis=_axis(axis)))
+    return weak_int(current().everywhere(gpu.BLOCK_ID, types.I64, axis=constant_axis(axis)))
 
 
 @macro
 def global_id(axis: int = 0) -> Any:
     """block_id * block_dim + thread_id."""
-    return weak_int(current().everywhere(gpu.GLOBAL_ID, types.I64, axis=_axis(axis)))
+    return weak_int(current().everywhere(gpu.GLOBAL_ID, types.I64, axis=constant_axis(axis)))
 
 
 @macro
 def block_dim(axis: int = 0) -> Any:
     """How many threads a block has along `axis`."""
-    return _size(launch_record.BLOCK, "block", _axis(axis))
+    return _size(launch_record.BLOCK, "block", constant_axis(axis))
 
 
 @macro
 def grid_dim(axis: int = 0) -> Any:
     """How many blocks the grid has along `axis`."""
-    return _size(launch_record.GRID, "grid", _axis(axis))
+    return _size(launch_record.GRID, "grid", constant_axis(axis))
 
 
 @macro
 def global_size(axis: int = 0) -> Any:
     """How many global ids there are along `axis`."""
-    return weak_int(extent(current(), _axis(axis)))
+    return weak_int(extent(current(), constant_axis(axis)))
 
 
 @macro

@@ -6,18 +6,10 @@ from lanewise.dialects import core
 from lanewise.ir import Constant, Function, Module, Value
 
 
-def _defined_in(function: Function) -> set[Value]:
-    ops = list(function.body.walk())
-    regions = [function.body, *(region for op in ops for region in op.regions)]
-    return {v for op in ops for v in op.results} | {
-        v for region in regions for v in region.arguments
-    }
-
-
 def close_functions(module: Module) -> Module:
     if not module.helpers:
         return module
-    own = {function: _defined_in(function) for function in module.helpers}
+    own = {function: function.values() for function in module.helpers}
     free: dict[Function, dict[Value, None]] = {function: {} for function in module.helpers}
     count = -1
     while count != (count := sum(map(len, free.values()))):

@@ -1,13 +1,13 @@
 """How values and control flow differ between the lanes that run together.
 
-A value's stride is the step from one lane to the next: 0 if it is uniform, and None if it follows no
-such rule. A control op is divergent if lanes may reach its end by different paths or at different
-times. It takes lowered IR.
+A value's stride is the step from one lane to the next: 0 if it is uniform, and None if it follows
+no such rule. A control op is divergent if lanes may reach its end by different paths or at
+different times. It takes lowered IR.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from lanewise.dialects import core, gpu
 from lanewise.ir import Constant, Effect, Function, Op, Region, Value
@@ -22,9 +22,21 @@ _KEEP_RUNS = frozenset(
 
 
 class Divergence:
-    """`seed` gives the stride of a thread's ids. Local arrays interleave `lanes` threads."""
+    """`seed` gives the stride of a thread's ids. Local arrays interleave `lanes` threads.
 
-    def __init__(self, function: Function, seed: Callable[[Op], Stride], lanes: int = 1) -> None:
+    An op in `guessable` that compares a strided integer with a uniform one is taken to go the same
+    way in all lanes. Whoever relies on that must check it, at each op in `guessed`.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        seed: Callable[[Op], Stride],
+        lanes: int = 1,
+        guessable: Container[Op] = (),
+    ) -> None:
+        self.guessed: set[Op] = set()
+        self._guessable = guessable
         self.strides: dict[Value, Stride] = {}
         self.divergent: set[Op] = set()
         self.enclosing: dict[Op, tuple[Op, ...]] = {}  # Of each terminator and convergent op.
@@ -110,6 +122,11 @@ class Divergence:
         if kind in gpu.IDS:
             return self._seed(op)
         strides = [self.strides.get(operand, 0) for operand in op.operands]
+        if op in self._guessable:
+            self.guessed.discard(op)
+            if 0 in strides and (step := strides[0] or strides[1]):
+                self.guessed.add(op)
+                return 0 if kind is core.COMPARE else step
         if kind is core.ALLOCATE:
             return int(op.attributes["unit"])
         if kind is gpu.BALLOT or (
@@ -156,7 +173,7 @@ def all_ids_vary(op: Op) -> Stride:
 
 
 def best_axis(function: Function) -> int:
-    """The axis of global ids along which neighbouring threads most often touch neighbouring memory."""
+    """The axis of global ids along which neighbours most often touch neighbouring memory."""
     ops = list(function.body.walk())
     axes = sorted({op.attributes["axis"] for op in ops if op.kind is gpu.GLOBAL_ID})
     if len(axes) < 2:

@@ -74,6 +74,16 @@ class Knowledge:
             return known.low, known.high
         return value.type.lowest, value.type.highest  # type: ignore[union-attr]
 
+    def outcome(self, comparison: Op) -> bool | None:
+        """The result of a COMPARE, if the intervals of its operands decide it."""
+        if not comparison.operands[0].type.integer:
+            return None
+        (low, high), (least, most) = map(self.interval, comparison.operands)
+        possible = {"<": low < most, "=": low <= most and least <= high, ">": high > least}
+        holds = comparison.attributes["predicate"].replace("!=", "<>")
+        outcomes = {order in holds for order, may in possible.items() if may}
+        return outcomes.pop() if len(outcomes) == 1 else None
+
     def of(self, value: Value) -> Known:
         if known := self.values.get(value):
             return known

@@ -83,7 +83,7 @@ def analyse_loop(
         before = len(disproved)
         for guess, goal in enumerate(goals):
             if (value, guess) not in disproved:
-                with_facts = value in ranges.steering and guess in (_RISES, _NATURAL)
+                with_facts = value in ranges.steering and guess not in (_FALLS, _COUNTS)
                 if goal is None or not prover.proves(goal, with_facts=with_facts):
                     disproved.add((value, guess))
         return len(disproved) == before

@@ -83,6 +83,8 @@ class _Lowering(Rewriter):
         return self.build(op.kind, *(self.use(old, to) for old in op.operands), **exact)
 
     def compare(self, op: Op) -> Value:
+        if (outcome := self.ranges.outcome(op)) is not None:
+            return Constant(types.BOOL, outcome)
         to = self.width(*op.operands)
         return self.build(op.kind, *(self.use(old, to) for old in op.operands), **op.attributes)
 
@@ -191,6 +193,10 @@ class _Lowering(Rewriter):
         return [self.use(old, to.type) for old, to in zip(olds, receivers, strict=True)]
 
     def control(self, op: Op) -> Sequence[Value]:
+        if op.kind is core.IF and isinstance(condition := self.get(op.operands[0]), Constant):
+            first = op.regions[not condition.number].ops[0]
+            if first.kind is core.YIELD:
+                return list(map(self.get, first.operands))
         regions = [Region(self.receivers(region.arguments)) for region in op.regions]
         operands = self.passed(op.operands, regions[0].arguments or op.operands)
         new = self.copies[op] = self.emit_like(op, operands, list(map(self.width, op.results)))

@@ -1,4 +1,4 @@
-"""Polynomials with integer coefficients. An unknown is an int, and a term is a sorted tuple of them.
+"""Polynomials with integer coefficients. An unknown is an int, and a term a sorted tuple of them.
 
 They are plain dicts, never changed once made, and hold no zero coefficient.
 """

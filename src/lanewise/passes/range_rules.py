@@ -47,7 +47,7 @@ def _multiply(ranges: Knowledge, op: Op) -> None:
 
 
 def launch_quotient(ranges: Knowledge, dividend: Polynomial, divisor: int) -> Known | None:
-    """dividend // divisor as a word that the launcher derives, if it depends on the launch alone."""
+    """dividend // divisor as a word that the launcher derives, if the launch alone decides it."""
     low, high = ranges.prover.interval(dividend)
     if poly.last_unknown(dividend) >= FIRST_LOCAL or max(-low, high, divisor) > 2**61:
         return None

@@ -1,6 +1,6 @@
 """What each integer may be, and so which checks, wraps and high halves are not needed.
 
-This is the walk over a module. It does not change the IR: lowering acts on the notes that it leaves.
+This is the walk over a module. It does not change the IR: lowering acts on its notes.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Turns FAULT and PRINT into writes to the channels that the launch record points at.
 
 All the faults of a function share one tail, so a check costs the hot path a compare and a branch.
-Recursive functions get a check of their stack, and a last result that says whether the thread lives.
+Recursive functions get a stack check, and a last result that says whether the thread lives.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Gives each shared array its place in the block's one allocation. The dynamic part comes last."""
+"""Gives each shared array its place in the block's one allocation."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from lanewise.diagnostics import CompileError, Location
 from lanewise.dialects import core, gpu
-from lanewise.ir import Builder, Module, Op
-from lanewise.ir.types import SHARED
-from lanewise.targets import Target
+from lanewise.ir import Builder, Constant, Module, Op, Parameter, Value
+from lanewise.ir.types import I64, SHARED
+from lanewise.targets import Target, launch_record
 
 ALIGNMENT = 16
+WIDEST_ALIGNMENT = 128  # What tensor maps and bulk copies need.
 
 
 class SharedLayout(NamedTuple):
@@ -32,21 +33,48 @@ class SharedLayout(NamedTuple):
         )
 
 
-def allocate(module: Module, ops: Sequence[Op], target: Target) -> SharedLayout:
-    """Turn each SHARED among `ops`, in place, into a displacement from the base."""
+def _past_dynamic(build: Builder, module: Module, start: Value) -> Value:
+    """The first aligned address after the bytes that the launch asks for."""
+    size = Parameter(I64, launch_record.DYNAMIC_SHARED, "shared", natural=True)
+    module.kernel.body.arguments.append(size)
+    padded = build(core.ADD, size, Constant(I64, WIDEST_ALIGNMENT - 1))
+    return build(
+        core.OFFSET, start, build(core.AND, padded, Constant(I64, -WIDEST_ALIGNMENT)), unit=1
+    )
+
+
+def allocate(
+    module: Module, ops: Sequence[Op], target: Target, linked_bytes: int | None = None
+) -> SharedLayout:
+    """Turn each SHARED among `ops`, in place, into a displacement from the base.
+
+    Linked code finds its `extern __shared__` arrays at the base. If it has any, `linked_bytes` are
+    kept for it there, the dynamic part follows, and the static arrays come last.
+    """
     requests = [op for op in ops if op.kind is gpu.SHARED]
-    if not requests:
+    if not requests and not linked_bytes:
         return SharedLayout(0, ())
     prologue = Builder()
-    base = prologue(gpu.SHARED_BASE, to=SHARED)
+    base = static_base = prologue(gpu.SHARED_BASE, to=SHARED)
+    reserved = -(-(linked_bytes or 0) // WIDEST_ALIGNMENT) * WIDEST_ALIGNMENT
+    arrays: list[tuple[str, int, Location | None]] = [("linked code", reserved, None)] * bool(
+        reserved
+    )
+    statics = [op for op in requests if op.attributes["bytes"] is not None]
+    total = reserved
+    if linked_bytes is not None and statics:
+        static_base = _past_dynamic(prologue, module, base)
+    # Whole multiples of the widest alignment go first, and so have it at no cost.
+    for op in sorted(statics, key=lambda op: op.attributes["bytes"] % WIDEST_ALIGNMENT != 0):
+        size = op.attributes["bytes"]
+        arrays.append((op.attributes["label"], size, op.location))
+        op.kind, op.operands, op.attributes = core.DISPLACE, [static_base], {"bytes": total}
+        total += -(-size // ALIGNMENT) * ALIGNMENT
+    for op in (op for op in requests if op.kind is gpu.SHARED):
+        start = total if linked_bytes is None else reserved
+        op.kind, op.operands, op.attributes = core.DISPLACE, [base], {"bytes": start}
     module.kernel.body.ops[:0] = prologue.region.ops
-    total, arrays = 0, []
-    for op in sorted(requests, key=lambda op: op.attributes["bytes"] is None):
-        size, label = op.attributes["bytes"], op.attributes["label"]
-        op.kind, op.operands, op.attributes = core.DISPLACE, [base], {"bytes": total}
-        if size is not None:
-            arrays.append((label, size, op.location))
-            total += -(-size // ALIGNMENT) * ALIGNMENT
+    total += WIDEST_ALIGNMENT * (static_base is not base)
     layout = SharedLayout(total, arrays)
     if total > target.shared_bytes:
         largest = max(arrays, key=lambda array: array[1])

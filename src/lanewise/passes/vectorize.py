@@ -1,18 +1,18 @@
 """Runs several threads as the lanes of SIMD instructions.
 
-LANE_ID is the only thing that tells the lanes apart. A uniform value stays scalar, one with a stride
-is kept as its value in lane 0, and any other becomes a vector. Divergent control flow becomes masks.
-Apart from short arms of plain arithmetic, code runs only if some lane is active, so scalar loads,
-stores and divisions are safe as they are. If one lane fails, all of them end.
+LANE_ID is the only thing that tells the lanes apart. A uniform value stays scalar, one with a
+stride is kept as its value in lane 0, and any other becomes a vector. Divergent control flow
+becomes masks. Apart from short arms of plain arithmetic, code runs only if some lane is active, so
+scalar loads, stores and divisions are safe as they are. If one lane fails, all of them end.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.dialects import core, gpu, simd
-from lanewise.ir import Builder, Constant, Function, Module, Op, OpKind, Value
+from lanewise.ir import Builder, Constant, Function, Op, OpKind, Value
 from lanewise.ir.types import BOOL, F64, I64, LOCAL, U32, Vector, element_of
 from lanewise.passes.divergence import Divergence
 from lanewise.passes.rewriting import Rewriter
@@ -21,12 +21,8 @@ _SHORT_ARM = 12
 _MAY_TRAP = (core.QUOTIENT, core.REMAINDER)
 
 
-def lane_strides(function: Function, lanes: int) -> Divergence:
-    return Divergence(function, lambda op: int(op.kind is gpu.LANE_ID), lanes)
-
-
-def vectorize(module: Module, divergence: Divergence, lanes: int) -> Module:
-    return _Vectorizer(divergence, lanes).module(module)
+def lane_strides(function: Function, lanes: int, guessable: Container[Op] = ()) -> Divergence:
+    return Divergence(function, lambda op: int(op.kind is gpu.LANE_ID), lanes, guessable)
 
 
 def source_lane(build: Builder, mode: str, lane: Value, operand: Value, warp_size: int) -> Value:
@@ -45,7 +41,7 @@ class _Landing(NamedTuple):
     results: Sequence[Value]
 
 
-class _Vectorizer(Rewriter):
+class Vectorizer(Rewriter):
     def __init__(self, divergence: Divergence, lanes: int) -> None:
         super().__init__()
         self.divergence = divergence
@@ -150,7 +146,7 @@ class _Vectorizer(Rewriter):
         return self.build(core.SELECT, self.mask, vector, spare)
 
     def access(self, op: Op) -> Any:
-        """A load or a store. Masks are slow on many processors, so they are avoided where possible."""
+        """A load or a store. It avoids masks where it can, since they are often slow."""
         build, (pointer, *stored) = self.build, op.operands
         if self.stride(pointer) == 0:
             if not stored or self.stride(stored[0]) == 0:
@@ -307,7 +303,9 @@ class _Vectorizer(Rewriter):
         for region, mask in zip(op.regions, masks, strict=True):
             self.mask = mask
             *work, end = region.ops
-            harmless = all(not each.kind.effects and each.kind not in _MAY_TRAP for each in work)
+            harmless = self.divergence.guessed.isdisjoint(work) and all(
+                not each.kind.effects and each.kind not in _MAY_TRAP for each in work
+            )
             always = (
                 harmless
                 and len(work) <= _SHORT_ARM

@@ -6,16 +6,19 @@ that only some of them reach, or in recursion. Then each thread is a strand of i
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from lanewise.backends.cpu import scheduler, strands
 from lanewise.backends.cpu.emitter import RUN, CpuEmitter
 from lanewise.backends.cpu.native import native_function
-from lanewise.backends.protocols import Cached, Program, Request, Resources
+from lanewise.backends.cpu.outputs import CpuOutputs
+from lanewise.backends.cpu.scheduler import Entry
+from lanewise.backends.protocols import Cached, Program, Request
 from lanewise.dialects import core, gpu
 from lanewise.frontend.overlays import Overlays
-from lanewise.ir import Function, Module
+from lanewise.ir import Function, Module, Op
 from lanewise.language import narrow_floats
 from lanewise.language.primitives import Float, Integer
 from lanewise.llvm import machine
@@ -23,9 +26,10 @@ from lanewise.passes import polynomials as poly
 from lanewise.passes.closures import close_functions
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.divergence import best_axis
+from lanewise.passes.interior import mostly_streams, vectorize_with_interior
 from lanewise.passes.masks import add_masks
 from lanewise.passes.reports import lower_reports
-from lanewise.passes.vectorize import lane_strides, vectorize
+from lanewise.passes.vectorize import Vectorizer, lane_strides
 from lanewise.targets import Target, launch_record
 
 OVERLAYS = Overlays()
@@ -35,6 +39,7 @@ _NATIVE_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES els
 _WARP_OPS = (gpu.BALLOT, gpu.SHUFFLE, gpu.SYNC_WARP)
 _WARP_IDS = (gpu.LANE_ID, gpu.WARP_ID)
 STRAND_STACK_BYTES = 256 * 1024
+_NARROW_BLOCK = 16  # Blocks are often only this wide, and a strand stays within a row.
 _COST_OF_A_LOOP = 1 << 12
 
 
@@ -67,35 +72,44 @@ def _rows_are_whole_warps(request: Request) -> bool:
     return request.facts.assume(one_row, poly.add(poly.negated(x), poly.unknown(warps), size))
 
 
+def _vectorized(request: Request, entry: Entry, axis: int) -> tuple[Module, int, int | None] | None:
+    """The strand, its lanes, and the axis that they lie along. None if threads must be apart."""
+    survey, target = request.survey, request.target
+    if request.waits or request.module.helpers:
+        return None
+    knows_warps = not survey.kinds.isdisjoint(_WARP_OPS + _WARP_IDS)
+    along = None if knows_warps and not _rows_are_whole_warps(request) else axis
+    placed = strands.place_threads(request.module, entry, along, in_lanes=True)
+    streams = mostly_streams(placed.kernel)
+    # Several vectors at once spread the cost of a strand, and hide the latency of a loop's trips.
+    vectors = 2 if not survey.kinds.isdisjoint(core.LOOPS) else 4 if streams else 1
+    most = target.warp_size if survey.flat else _NARROW_BLOCK
+    lanes = target.warp_size if knows_warps else min(_NATIVE_LANES * vectors, most)
+    strides = lane_strides(placed.kernel, lanes)
+    if survey.local_bytes * lanes > STRAND_STACK_BYTES or any(
+        op.kind is gpu.BARRIER and strides.is_guarded(op) for op in strides.enclosing
+    ):
+        return None
+    if streams:
+        return vectorize_with_interior(placed, strides, lanes), lanes, along
+    return Vectorizer(strides, lanes).module(placed), lanes, along
+
+
 class CpuBackend:
     overlays = OVERLAYS
 
     def prepare(self, request: Request) -> Program:
         survey, target, module = request.survey, request.target, request.module
-        has_warp_ops = not survey.kinds.isdisjoint(_WARP_OPS)
-        knows_warps = has_warp_ops or not survey.kinds.isdisjoint(_WARP_IDS)
-        has_loops = not survey.kinds.isdisjoint((*core.LOOPS, core.CALL))
         flat = survey.flat and not request.waits
-        # Two vectors at once hide the latency of a loop whose trips depend on each other.
-        lanes = _NATIVE_LANES * (1 + has_loops)
-        # Blocks are often only 16 threads wide.
-        lanes = target.warp_size if knows_warps else lanes if flat else min(lanes, 16)
         entry, arguments = strands.new_entry()
-        vectorized: Module | None = None
-        axis: int | None = best_axis(module.kernel) if flat else 0
-        if not (request.waits or module.helpers or survey.local_bytes * lanes > STRAND_STACK_BYTES):
-            along = None if knows_warps and not _rows_are_whole_warps(request) else axis
-            placed = strands.place_threads(module, entry, lanes, along)
-            strides = lane_strides(placed.kernel, lanes)
-            if not any(
-                op.kind is gpu.BARRIER and strides.is_guarded(op) for op in strides.enclosing
-            ):
-                vectorized, axis = vectorize(placed, strides, lanes), along
-        if vectorized is None:
-            lanes, masked = 1, add_masks(module, target.warp_size)
-            final = strands.place_threads(masked, entry, lanes, axis)
-        else:
-            final, has_warp_ops = vectorized, False
+        first_axis = best_axis(module.kernel) if flat else 0
+        vectorized = _vectorized(request, entry, first_axis)
+        has_warp_ops = not vectorized and not survey.kinds.isdisjoint(_WARP_OPS)
+        final, lanes, axis = vectorized or (
+            strands.place_threads(add_masks(module, target.warp_size), entry, first_axis),
+            1,
+            first_axis,
+        )
         final = lower_reports(final, target)
         resumable = request.waits or has_warp_ops or gpu.BARRIER in survey.kinds
         if resumable:
@@ -113,23 +127,12 @@ class CpuBackend:
             emitter = CpuEmitter(final, request.unaliased, resumable)
             return emitter.text(run, advance, request.shared_bytes)
 
+        has_loops = not survey.kinds.isdisjoint((*core.LOOPS, core.CALL))
         cost = len(survey.ops) + _COST_OF_A_LOOP * has_loops
-        return Program(final, RUN, llvm, cost=cost)
+        return Program(final, RUN, CpuOutputs(llvm, request.cached), cost=cost)
 
-    def identity(self, target: Target) -> object:
-        return machine.VERSION, machine.host()
-
-    def generate(self, llvm: str, target: Target) -> bytes:
-        return machine.object_code(llvm, machine.host())
-
-    def assembly(self, llvm: str, code: bytes, target: Target) -> str:
-        return machine.assembly(llvm, machine.host())
-
-    def binary(self, code: bytes, target: Target, cached: Cached) -> bytes:
-        return code
-
-    def resources(self, code: bytes, target: Target, cached: Cached, known: Resources) -> Resources:
-        return known
+    def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:
+        return None
 
 
 BACKEND = CpuBackend()

@@ -29,7 +29,7 @@ def raise_failure(outcome: int, fault_channel: int) -> None:
         raise KernelError("There is not enough memory for the local arrays of a block.")
     if outcome == scheduler.DEADLOCK:
         raise KernelError(
-            "Deadlock: some threads wait at a barrier for lanes that wait for them in a warp operation.",
+            "Deadlock: threads at a barrier and lanes in a warp operation wait for each other.",
             "Make all the lanes of a warp reach barriers and warp operations in the same order.",
         )
 

@@ -69,18 +69,22 @@ class CpuEmitter(HostEmitter):
     def _enter(self) -> str:
         """Reads the kernel's parameters from the launch record, and starts a strand."""
         self.lines = []
-        arguments = []
+        arguments, words = [], []
         for value in self.module.kernel.body.arguments:
             if isinstance(value, Parameter):
                 type_ = self.type(value.type)
+                words.append(value.word)
                 place = self.emit(f"getelementptr i64, ptr %words, i64 {value.word}")
                 arguments.append(
-                    f"{type_} {self.emit(f'load {type_}, ptr {place}, !invariant.load !{{}}')}"
+                    f"{type_} {self.emit(f'load {type_}, ptr {place}, align 1, !invariant.load !{{}}')}"
                 )
         passed = [f"i64 %entry{position}" for position in range(scheduler.ENTRY_WORDS)]
         self.do(f"ret i64 {self.emit(f'call i64 @strand({_listed(arguments + passed)})')}")
         heading = f"define internal i64 @enter(i64 %address, {_listed(passed)}) alwaysinline {{"
-        return "\n".join([heading, "  %words = inttoptr i64 %address to ptr", *self.lines, "}\n"])
+        # This lets LLVM hoist the loads out of the scheduler's loop.
+        readable = f"!dereferenceable !{{i64 {8 * max(words, default=0) + 8}}}"
+        record = f"  %words = inttoptr i64 %address to ptr, {readable}"
+        return "\n".join([heading, record, *self.lines, "}\n"])
 
     def text(self, run: Function, advance: Function | None, shared_bytes: int) -> str:
         self.symbols |= {self.module.kernel: "strand", run: RUN}

@@ -64,7 +64,8 @@ def run_flat(address: Integer, part: Integer, parts: Integer, *, lanes: int, axi
     y, z = row % height, row // height
     while first < last:
         stop = min(per_row, start + last - first)
-        for x in range(start * lanes, stop * lanes, lanes):
+        for strand in range(start, stop):
+            x = strand * lanes
             ids = {axis: x, middle: y, outer: z}
             _enter(address, Entry(min(width - x, lanes), (ids[0], ids[1], ids[2])))
         first, start = first + stop - start, 0

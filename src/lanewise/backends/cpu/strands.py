@@ -27,15 +27,15 @@ def new_entry() -> tuple[Entry, list[Value]]:
     return Entry(w[0], w[1:4], w[4:7], w[7:10], *w[10:]), list(w)
 
 
-def place_threads(module: Module, entry: Entry, lanes: int, axis: int | None) -> Module:
+def place_threads(module: Module, entry: Entry, axis: int | None, in_lanes: bool = False) -> Module:
     """Lanes are neighbours along `axis`, or only in rank if that is None."""
-    return _Placement(entry, lanes, axis).module(module)
+    return _Placement(entry, axis, in_lanes).module(module)
 
 
 class _Placement(Rewriter):
-    def __init__(self, entry: Entry, lanes: int, axis: int | None) -> None:
+    def __init__(self, entry: Entry, axis: int | None, in_lanes: bool) -> None:
         super().__init__()
-        self.entry, self.lanes, self.axis = entry, lanes, axis
+        self.entry, self.axis, self.in_lanes = entry, axis, in_lanes
         self.sizes: list[Value] = []
         self.handlers = {
             gpu.THREAD_ID: lambda op: self.thread(op.attributes["axis"], op.result.type),
@@ -50,7 +50,7 @@ class _Placement(Rewriter):
         if not self.sizes:
             self.sizes = [Parameter(I32, launch_record.BLOCK + k, f"size{k}") for k in range(3)]
             new.body.arguments += self.sizes
-            if self.lanes > 1:
+            if self.in_lanes:
                 idle = core.compare(
                     self.build, self.lane(I32), ">=", self.cast(self.entry.count, I32)
                 )
@@ -62,7 +62,7 @@ class _Placement(Rewriter):
         return self.build(core.CAST, value, to=to, roomy=True)
 
     def lane(self, to: Any) -> Value:
-        return self.build(gpu.LANE_ID, to=to) if self.lanes > 1 else Constant(to, 0)
+        return self.build(gpu.LANE_ID, to=to) if self.in_lanes else Constant(to, 0)
 
     def in_lane(self, first: Value, to: Any) -> Value:
         return self.build(core.ADD, self.cast(first, to), self.lane(to))

@@ -1,0 +1,37 @@
+"""From a CPU kernel's LLVM text to its object file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from lanewise.backends.protocols import Cached, Resources
+from lanewise.llvm import machine
+
+
+class CpuOutputs:
+    def __init__(self, write: Callable[[], str], cached: Cached) -> None:
+        self._write = write
+        self._cached = cached
+
+    @cached_property
+    def llvm(self) -> str:
+        return self._write()
+
+    @cached_property
+    def asm(self) -> str:
+        return machine.assembly(self.llvm, machine.host())
+
+    @cached_property
+    def code(self) -> bytes:
+        key = "object", machine.VERSION, machine.host(), self.llvm
+        return self._cached(
+            key, lambda: machine.object_code(self.llvm, machine.host()), counted=True
+        )
+
+    @property
+    def binary(self) -> bytes:
+        return self.code
+
+    def resources(self, known: Resources) -> Resources:
+        return known
