@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from lanewise.backends import backend_for
 from lanewise.backends.protocols import Request, Resources
+from lanewise.compiler import requirements
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import CompileError, PromotionWarning
 from lanewise.frontend import entry
@@ -26,6 +26,7 @@ from lanewise.language.definition import LANGUAGE
 from lanewise.passes import shared_memory, survey
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.facts import Clause, Facts
+from lanewise.passes.global_ids import recognise_global_ids
 from lanewise.passes.lowering import lower
 from lanewise.passes.ranges import Ranges
 from lanewise.targets import Target
@@ -45,34 +46,46 @@ class Job(NamedTuple):
     exact_axes: int = 0  # How many axes `.over` was given.
     changing: frozenset[Hashable] = frozenset()  # The reads to pass at run time, by path.
     doubts: frozenset[Clause] = frozenset()
+    # Targets to try in turn if `target`, which is what the kernel sees, lacks what it needs.
+    fallbacks: Sequence[Target] = ()
 
 
 class Compiled:
     """A kernel compiled for one target and one sort of arguments. It keeps no argument alive."""
 
     def __init__(self, job: Job) -> None:
-        self.target = target = job.target
-        self._backend = backend = backend_for(target)
+        backend = backend_for(job.target)
         tracer = Tracer(
-            LANGUAGE, target, job.options, backend.overlays, job.signature_of, job.changing
+            LANGUAGE, job.target, job.options, backend.overlays, job.signature_of, job.changing
         )
         self.trace = trace = entry.trace(
             tracer, job.function, job.arguments, job.keywords, job.exact_axes
         )
         self.facts = facts = Facts(trace.words, job.doubts)
         try:
-            module = remove_dead_code(trace.module)
+            module = remove_dead_code(recognise_global_ids(trace.module))
             self.survey = found = survey.Survey(module)
             waits = found.mark_waiting_loops()
-            needs = survey.needed_features(found, trace.required)
-            survey.check_features(needs, target)
+            target, self.features, linkage = requirements.settle(
+                found, trace.required, [job.target, *job.fallbacks]
+            )
+            self.target = target
             survey.check_limits(module, found, target)
-            self.features = frozenset(needs)
-            self.shared = shared_memory.allocate(module, found.ops, target)
+            linked_bytes = requirements.of_externs(found, linkage, target, facts)
+            self.shared = shared_memory.allocate(module, found.ops, target, linked_bytes)
             lowered = lower(module, Ranges(module, target, facts, job.exact_axes > 0))
             shared_bytes, unaliased = self.shared.static_bytes, found.unaliased(facts)
             request = Request(
-                lowered, target, found, facts, unaliased, job.exact_axes, shared_bytes, waits
+                lowered,
+                target,
+                found,
+                facts,
+                unaliased,
+                job.exact_axes,
+                shared_bytes,
+                waits,
+                linkage,
+                cached,
             )
             self.program = backend.prepare(request)
         except RecursionError:
@@ -99,31 +112,41 @@ class Compiled:
         """Our IR, as the front end made it."""
         return show(self.stages["traced"])
 
-    @cached_property
+    def _output(self, name: str) -> Any:
+        try:
+            return getattr(self.program.outputs, name)
+        except CompileError as error:
+            # Only what the compiler cannot see into should get as far as a vendor's tool and fail.
+            error.locate(next((op.location for op in self.survey.opaque), self.trace.location))
+            raise
+
+    @property
     def llvm(self) -> str:
         """The text that LLVM is given."""
-        return self.program.llvm()
+        return self.program.outputs.llvm
 
-    @cached_property
+    @property
     def code(self) -> bytes:
         """What a device loads."""
-        key = "code", self._backend.identity(self.target), self.llvm
-        return cached(key, lambda: self._backend.generate(self.llvm, self.target), counted=True)
+        return bytes(self._output("code"))
 
-    @cached_property
+    @property
     def asm(self) -> str:
         """The target's assembly language, which for NVIDIA is PTX."""
-        return self._backend.assembly(self.llvm, self.code, self.target)
+        return self.program.outputs.asm
 
-    @cached_property
+    @property
     def binary(self) -> bytes:
         """A cubin, or an object file."""
-        return self._backend.binary(self.code, self.target, cached)
+        return bytes(self._output("binary"))
 
-    @cached_property
+    @property
     def resources(self) -> Resources:
-        known = Resources(self.shared.static_bytes, self.survey.local_bytes)
-        return self._backend.resources(self.code, self.target, cached, known)
+        """The registers, spills, and shared and local memory that the kernel takes."""
+        self._output("binary")
+        return self.program.outputs.resources(
+            Resources(self.shared.static_bytes, self.survey.local_bytes)
+        )
 
     def __repr__(self) -> str:
         return f"<{self.trace.module.kernel.name} compiled for {self.target}>"
