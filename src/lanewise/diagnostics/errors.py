@@ -37,6 +37,10 @@ class NeedsConstant(CompileError):
     """A value must be known at compile time. Unrolling an enclosing loop may make it so."""
 
 
+class MissingAttribute(CompileError):
+    """An object has no such attribute, at least in a kernel."""
+
+
 class UnsupportedFeature(CompileError):
     """The kernel needs a feature that the target does not have."""
 

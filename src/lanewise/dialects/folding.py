@@ -53,7 +53,7 @@ def convert(number: Any, to: Scalar) -> Any:
     if to is F32:
         with np.errstate(over="ignore"):
             # Going through a Python float would round a large integer twice.
-            exact = np.asarray(number) if abs(number) < 2**63 else np.float64(number)
+            exact = np.asarray(number) if -(2**63) <= number < 2**64 else np.float64(number)
             return float(exact.astype(np.float32))
     if to.kind == "f":
         return float(number)

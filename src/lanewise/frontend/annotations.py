@@ -48,8 +48,8 @@ def hints(function: FunctionType) -> dict[str, Any]:
     def evaluated(hint: Any) -> Any:
         try:
             return eval(hint, function.__globals__) if isinstance(hint, str) else hint
-        except NameError:
-            # The names may be local to an enclosing function, or only for type checkers.
+        except Exception:
+            # It may be prose, or use names that are local or only for type checkers.
             return Const if hint.partition("[")[0].rpartition(".")[2] == "Const" else None
 
     return {name: evaluated(hint) for name, hint in function.__annotations__.items()}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lanewise.diagnostics import CompileError, SourceText
+from lanewise.diagnostics import CompileError, NeedsConstant, SourceText
 from lanewise.frontend import objects, recursion, statements
 from lanewise.frontend.context import DeadEnd, Macro
 from lanewise.frontend.frames import Closure, Frame
@@ -19,12 +19,13 @@ from lanewise.frontend.joins import RESULT, Bindings, Join
 from lanewise.frontend.liveness import Scope
 from lanewise.frontend.reads import Step
 from lanewise.frontend.source import FunctionNode, definition_of, is_internal
-from lanewise.frontend.values import Method, Tracked, describe, is_constant
+from lanewise.frontend.values import MAKE_CONSTANT, Method, Tracked, describe, is_constant
 
 if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
 
 _HOST_LIBRARIES = ("numpy", "torch", "cupy", "jax", "scipy", "random", "math", "cmath", "builtins")
+_IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset)
 
 
 class Body(NamedTuple):
@@ -103,17 +104,17 @@ def _call_object(
     if isinstance(target, MethodType):
         return call(tracer, part("__func__"), (part("__self__"), *arguments), keywords)
     if isinstance(target, functools.partial):
-        given = part("keywords")
-        read = tracer.recorder.read
-        earlier = {name: read(given, Step.ITEM, name) for name in read(given, Step.APPLY, tuple)}
+        earlier = objects.entries(tracer, part("keywords"))
         return call(tracer, part("func"), (*part("args"), *arguments), earlier | keywords)
     if isinstance(target, type) and issubclass(target, np.generic):
         return call(tracer, np.generic, (target, *arguments), keywords)
     if isinstance(target, type) and (issubclass(target, BaseException) or not _on_host(target)):
         return objects.construct(tracer, target, arguments, keywords)
-    if isinstance(target, BuiltinFunctionType) and is_constant((arguments, keywords)):
-        if isinstance(target.__self__, str | bytes | int | float | tuple | frozenset):
-            return evaluate_now(target, *arguments, **keywords)
+    if isinstance(target, BuiltinFunctionType) and isinstance(target.__self__, _IMMUTABLE):
+        if not is_constant((target.__self__, arguments, keywords)):
+            remedy = "Use an f-string." if isinstance(target.__self__, str) else MAKE_CONSTANT
+            raise NeedsConstant(f"{target.__name__}() takes only constants here.", remedy)
+        return evaluate_now(target, *arguments, **keywords)
     if hasattr(type(target), "is_kernel"):
         raise CompileError(
             f"The kernel {describe(target)} cannot be called from a kernel.",
@@ -127,7 +128,9 @@ def _call_object(
         raise CompileError(f"Only a function can be called, and this is {describe(callee)}.")
     raise CompileError(
         f"{describe(callee)} is not available in a kernel.",
-        "A kernel can call Python functions, and the builtins that the language manual lists.",
+        "Use gpu.local(shape, dtype) for an array of the thread's own, or pass one in."
+        if any(target is maker for maker in (np.array, np.empty, np.zeros, np.ones, np.full))
+        else "A kernel can call Python functions, and the builtins that the language manual lists.",
     )
 
 
@@ -146,7 +149,9 @@ def body_of(tracer: Tracer, callee: Any) -> Body:
         return Body(callee.node, source, callee.frame, callee.defaults.__getitem__)
     function = callee.object if isinstance(callee, Tracked) else callee
     if function.__code__.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        raise CompileError(f"`{function.__name__}` is async, which a kernel cannot be or call.")
+        raise CompileError(
+            f"`{function.__name__}` is async, which a kernel cannot be or call.", "Use a plain def."
+        )
     node, source = definition_of(function).parsed
     read = tracer.recorder.read
     outer = function if source.internal else tracer.recorder.tracked(callee)

@@ -75,6 +75,12 @@ def trace(
     except LanewiseError as error:
         error.locate(build.location)
         raise
+    except Exception as error:
+        raise CompileError(
+            f"This line could not be compiled: {error!r}.",
+            "Check the types of its operands. If they are right, this is a fault in Lanewise.",
+            build.location,
+        ) from error
     finally:
         ACTIVE.reset(token)
     recorder = tracer.recorder

@@ -10,16 +10,13 @@ from typing import TYPE_CHECKING, Any
 from lanewise.diagnostics import CompileError, NeedsConstant
 from lanewise.diagnostics.sites import Formatted
 from lanewise.frontend import dtypes, messages, objects
-from lanewise.frontend.frames import Closure, Frame
-from lanewise.frontend.reads import Step
+from lanewise.frontend.frames import Closure, Frame, Stream
 from lanewise.frontend.source import FunctionNode
 from lanewise.frontend.values import (
     MAKE_CONSTANT,
     Iteration,
     Number,
     Text,
-    Tracked,
-    describe,
     is_constant,
     known,
     number,
@@ -43,6 +40,7 @@ OPERATORS: dict[type, tuple[Callable[..., Any], str, str]] = {
         *[(ast.MatMult, "matmul", ""), (ast.Subscript, "getitem", "")],
     ]
 }
+_CANNOT_UNPACK = " values cannot be unpacked into {} names"
 _REFUSED = {
     ast.Yield: "Generators are not supported. Return a tuple, or write the loop in the caller.",
     ast.YieldFrom: "Generators are not supported. Return a tuple, or write the loop in the caller.",
@@ -58,9 +56,8 @@ def refuse(frame: Frame, node: ast.AST, remedy: str = "") -> Any:
     frame.at(node)
     word = "".join(f" {c.lower()}" if c.isupper() else c for c in type(node).__name__).strip()
     sort = "statement" if isinstance(node, ast.stmt) else "expression"
-    raise CompileError(
-        f"The `{word}` {sort} is not supported in a kernel.", remedy or _REFUSED.get(type(node), "")
-    )
+    remedy = remedy or _REFUSED.get(type(node), "Move it out of the kernel.")
+    raise CompileError(f"The `{word}` {sort} is not supported in a kernel.", remedy)
 
 
 def operate(frame: Frame, node: ast.AST, operation: type, *operands: Any) -> Any:
@@ -111,9 +108,17 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     return objects.attribute(frame.tracer, owner, node.attr)
 
 
-def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+def subscript_parts(frame: Frame, node: ast.Subscript) -> tuple[Any, Any]:
     owner = evaluate(frame, node.value)
-    return operate(frame, node, ast.Subscript, owner, evaluate(frame, node.slice))
+    # A list evaluates to a tuple, which means something else to NumPy.
+    if isinstance(node.slice, ast.List | ast.ListComp):
+        frame.at(node)
+        raise CompileError("A list cannot be an index in a kernel.", "Take one element at a time.")
+    return owner, evaluate(frame, node.slice)
+
+
+def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+    return operate(frame, node, ast.Subscript, *subscript_parts(frame, node))
 
 
 def _slice(frame: Frame, node: ast.Slice) -> slice:
@@ -208,7 +213,7 @@ def _items(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
 
 def _key(frame: Frame, node: ast.expr) -> Any:
     key = known(evaluate(frame, node))
-    if not is_constant(key) or isinstance(key, dict):
+    if not is_constant(key) or isinstance(key, dict | slice):
         frame.at(node)
         raise NeedsConstant("The keys of a dict must be known at compile time.", MAKE_CONSTANT)
     return key
@@ -217,12 +222,7 @@ def _key(frame: Frame, node: ast.expr) -> Any:
 def _mapping(frame: Frame, node: ast.expr) -> dict[Any, Any]:
     item = evaluate(frame, node)
     frame.at(node)
-    if isinstance(item, Tracked) and isinstance(item.object, dict):
-        read = frame.tracer.recorder.read
-        return {key: read(item, Step.ITEM, key) for key in read(item, Step.APPLY, tuple)}
-    if not isinstance(item, dict):
-        raise CompileError(f"** needs a dict, and this is {describe(item)}.")
-    return item
+    return objects.entries(frame.tracer, item)
 
 
 def _dict(frame: Frame, node: ast.Dict) -> dict[Any, Any]:
@@ -237,9 +237,12 @@ def _call(frame: Frame, node: ast.Call) -> Any:
     arguments = _items(frame, node.args)
     keywords: dict[str, Any] = {}
     for each in node.keywords:
-        keywords |= (
-            {each.arg: evaluate(frame, each.value)} if each.arg else _mapping(frame, each.value)
-        )
+        more = {each.arg: evaluate(frame, each.value)} if each.arg else _mapping(frame, each.value)
+        for name in more:
+            if name in keywords or not isinstance(name, str):
+                frame.at(each)
+                raise CompileError(f"The keyword {name!r} is given twice, or is not a string.")
+        keywords |= more
     frame.at(node)
     return frame.tracer.call(callee, *arguments, **keywords)
 
@@ -280,11 +283,11 @@ def assign(frame: Frame, target: ast.expr, item: Any) -> None:
     if isinstance(target, ast.Name):
         frame.variables[target.id] = item
     elif isinstance(target, ast.Subscript):
-        owner, index = evaluate(frame, target.value), evaluate(frame, target.slice)
+        owner, index = subscript_parts(frame, target)
         store(frame, target, owner, index, item)
     elif isinstance(target, ast.Tuple | ast.List):
         frame.at(target)
-        for inner, each in _unpack(target.elts, unroll(frame.tracer, item)):
+        for inner, each in _unpack(target.elts, _exactly(frame.tracer, target.elts, item)):
             assign(frame, inner, each)
     else:
         frame.at(target)
@@ -302,6 +305,18 @@ def store(frame: Frame, node: ast.AST, owner: Any, index: Any, item: Any) -> Non
         frame.tracer.call(operator.setitem, owner, index, item)
 
 
+def _exactly(tracer: Tracer, targets: list[ast.expr], iterable: Any) -> tuple[Any, ...]:
+    """The items to unpack. If their number is not known yet, the thread checks it."""
+    items = tracer.language.iterate(iterable)
+    starred = any(isinstance(target, ast.Starred) for target in targets)
+    if isinstance(items, tuple) or starred or items.counters() is not None:
+        return unroll(tracer, items)
+    count, wanted = tracer.call(len, items), len(targets)
+    fits = tracer.language.truth(tracer.call(operator.eq, count, wanted))
+    tracer.fail_unless(fits, "ValueError", lambda: [count, _CANNOT_UNPACK.format(wanted)])
+    return tuple(items.at(items.start + k * items.step) for k in range(wanted))
+
+
 def _unpack(targets: list[ast.expr], items: tuple[Any, ...]) -> Iterator[tuple[ast.expr, Any]]:
     for position, target in enumerate(targets):
         if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
@@ -309,7 +324,7 @@ def _unpack(targets: list[ast.expr], items: tuple[Any, ...]) -> Iterator[tuple[a
             targets = [*targets[:position], target.value, *targets[position + 1 :]]
             items = (*items[:position], items[position:end], *items[end:])
     if len(targets) != len(items):
-        raise CompileError(f"{len(items)} values cannot be unpacked into {len(targets)} names.")
+        raise CompileError(f"{len(items)}{_CANNOT_UNPACK.format(len(targets))}.")
     return zip(targets, items, strict=True)
 
 
@@ -334,22 +349,38 @@ def _constant_test(frame: Frame, node: ast.expr) -> bool:
     return bool(truth.number)
 
 
-def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Any:
-    clause = node.generators[0]
-    first = evaluate(frame, clause.iter)
+def generated(stream: Stream) -> tuple[Any, ...]:
+    """All the items of a generator expression, whose number must be known at compile time."""
+    build, node = stream.frame.tracer.build, stream.node
+    location = build.location
+    scopes = _scopes(stream.frame, node.generators, stream.source)
+    items = tuple(evaluate(inner, node.elt) for inner in scopes)
+    build.location = location
+    return items
+
+
+def _comprehension(frame: Frame, node: ast.ListComp | ast.DictComp) -> Any:
+    scopes = _scopes(frame, node.generators, evaluate(frame, node.generators[0].iter))
     if isinstance(node, ast.DictComp):
-        scopes = _scopes(frame, node.generators, first)
         return {_key(inner, node.key): evaluate(inner, node.value) for inner in scopes}
+    return tuple(evaluate(inner, node.elt) for inner in scopes)
+
+
+def _generator(frame: Frame, node: ast.GeneratorExp) -> Stream | Iteration:
+    clause, tracer = node.generators[0], frame.tracer
+    source = evaluate(frame, clause.iter)
     frame.at(clause.iter)
-    source = frame.tracer.language.iterate(first)
-    plain = len(node.generators) == 1 and not clause.ifs
-    if isinstance(node, ast.ListComp) or not plain or isinstance(source, tuple):
-        return tuple(evaluate(inner, node.elt) for inner in _scopes(frame, node.generators, source))
+    if not isinstance(source, Stream):
+        source = tracer.language.iterate(source)
+    if len(node.generators) > 1 or clause.ifs or not isinstance(source, Iteration):
+        return Stream(node, frame, source)
 
     def item(counter: Any) -> Any:
-        inner = frame.child({})
+        inner, location = frame.child({}), tracer.build.location
         assign(inner, clause.target, source.at(counter))
-        return evaluate(inner, node.elt)
+        result = evaluate(inner, node.elt)
+        tracer.build.location = location
+        return result
 
     return Iteration(source.start, source.stop, source.step, item)
 
@@ -363,7 +394,7 @@ _EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Constant: lambda _, node: node.value,
     ast.Dict: _dict,
     ast.DictComp: _comprehension,
-    ast.GeneratorExp: _comprehension,
+    ast.GeneratorExp: _generator,
     ast.IfExp: _conditional,
     ast.JoinedStr: _formatted,
     ast.Lambda: closure,

@@ -89,7 +89,9 @@ class Frame:
             scope = self.outer.__globals__
             return scope[name] if name in scope else self.outer.__builtins__[name]
         except (KeyError, ValueError):
-            raise CompileError(f"The name `{name}` is not defined.") from None
+            raise CompileError(
+                f"The name `{name}` is not defined.", "Define or import it before the launch."
+            ) from None
 
     def _assigned(self, name: str, item: Unbound | Maybe) -> Any:
         problem = f"`{name}` is read before it is assigned"
@@ -98,7 +100,7 @@ class Frame:
             return item.item
         if item.reason:
             raise CompileError(item.reason, "Give it the same sort of value on every path.")
-        raise CompileError(f"{problem}.")
+        raise CompileError(f"{problem}.", "Give it a value first.")
 
     def _look_outside(self, function: Tracked, name: str) -> Any:
         read = self.tracer.recorder.read
@@ -112,6 +114,18 @@ class Frame:
             return read(scope, Step.ITEM, name, name=name)
         read(scope, Step.CONTAINS, name)
         return function.object.__builtins__[name]
+
+
+class Stream(Scoped):
+    """A generator expression whose items cannot be counted without making them."""
+
+    __name__ = "<generator>"
+
+    def __init__(self, node: ast.GeneratorExp, frame: Frame, source: Any) -> None:
+        super().__init__()
+        self.node = node
+        self.frame = frame
+        self.source = source  # What its first `for` runs over.
 
 
 class Closure(Scoped):

@@ -32,6 +32,14 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
     return frozenset(names)
 
 
+def elif_chain(node: ast.If) -> list[ast.If]:
+    """`node` and each `elif` after it. They nest, so recursing over them uses up Python's stack."""
+    chain = [node]
+    while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        chain.append(rest[0])
+    return chain
+
+
 def _mentioned(node: ast.AST) -> Names:
     return frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
 
@@ -76,21 +84,26 @@ class Liveness:
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         self.after: dict[ast.AST, Names] = {}
         self.trip: dict[ast.AST, Names] = {}
+        self._inputs: dict[ast.AST, Names] = {}
         # An inner function reads its variables when it is called, which may be at any time.
         scopes = (part for each in body for part in ast.walk(each) if isinstance(part, _SCOPES))
         self._captured = _NOTHING.union(*map(_read, scopes))
         self._flow(body, _NOTHING, (_NOTHING, _NOTHING), record=True)
+
+    def inputs(self, loop: ast.For | ast.While) -> Names:
+        """The variables whose values before `loop` can bear on what it does."""
+        if loop not in self._inputs:
+            header = _read(loop.iter) if isinstance(loop, ast.For) else _NOTHING
+            self._inputs[loop] = self.trip[loop] & _mentioned(loop) | header | self._captured
+        return self._inputs[loop]
 
     def _flow(
         self, body: Sequence[ast.stmt], live: Names, jumps: tuple[Names, Names], record: bool
     ) -> Names:
         """What is live before `body`. `jumps` has what is live at a break and at a continue."""
         for node in reversed(body):
-            if isinstance(node, ast.If | ast.For | ast.While) and record:
-                self.after[node] = live | self._captured
             if isinstance(node, ast.If):
-                arms = (self._flow(arm, live, jumps, record) for arm in (node.body, node.orelse))
-                live = _read(node.test).union(*arms)
+                live = self._branches(elif_chain(node), live, jumps, record)
             elif isinstance(node, ast.For | ast.While):
                 live = self._loop(node, live, jumps, record)
             elif isinstance(node, ast.Break | ast.Continue):
@@ -103,6 +116,15 @@ class Liveness:
                 live = live | _mentioned(node)
         return live
 
+    def _branches(
+        self, chain: list[ast.If], live: Names, jumps: tuple[Names, Names], record: bool
+    ) -> Names:
+        if record:
+            self.after |= dict.fromkeys(chain, live | self._captured)
+        bodies = [*(clause.body for clause in chain), chain[-1].orelse]
+        arms = [self._flow(body, live, jumps, record) for body in bodies]
+        return _NOTHING.union(*arms, *(_read(clause.test) for clause in chain))
+
     def _loop(
         self, node: ast.For | ast.While, live: Names, jumps: tuple[Names, Names], record: bool
     ) -> Names:
@@ -113,6 +135,7 @@ class Liveness:
             needed |= _read(node.test)
         needed |= self._flow(node.orelse, live, jumps, record)
         if record:
+            self.after[node] = live | self._captured
             self.trip[node] = needed | self._captured
             self._flow(node.body, needed, (live, needed), record)
         return needed | _read(node.iter) if isinstance(node, ast.For) else needed

@@ -15,7 +15,7 @@ from lanewise.dialects import core
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import DeadEnd
 from lanewise.frontend.expressions import assign, condition, evaluate
-from lanewise.frontend.frames import Frame, Jumps
+from lanewise.frontend.frames import Frame, Jumps, Stream
 from lanewise.frontend.joins import Bindings, Join
 from lanewise.frontend.shapes import Composite, Fixed, Mismatch, Unbound
 from lanewise.frontend.values import Iteration, weak_int
@@ -24,22 +24,28 @@ from lanewise.ir.nodes import next_serial
 from lanewise.ir.types import I64
 
 Run = Callable[[Frame, Sequence[ast.stmt]], None]
+Items = tuple[Any, ...] | Iteration | Stream
+Visit = Callable[[Any], None]
 
 
 def run_loop(frame: Frame, node: ast.For | ast.While, run: Run) -> None:
-    items = None
-    if isinstance(node, ast.For):
-        iterable = evaluate(frame, node.iter)
-        frame.at(node.iter)
-        items = frame.tracer.language.iterate(iterable)
+    items = _items(frame, node.iter) if isinstance(node, ast.For) else None
     loop = _Loop(frame, node, run)
     before = frame.variables
     frame.variables = dict(before)
     try:
-        loop.run_all(items)
+        loop.over(items, loop.trip)
+        loop.end()
     except DeadEnd:
         pass
+    frame.at(node)
     frame.variables = before | loop.out.finish()
+
+
+def _items(frame: Frame, node: ast.expr) -> Items:
+    iterable = evaluate(frame, node)
+    frame.at(node)
+    return iterable if isinstance(iterable, Stream) else frame.tracer.language.iterate(iterable)
 
 
 class _Loop:
@@ -52,32 +58,61 @@ class _Loop:
         self.carried = assigned & liveness.trip[node]
         self.out = Join(self.tracer, assigned & liveness.after[node])
 
-    def run_all(self, items: tuple[Any, ...] | Iteration | None) -> None:
-        if isinstance(items, tuple):
-            self._unroll(items)
+    def over(self, items: Items | None, visit: Visit) -> None:
+        """Visit each item. With None, do so for as long as the test of a `while` holds."""
+        if isinstance(items, Stream):
+            self._clause(items.node, items.frame, 0, items.source, visit)
+            return
+        unrolled: Iterable[Any] = items if isinstance(items, tuple) else ()
         mark, variables = self.tracer.mark(), self.frame.variables
         try:
             if isinstance(items, Iteration):
-                self._count(items)
-            else:
+                self._count(items, visit)
+            elif items is None:
                 self._repeat_while()
         except NeedsConstant as problem:
             self.tracer.roll_back(mark)
             self.frame.variables = dict(variables)
             problem.locate(self.tracer.build.location)
             if not isinstance(items, Iteration):
-                self._unroll(self._constant_tests(problem))
+                unrolled = self._constant_tests(problem)
             elif (counters := items.counters()) is not None:
-                self._unroll(map(items.at, counters))
-            raise
+                unrolled = map(items.at, counters)
+            else:
+                raise
+        for item in unrolled:
+            self.tracer.step()
+            visit(item)
 
-    def _end(self) -> None:
+    def _clause(
+        self, node: ast.GeneratorExp, outer: Frame, position: int, items: Items, visit: Visit
+    ) -> None:
+        """One `for` of a generator expression, and all that follows it."""
+        clause = node.generators[position]
+
+        def passing(inner: Frame, tests: Sequence[ast.expr]) -> None:
+            if tests:
+                test = condition(inner, tests[0])
+                self.frame.fork(test, self.carried, lambda: passing(inner, tests[1:]), lambda: None)
+            elif rest := node.generators[position + 1 :]:
+                self._clause(node, inner, position + 1, _items(inner, rest[0].iter), visit)
+            else:
+                visit(evaluate(inner, node.elt))
+
+        def bind(item: Any) -> None:
+            inner = outer.child({})
+            assign(inner, clause.target, item)
+            passing(inner, clause.ifs)
+
+        self.over(items, bind)
+
+    def end(self) -> None:
         """The loop has run out."""
         self.run(self.frame, self.node.orelse)
         self.out.arrive(self.frame.bindings(self.out.names))
         raise DeadEnd
 
-    def _trip(self, item: Any) -> None:
+    def trip(self, item: Any) -> None:
         frame = self.frame
         if isinstance(self.node, ast.For):
             assign(frame, self.node.target, item)
@@ -92,11 +127,6 @@ class _Loop:
             frame.jumps.pop()
         frame.variables = before | onward.finish()
 
-    def _unroll(self, items: Iterable[Any]) -> None:
-        for item in items:
-            self._trip(item)
-        self._end()
-
     def _constant_tests(self, problem: NeedsConstant) -> Iterator[None]:
         assert isinstance(self.node, ast.While)
         while isinstance(test := condition(self.frame, self.node.test), Constant):
@@ -105,26 +135,25 @@ class _Loop:
             yield None
         raise problem
 
-    def _count(self, items: Iteration) -> None:
-        if items.counters() is None or items.counters():
-            convert = self.tracer.language.convert
-            bounds = [
-                convert(each, dtypes.WEAK[int]).value
-                for each in (items.start, items.stop, items.step)
-            ]
+    def _count(self, items: Iteration, visit: Visit) -> None:
+        if items.counters() == range(0):
+            return
+        convert = self.tracer.language.convert
+        bounds = [
+            convert(each, dtypes.WEAK[int]).value for each in (items.start, items.stop, items.step)
+        ]
 
-            def start(initial: Sequence[Value]) -> Op:
-                kinds = [value.type for value in initial]
-                region = Region(list(map(Value, [I64, *kinds])))
-                return self.tracer.build.emit(core.FOR, [*bounds, *initial], kinds, [region])
+        def start(initial: Sequence[Value]) -> Op:
+            kinds = [value.type for value in initial]
+            region = Region(list(map(Value, [I64, *kinds])))
+            return self.tracer.build.emit(core.FOR, [*bounds, *initial], kinds, [region])
 
-            def trip(op: Op) -> None:
-                self._trip(items.at(weak_int(op.regions[0].arguments[0])))
+        def trip(op: Op) -> None:
+            visit(items.at(weak_int(op.regions[0].arguments[0])))
 
-            before = self.frame.variables
-            op, shape = self._settle(start, trip)
-            self.frame.variables = before | shapes.rebuild(shape, iter(op.results))
-        self._end()
+        before = self.frame.variables
+        op, shape = self._settle(start, trip)
+        self.frame.variables = before | shapes.rebuild(shape, iter(op.results))
 
     def _repeat_while(self) -> None:
         node = self.node
@@ -132,8 +161,8 @@ class _Loop:
 
         def trip(_: Op) -> None:
             test = condition(self.frame, node.test)
-            self.frame.fork(test, frozenset(), lambda: None, self._end)
-            self._trip(None)
+            self.frame.fork(test, frozenset(), lambda: None, self.end)
+            self.trip(None)
 
         self._settle(lambda initial: core.loop(self.tracer.build, initial), trip)
         self.tracer.build.emit(core.UNREACHABLE)
@@ -148,7 +177,7 @@ class _Loop:
         first = shapes.shape_of(entry)
         # An inner loop is walked for every attempt at an outer one. Starting from its last answer
         # keeps the number of walks from doubling with each level.
-        key = (self.node, _read_shapes(frame, self.node))
+        key = (self.node, _input_shapes(frame, self.node))
         shape = tracer.loop_shapes.get(key) or shapes.shape_of(entry, loose=True)
         while True:
             mark, serial = tracer.mark(), next_serial()
@@ -164,21 +193,17 @@ class _Loop:
                 wider = _widen(first, shape, last, serial)
                 if wider == shape:
                     build.emit(core.YIELD, shapes.flatten(last, shape))
-                    tracer.loop_shapes[key] = shape
                     return op, shape
             tracer.roll_back(mark)
-            shape = wider
+            shape = tracer.loop_shapes[key] = wider
 
 
-def _read_shapes(frame: Frame, node: ast.AST) -> tuple[Any, ...]:
+def _input_shapes(frame: Frame, node: ast.For | ast.While) -> tuple[Any, ...]:
     """The shapes of all the variables that can bear on the loop `node`."""
-    names = frame.scope.liveness.trip[node]
-    found = []
-    outer: Any = frame
+    found = list(frame.bindings(frame.scope.liveness.inputs(node)).items())
+    outer = frame.outer
     while isinstance(outer, Frame):
-        found += [
-            (n, item) for n, item in outer.variables.items() if n in names or outer is not frame
-        ]
+        found += outer.variables.items()
         outer = outer.outer
     return Fixed(outer), *((name, shapes.shape_of(item)) for name, item in found)
 

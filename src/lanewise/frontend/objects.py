@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lanewise.diagnostics import CompileError
+from lanewise.diagnostics import CompileError, MissingAttribute
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.reads import Step
 from lanewise.frontend.shapes import assemble
 from lanewise.frontend.values import (
+    FIXED_CONTAINERS,
     Array,
     Method,
     Number,
@@ -22,6 +23,7 @@ from lanewise.frontend.values import (
     Scoped,
     Tracked,
     describe,
+    field_names,
     is_record,
     type_of,
 )
@@ -35,12 +37,8 @@ def _is_ours(owner: Any) -> bool:
     return name.partition(".")[0] == "lanewise"
 
 
-def _field_names(cls: type) -> tuple[str, ...]:
-    return tuple(getattr(cls, "_fields", None) or getattr(cls, "__dataclass_fields__", ()))
-
-
 def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
-    if isinstance(owner, Number | Array | np.generic):
+    if isinstance(owner, Number | Array | np.generic) or type_of(owner) is dict:
         return tracer.language.attribute(owner, name)
     try:
         if isinstance(owner, ModuleType | type) and _is_ours(owner):
@@ -49,13 +47,15 @@ def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
             return tracer.recorder.read(owner, Step.ATTRIBUTE, name)
         if isinstance(owner, Scoped):
             raise AttributeError(name)
-        if name in _field_names(type(owner)) or not _field_names(type(owner)):
+        if name in field_names(type(owner)) or not field_names(type(owner)):
             return getattr(owner, name)
         member = inspect.getattr_static(owner, name)
     except AttributeError:
         subject = describe(owner)
-        raise CompileError(
-            f"{subject[0].upper()}{subject[1:]} has no attribute `{name}`."
+        fixed = isinstance(owner, tuple) and hasattr(list, name)
+        raise MissingAttribute(
+            f"{subject[0].upper()}{subject[1:]} has no attribute `{name}`.",
+            FIXED_CONTAINERS if fixed else "",
         ) from None
     except CompileError:
         raise
@@ -70,9 +70,19 @@ def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
     return Method(found, owner) if isinstance(member, FunctionType) else found
 
 
+def entries(tracer: Tracer, item: Any) -> dict[Any, Any]:
+    """The keys and values of a dict, which may be the user's."""
+    if not issubclass(type_of(item), dict):
+        raise CompileError(f"A dict is needed here, and this is {describe(item)}.")
+    if not isinstance(item, Tracked):
+        return dict(item)
+    read = tracer.recorder.read
+    return {key: read(item, Step.ITEM, key) for key in read(item, Step.APPLY, tuple)}
+
+
 def special_method(tracer: Tracer, owner: Any, name: str) -> Any:
     """The method `name` of the class of `owner`, bound, if it is written in Python."""
-    if not isinstance(owner, Tracked) and not _field_names(type(owner)):
+    if not isinstance(owner, Tracked) and not field_names(type(owner)):
         return None
     member = getattr(type_of(owner), name, None)
     # The methods that `dataclass` generates have no source.
@@ -84,7 +94,9 @@ def special_method(tracer: Tracer, owner: Any, name: str) -> Any:
 @macro
 def replace_fields(record: Any, /, **changes: Any) -> Any:
     cls = type_of(record)
-    names = _field_names(cls)
+    names = field_names(cls)
+    if not names:
+        raise CompileError(f"replace() takes a dataclass, and this is {describe(record)}.")
     if unknown := [name for name in changes if name not in names]:
         raise CompileError(f"{cls.__name__} has no field `{unknown[0]}`.")
     fields = [changes[n] if n in changes else attribute(current(), record, n) for n in names]
@@ -94,7 +106,7 @@ def replace_fields(record: Any, /, **changes: Any) -> Any:
 def construct(tracer: Tracer, cls: type, arguments: tuple[Any, ...], keywords: Any) -> Any:
     if issubclass(cls, BaseException):
         return Raised(cls.__name__, arguments)
-    names = _field_names(cls)
+    names = field_names(cls)
     if not names:
         raise CompileError(
             f"A kernel cannot make an instance of {cls.__name__}.",
@@ -112,7 +124,10 @@ def construct(tracer: Tracer, cls: type, arguments: tuple[Any, ...], keywords: A
             fields[field.name] = tracer.call(field.default_factory)
         fields.setdefault(field.name, field.default)
     if set(fields) != set(names) or special_method(tracer, assemble(cls, (), ()), "__init__"):
-        raise CompileError(f"A kernel cannot run the custom constructor of {cls.__name__}.")
+        raise CompileError(
+            f"A kernel cannot run the custom constructor of {cls.__name__}.",
+            "Work out the fields in a function, and pass them all.",
+        )
     record = assemble(cls, names, [fields[name] for name in names])
     if is_record(record) and (check := special_method(tracer, record, "__post_init__")):
         tracer.call(check)

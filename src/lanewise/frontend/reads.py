@@ -1,8 +1,8 @@
 """Everything that a compilation reads from the running program, as a list that a launch replays.
 
 A read takes one step from an earlier read: an attribute, an item. It starts from an argument or
-from a fixed object such as the kernel's function. Its result is either compiled in, and then checked
-at each launch, or passed to the kernel in the launch record.
+from a fixed object such as the kernel's function. Its result is either compiled in, and then
+checked at each launch, or passed to the kernel in the launch record.
 """
 
 from __future__ import annotations
@@ -89,7 +89,7 @@ def take_step(step: int, key: Any, parent: Any) -> Any:
 
 
 def same_value(first: Any, second: Any) -> bool:
-    """Whether two constants would compile to the same code. 1 and 1.0 differ, as do 0.0 and -0.0."""
+    """Whether two constants compile to the same code. 1 and 1.0 differ, as do 0.0 and -0.0."""
     if first is second:
         return True
     if type(first) is not type(second):

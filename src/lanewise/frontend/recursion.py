@@ -13,6 +13,7 @@ from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
 from lanewise.frontend import shapes
 from lanewise.frontend.context import DeadEnd
+from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import Bindings
 from lanewise.ir import Function, Region, Value
 
@@ -71,8 +72,10 @@ def _outline(
 ) -> _Outline:
     name = body.source.function
     outline = _Outline(Function(name, Region()))
-    # The body may use values of its caller, so it serves only the calls made from within itself.
+    # Through a closure the body may use values of its caller, and then it serves only the calls
+    # made from within itself. The same goes while an enclosing recursion is unsettled.
     outer, tracer.outlines = tracer.outlines, {**tracer.outlines, key: outline}
+    unsettled = any(not each.function.body.terminated for each in outer.values())
     try:
         while True:
             region = outline.function.body = Region(list(map(Value, shapes.ir_types(key[1]))))
@@ -80,14 +83,19 @@ def _outline(
                 try:
                     result = inline(tracer, body, shapes.rebuild(key[1], iter(region.arguments)))
                 except DeadEnd:
-                    if outer:  # It may return once an enclosing recursion is known to.
+                    if unsettled:  # It may return once an enclosing recursion is known to.
                         return outline
-                    raise CompileError(f"`{name}` calls itself on every path.") from None
+                    raise CompileError(
+                        f"`{name}` calls itself on every path.", "Give it a case that returns."
+                    ) from None
                 shape = shapes.shape_of(result)
                 shape = shapes.join(outline.result or shape, shape)
                 if shape == outline.result:
                     outline.function.results = shapes.ir_types(shape)
                     tracer.build.emit(core.RETURN, shapes.flatten(result, shape))
+                    closed = not isinstance(body.outer, Frame) and not shapes.escapes(key[1], -1)
+                    if closed and not unsettled:
+                        outer[key] = outline
                     return outline
                 outline.result = shape
     except shapes.Mismatch as mismatch:

@@ -20,6 +20,7 @@ from lanewise.frontend.values import (
     Storage,
     Tracked,
     describe,
+    field_names,
     is_frozen,
     is_record,
     number,
@@ -62,7 +63,7 @@ class Fixed:
         return isinstance(other, Fixed) and same_value(self._identity(), other._identity())
 
     def __hash__(self) -> int:
-        return hash(type(self.item))
+        return hash(self.item if type(self.item) in (int, str) else type(self._identity()))
 
 
 class Composite(NamedTuple):
@@ -93,10 +94,10 @@ def _open(item: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
     if type(item) is dict:
         return tuple(item), list(item.values())
     if isinstance(item, Tracked) and is_frozen(item.object):
-        fields = tuple(item.object.__dataclass_fields__)
+        fields = field_names(type(item.object))
         return fields, [current().recorder.read(item, Step.ATTRIBUTE, name) for name in fields]
     if isinstance(item, slice) or is_record(item):
-        names = tuple(getattr(item, "__dataclass_fields__", ("start", "stop", "step")))
+        names = ("start", "stop", "step") if isinstance(item, slice) else field_names(type(item))
         return names, [getattr(item, name) for name in names]
     return None
 
@@ -176,6 +177,7 @@ def _join_numbers(first: Any, second: Any, accumulate: bool) -> NumberType | Non
     if not isinstance(left, NumberType) or not isinstance(right, NumberType):
         return None
     merged = dtypes.promote(left, right)
+    current().warn_of_promotion((left, right), merged)
     if accumulate and left.weak and not merged.weak:
         merged = NumberType(dtypes.accumulator(merged.dtype))
     part = merged.dtype.part

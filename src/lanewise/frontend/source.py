@@ -5,22 +5,22 @@ function's bytecode, so a file that was edited after import can never change a k
 """
 
 from __future__ import annotations
-import __future__
 
 import ast
-import dis
 import inspect
+import itertools
 import linecache
 import os
 import sys
 import tokenize
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from lanewise.diagnostics import CompileError, Location, SourceText, Span
+from lanewise.frontend import bytecode
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -46,23 +46,28 @@ class Definition:
         code, scope = function.__code__, function.__globals__
         self._code = code.replace()  # A copy, so that the original can be collected.
         self._modules = [name for name in code.co_names if isinstance(scope.get(name), ModuleType)]
+        self._loader = scope.get("__loader__")
         self._texts = [linecache.getlines(code.co_filename, scope)]
         if not is_internal(code):
             # Either may be the one that was imported: the cached text, or today's.
             linecache.checkcache(code.co_filename)
             self._texts.append(linecache.getlines(code.co_filename, scope))
+        if code.co_filename.startswith("<"):
+            # From 3.13.3 on, the prompt files its input under the code object.
+            self._texts.append(getattr(linecache, "_getlines_from_code", lambda _: [])(code))
         if code.co_filename == "<string>":
-            command = sys.orig_argv[-len(sys.argv) :][:1] if sys.argv[:1] == ["-c"] else []
-            self._texts += [[f"{line}\n" for line in text.split("\n")] for text in command]
+            commands = (text.removeprefix("-c") for text in sys.orig_argv[1:])
+            self._texts += [text.split("\n") for text in commands]
 
     @cached_property
     def parsed(self) -> tuple[FunctionNode, SourceText]:
         code = self._code
         internal = is_internal(code)
         for lines in self._texts:
-            for node in _candidates(code, lines):
-                if internal or _matches(node, code, self._modules):
-                    return node, SourceText(code.co_filename, code.co_name, lines, internal)
+            if lines and not lines[0].endswith("\n"):
+                lines = [f"{line}\n" for line in lines]
+            if (node := self._find(lines)) is not None:
+                return node, SourceText(code.co_filename, code.co_name, lines, internal)
         place = Location(
             SourceText(code.co_filename, code.co_name, (), False), Span(code.co_firstlineno)
         )
@@ -78,6 +83,20 @@ class Definition:
             "Its file has changed since it was imported. Reload the module or restart Python.",
             place,
         )
+
+    def _find(self, lines: Sequence[str]) -> FunctionNode | None:
+        """The node in `lines` that compiles to our code. The cheapest proofs are tried first."""
+        code = self._code
+        nodes = _candidates(code, lines)
+        if len(nodes) == 1 and is_internal(code):
+            return nodes[0]
+        # A call of `module.function` compiles differently if the same unit imports the module.
+        for node, modules in itertools.product(nodes, (self._modules, [])):
+            if bytecode.is_compiled_from(code, node, modules):
+                return node
+        if len(nodes) == 1 and bytecode.is_part_of(code, "".join(lines), self._loader):
+            return nodes[0]
+        return next((node for node in nodes if bytecode.resembles(code, node, self._modules)), None)
 
 
 def _candidates(code: CodeType, lines: Sequence[str]) -> list[FunctionNode]:
@@ -100,7 +119,7 @@ def _candidates(code: CodeType, lines: Sequence[str]) -> list[FunctionNode]:
             nodes = [node for node in nodes if getattr(node, "name", "") == code.co_name]
     except (SyntaxError, ValueError, tokenize.TokenError):
         return []
-    if any(name.startswith("_") and "__" in name[1:-2] for name in code.co_names):
+    if any(name.startswith("_") and "__" in name.strip("_") for name in code.co_names):
         for node in nodes:
             _mangle_private_names(node, code)
     return nodes
@@ -112,73 +131,3 @@ def _mangle_private_names(node: ast.AST, code: CodeType) -> None:
         if isinstance(part, ast.Attribute) and part.attr.startswith("__"):
             spellings = (prefix + part.attr for prefix in prefixes)
             part.attr = next((name for name in spellings if name in code.co_names), part.attr)
-
-
-def _recompile(node: FunctionNode, code: CodeType, modules: list[str]) -> CodeType:
-    """The bytecode of `node`, in a scope with the same free variables as `code`."""
-    imports = "".join(f"import {name}\n" for name in modules)
-    own_name = code.co_name.isidentifier() and code.co_name not in code.co_freevars
-    declaration = f"global {code.co_name}" if own_name else "pass"
-    tree: Any = ast.parse(f"{imports}def scope({', '.join(code.co_freevars)}): {declaration}")
-    is_lambda = isinstance(node, ast.Lambda)
-    tree.body[-1].body.append(ast.copy_location(ast.Expr(node), node) if is_lambda else node)  # type: ignore[arg-type]
-    flags = code.co_flags & __future__.annotations.compiler_flag
-    module = compile(tree, "<lanewise>", "exec", flags, dont_inherit=True)
-    return [each for each in _code_objects(module) if each.co_name == code.co_name][
-        code.co_name == "scope"
-    ]
-
-
-def _code_objects(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_objects(constant)
-
-
-def _matches(node: FunctionNode, code: CodeType, modules: list[str]) -> bool:
-    try:
-        rebuilt = _recompile(node, code, modules)
-    except SyntaxError:
-        return False
-    if rebuilt.replace(co_flags=code.co_flags) == code:
-        return True
-    # The same text compiles a little differently depending on what its module imports, and pytest
-    # rewrites asserts. So compare what the instructions mean, and where they come from.
-    if _parameters(rebuilt) != _parameters(code):
-        return False
-    ours, running = _fingerprint(rebuilt), _fingerprint(code)
-    if not any("@py" in name for each in _code_objects(code) for name in each.co_names):
-        return ours == running
-    asserts = [part for part in ast.walk(node) if isinstance(part, ast.Assert)]
-    lines = {n for part in asserts for n in range(part.lineno, (part.end_lineno or 0) + 1)}
-    present = {entry[1:] for entry in running if entry[0][0] in lines}
-    return all(
-        entry[0][0] in lines and (entry in running or entry[1:] in present or not entry[2])
-        for entry in ours ^ running
-    )
-
-
-def _parameters(code: CodeType) -> tuple[Any, ...]:
-    return code.co_argcount, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-
-
-def _fingerprint(code: CodeType) -> set[tuple[Any, str, str]]:
-    """The position, sort and operand of each instruction that bears on the meaning."""
-    entries = set()
-    for instruction in (i for each in _code_objects(code) for i in dis.get_instructions(each)):
-        name, operand = instruction.opname, instruction.argval
-        position = tuple(instruction.positions or ())
-        if name.startswith(("LOAD_", "STORE_", "RETURN_CONST")) and "ASSERT" not in name:
-            if operand is None or isinstance(operand, CodeType) or "COMMON" in name:
-                continue
-            paired = name.count("FAST") == 2
-            entries |= {
-                (position, "value", repr(each)) for each in (operand if paired else [operand])
-            }
-        elif name in ("BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "KW_NAMES"):
-            text = operand if name == "COMPARE_OP" else instruction.argrepr or instruction.arg
-            entries.add((position, name, str(text)))
-        elif name.startswith("UNARY_") or "JUMP_IF" in name or "_IF_" in name:
-            entries.add((position, name.replace("_FORWARD", "").replace("_BACKWARD", ""), ""))
-    return entries

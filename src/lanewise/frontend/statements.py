@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from lanewise.diagnostics import CompileError
@@ -18,9 +19,11 @@ from lanewise.frontend.expressions import (
     operate,
     refuse,
     store,
+    subscript_parts,
 )
 from lanewise.frontend.frames import Frame
-from lanewise.frontend.joins import RESULT
+from lanewise.frontend.joins import RESULT, Join
+from lanewise.frontend.liveness import elif_chain
 from lanewise.frontend.values import Raised, describe
 from lanewise.ir import Constant
 
@@ -31,7 +34,9 @@ _REMEDIES = {
     ast.Nonlocal: "Return the new value, or keep it in gpu.local(1, dtype).",
     ast.ClassDef: "Define the class outside the kernel.",
     ast.Match: "Use `if` and `elif`.",
+    ast.With: "Write the body without it.",
 }
+_LONGEST_NESTED_CHAIN = 8
 
 
 def run(frame: Frame, body: Sequence[ast.stmt]) -> None:
@@ -57,7 +62,7 @@ def _annotated(frame: Frame, node: ast.AnnAssign) -> None:
 def _augmented(frame: Frame, node: ast.AugAssign) -> None:
     target = node.target
     if isinstance(target, ast.Subscript):
-        owner, index = evaluate(frame, target.value), evaluate(frame, target.slice)
+        owner, index = subscript_parts(frame, target)
         old = operate(frame, target, ast.Subscript, owner, index)
         new = operate(frame, node, type(node.op), old, evaluate(frame, node.value))
         store(frame, target, owner, index, new)
@@ -67,6 +72,9 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
 
 
 def _if(frame: Frame, node: ast.If) -> None:
+    if len(chain := elif_chain(node)) > _LONGEST_NESTED_CHAIN:
+        _flat_chain(frame, chain)
+        return
     test = condition(frame, node.test)
     if isinstance(test, Constant):
         run(frame, node.body if test.number else node.orelse)
@@ -75,6 +83,27 @@ def _if(frame: Frame, node: ast.If) -> None:
     if names:
         names &= frame.scope.liveness.after[node]
     frame.fork(test, names, lambda: run(frame, node.body), lambda: run(frame, node.orelse))
+
+
+def _flat_chain(frame: Frame, chain: list[ast.If]) -> None:
+    """Each clause jumps to the end, so that neither this walk nor the IR nests deeply."""
+    names = frame.scope.assigned_in(chain[0]) & frame.scope.liveness.after[chain[0]]
+    before, end = frame.variables, Join(frame.tracer, names)
+    frame.variables = dict(before)
+
+    def take(body: Sequence[ast.stmt]) -> None:
+        run(frame, body)
+        end.arrive(frame.bindings(names))
+        raise DeadEnd
+
+    try:
+        for clause in chain:
+            test = condition(frame, clause.test)
+            frame.fork(test, frozenset(), partial(take, clause.body), lambda: None)
+        take(chain[-1].orelse)
+    except DeadEnd:
+        frame.at(chain[0])
+    frame.variables = before | end.finish()
 
 
 def _return(frame: Frame, node: ast.Return) -> None:
@@ -113,7 +142,10 @@ def _raise(frame: Frame, node: ast.Raise) -> None:
     if isinstance(item, type):
         item = frame.tracer.call(item)
     if not isinstance(item, Raised):
-        raise CompileError(f"`raise` needs an exception, and this is {describe(item)}.")
+        raise CompileError(
+            f"`raise` needs an exception, and this is {describe(item)}.",
+            'Make it in the kernel, as in raise ValueError("why").',
+        )
     several = len(item.arguments) > 1
     frame.tracer.fail(item.name, [item.arguments] if several else item.arguments)
 

@@ -18,7 +18,7 @@ from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.reads import ArraySignature, Recorder
 from lanewise.frontend.values import Iteration, Number
 from lanewise.ir import Builder, OpKind, Region, Value
-from lanewise.ir.types import Type
+from lanewise.ir.types import F64, Type
 from lanewise.targets import Target
 
 STEP_LIMIT = 100_000
@@ -28,7 +28,7 @@ class Language(NamedTuple):
     """What the front end is told about the builtins. It knows only Python's syntax itself."""
 
     implementations: Mapping[int, Any]  # By the id of a Python function, operators included.
-    attribute: Callable[[Any, str], Any]  # Of a number or an array.
+    attribute: Callable[[Any, str], Any]  # Of a number, an array or a dict.
     convert: Callable[[Any, NumberType], Number]
     truth: Callable[[Any], Value]
     iterate: Callable[[Any], tuple[Any, ...] | Iteration]
@@ -98,6 +98,15 @@ class Tracer:
     def require(self, features: frozenset[str], what: str) -> None:
         for feature in sorted(features):
             self.required.setdefault(feature, (what, self.build.location))
+
+    def warn_of_promotion(self, operands: Sequence[NumberType], result: NumberType) -> None:
+        if result.dtype.part is F64 and not result.weak:
+            if not any(each.dtype.part is F64 and not each.weak for each in operands):
+                self.warn(
+                    f"{' and '.join(map(str, operands))} promote to {result}, which is slow on "
+                    "most GPUs. Convert an operand, for example with lw.float32(), to say which "
+                    "type you want."
+                )
 
     def warn(self, message: str) -> None:
         location = self.build.location

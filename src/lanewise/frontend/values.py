@@ -6,6 +6,7 @@ Tuples and frozen dataclasses may hold run-time values. The classes here stand f
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -65,6 +66,7 @@ class Number:
 
 
 MAKE_CONSTANT = "Use a literal, a global, or a parameter annotated with lw.Const."
+FIXED_CONTAINERS = "Tuples, lists and dicts are fixed in a kernel. Use gpu.local(shape, dtype)."
 
 
 def number(type_: NumberType, *parts: Value) -> Any:
@@ -207,6 +209,13 @@ def is_record(item: Any) -> bool:
     return hasattr(type(item), "__dataclass_fields__")
 
 
+def field_names(cls: type) -> tuple[str, ...]:
+    """The fields of a named tuple or a dataclass. Any other class has none."""
+    if hasattr(cls, "__dataclass_fields__"):
+        return tuple(field.name for field in dataclasses.fields(cls))
+    return getattr(cls, "_fields", ()) if issubclass(cls, tuple) else ()
+
+
 def is_frozen(item: Any) -> bool:
     return is_record(item) and bool(item.__dataclass_params__.frozen)
 
@@ -229,7 +238,7 @@ def is_constant(item: Any) -> bool:
     if isinstance(item, slice):
         return is_constant((item.start, item.stop, item.step))
     if is_record(item):
-        return all(is_constant(getattr(item, name, None)) for name in item.__dataclass_fields__)
+        return all(is_constant(getattr(item, name, None)) for name in field_names(type(item)))
     return not isinstance(item, Number | Array | Scoped | Tracked)
 
 

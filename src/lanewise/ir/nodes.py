@@ -159,6 +159,13 @@ class Function:
         self.body = body
         self.results = list(results)
 
+    def values(self) -> set[Value]:
+        """All that it defines, at any depth."""
+        ops = list(self.body.walk())
+        regions = [self.body, *(region for op in ops for region in op.regions)]
+        found = {value for op in ops for value in op.results}
+        return found.union(*(region.arguments for region in regions))
+
 
 class Module(NamedTuple):
     """A kernel, and the recursive functions that could not be inlined into it."""

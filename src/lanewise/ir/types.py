@@ -86,6 +86,7 @@ GLOBAL = Pointer("global")
 SHARED = Pointer("shared")
 LOCAL = Pointer("local")
 CONSTANT = Pointer("constant")
+GENERIC = Pointer("generic")  # What C code passes. It may point into any space.
 
 
 def signed(bits: int) -> Scalar:

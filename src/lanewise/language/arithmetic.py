@@ -12,8 +12,9 @@ from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
 from lanewise.frontend import dtypes
 from lanewise.frontend.calls import evaluate_now
-from lanewise.frontend.context import Macro, current
+from lanewise.frontend.context import Macro, current, macro
 from lanewise.frontend.dtypes import WEAK, NumberType
+from lanewise.frontend.objects import special_method
 from lanewise.frontend.values import (
     Array,
     Method,
@@ -60,17 +61,24 @@ def _fold(function: Callable[..., Any], left: Any, right: Any) -> Any:
     return None if turned_complex else result
 
 
+def _limit_length(length: int) -> None:
+    if length > _LONGEST_SEQUENCE:
+        raise CompileError(
+            f"A tuple or a string can have at most {_LONGEST_SEQUENCE:,} items.", "Use an array."
+        )
+
+
 def _on_objects(function: Callable[..., Any], symbol: str, left: Any, right: Any) -> Any:
-    if function is operator.add and isinstance(left, tuple) and isinstance(right, tuple):
-        return left + right
+    if function is operator.add and all(isinstance(each, tuple | str) for each in (left, right)):
+        _limit_length(len(left) + len(right))
+        return evaluate_now(function, left, right)
     if function is operator.add and {type(left), type(right)} in ({Text}, {Text, str}):
         return Text([left, right])
     if function is operator.mul and any(isinstance(each, tuple | str) for each in (left, right)):
         items, count = (left, right) if isinstance(left, tuple | str) else (right, left)
         count = constant_int(count, "The number of repeats")
-        if len(items) * count > _LONGEST_SEQUENCE:
-            raise CompileError(f"A sequence can have at most {_LONGEST_SEQUENCE} items.")
-        return items * count
+        _limit_length(len(items) * count)
+        return evaluate_now(function, items, count)
     if is_constant(left) and is_constant(right):
         return evaluate_now(function, left, right)
     remedy = ""
@@ -86,7 +94,7 @@ def is_numeric(item: Any) -> bool:
 
 
 def _binary(function: Any, symbol: str, rules: dict[str, OpKind | Rule]) -> None:
-    """`rules` gives the op or the routine for each kind of promoted type that the operator takes."""
+    """`rules` gives the op or the routine for each kind of promoted type that it takes."""
     by_kind = {kind: rule for kinds, rule in rules.items() for kind in kinds}
     logical = function in (operator.and_, operator.or_, operator.xor)
 
@@ -106,8 +114,8 @@ def _binary(function: Any, symbol: str, rules: dict[str, OpKind | Rule]) -> None
                 f"`{symbol}` does not take {first} and {second}.",
                 "Convert them to one type that it takes.",
             )
-        if type_.dtype.part.bits == 64 and type_.dtype.kind in "fc" and not type_.weak:
-            _warn_of_promotion(first, second, type_)
+        if first != second:
+            current().warn_of_promotion((first, second), type_)
         return (
             apply(rule, type_, left, right)
             if isinstance(rule, OpKind)
@@ -115,14 +123,6 @@ def _binary(function: Any, symbol: str, rules: dict[str, OpKind | Rule]) -> None
         )
 
     register(Macro(body, symbol), function)
-
-
-def _warn_of_promotion(first: NumberType, second: NumberType, result: NumberType) -> None:
-    if not any(each.dtype.real is dtypes.FLOAT64 and not each.weak for each in (first, second)):
-        current().warn(
-            f"{first} and {second} promote to {result}, which is slow on most GPUs. "
-            "Convert an operand, for example with lw.float32(), to say which type you want."
-        )
 
 
 def routine(function: Callable[..., Any]) -> Rule:
@@ -262,7 +262,7 @@ def invert(item: Any, /) -> Any:
         return ~int(item)
     item, type_ = _operand(item)
     if type_.dtype.kind not in "biu":
-        raise CompileError(f"`~` does not take {type_}.")
+        raise CompileError(f"`~` does not take {type_}.", "Take its bits first, with .view().")
     return apply(core.XOR, type_, item, type_.dtype.part.wrap(-1))
 
 
@@ -275,6 +275,8 @@ def logical_not(item: Any, /) -> Any:
 def absolute(item: Any, /) -> Any:
     if is_python_number(item) and not isinstance(item, complex):
         return abs(item)
+    if method := special_method(current(), item, "__abs__"):
+        return current().call(method)
     item, type_ = _operand(item)
     if type_.dtype.kind == "c":
         from lanewise.language.math import complex_logarithm
@@ -284,7 +286,7 @@ def absolute(item: Any, /) -> Any:
     return item if type_.dtype.kind in "bu" else apply(core.ABSOLUTE, type_, item)
 
 
-@macro_for(np.conjugate)
+@macro
 def conjugate(item: Any, /) -> Any:
     item, type_ = as_number(item)
     if type_.dtype.kind != "c":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ import numpy as np
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
 from lanewise.frontend import dtypes
-from lanewise.frontend.context import current, macro
+from lanewise.frontend.context import Macro, current, macro
 from lanewise.frontend.values import Array, Method, Number, constant_int, describe
 from lanewise.ir import types
-from lanewise.language import indexing
+from lanewise.language import assignment, indexing
 from lanewise.language.conversions import item_of, truth
-from lanewise.language.registry import ARRAY_ATTRIBUTES, macro_for
+from lanewise.language.registry import ARRAY_ATTRIBUTES, macro_for, register
 
 
 def dense_strides(shape: tuple[Any, ...], innermost: Any = 1) -> tuple[Any, ...]:
@@ -109,7 +110,15 @@ def _imaginary(array: Array) -> Array:
 
 @macro
 def fill(array: Array, value: Any) -> None:
-    indexing.write(array, Ellipsis, value)
+    assignment.write(array, Ellipsis, value)
+
+
+def _of_array(name: str) -> Callable[[Any], Any]:
+    def body(array: Any, /) -> Any:
+        _require_array(array)
+        return ARRAY_ATTRIBUTES[name](array)
+
+    return body
 
 
 ARRAY_ATTRIBUTES.update(
@@ -124,6 +133,8 @@ ARRAY_ATTRIBUTES.update(
     size=lambda array: math.prod(array.shape),
     strides=lambda array: tuple(stride * array.storage.unit for stride in array.strides),
 )
+for _name in ("ndim", "shape", "size"):
+    register(Macro(_of_array(_name), _name), getattr(np, _name))
 
 
 def add_methods(**methods: Any) -> None:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.diagnostics import CompileError, NeedsConstant
+from lanewise.diagnostics import CompileError, MissingAttribute, NeedsConstant
 from lanewise.diagnostics.sites import Formatted, Site
 from lanewise.dialects import core
 from lanewise.frontend import messages, objects
 from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import current
 from lanewise.frontend.frames import Closure
+from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
     MAKE_CONSTANT,
     Method,
@@ -73,10 +75,31 @@ def is_callable(item: Any, /) -> bool:
 
 
 @macro_for(getattr)
-def get_attribute(owner: Any, name: Any, /) -> Any:
+def get_attribute(owner: Any, name: Any, /, *default: Any) -> Any:
     if not isinstance(name, str):
         raise CompileError("The name of an attribute must be a constant string.")
-    return objects.attribute(current(), owner, name)
+    tracer = current()
+    try:
+        return objects.attribute(tracer, owner, name)
+    except MissingAttribute:
+        if not default:
+            raise
+    if isinstance(owner, Tracked | ModuleType | type):
+        tracer.recorder.read(owner, Step.APPLY, _Has(name))  # A later launch may find it.
+    return default[0]
+
+
+class _Has(NamedTuple):
+    name: str
+
+    def __call__(self, owner: Any) -> bool:
+        return hasattr(owner, self.name)
+
+
+@macro_for(hasattr)
+def has_attribute(owner: Any, name: Any, /) -> bool:
+    missing = object()
+    return get_attribute(owner, name, missing) is not missing
 
 
 def _at_compile_time(function: Callable[..., Any]) -> None:
@@ -94,8 +117,3 @@ for _function in (
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.promote_types),
 ):
     _at_compile_time(_function)
-
-
-@macro_for(dict)
-def make_dict(**items: Any) -> dict[str, Any]:
-    return items

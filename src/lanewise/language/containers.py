@@ -13,14 +13,17 @@ from lanewise.diagnostics import CompileError, NeedsConstant
 from lanewise.dialects import core
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.calls import evaluate_now
-from lanewise.frontend.context import current
-from lanewise.frontend.expressions import unroll
-from lanewise.frontend.objects import special_method
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.expressions import generated, unroll
+from lanewise.frontend.frames import Stream
+from lanewise.frontend.objects import entries, special_method
 from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
+    FIXED_CONTAINERS,
     MAKE_CONSTANT,
     Array,
     Iteration,
+    Method,
     Number,
     Tracked,
     constant_int,
@@ -28,12 +31,13 @@ from lanewise.frontend.values import (
     is_constant,
     known,
     number_type,
+    type_of,
 )
 from lanewise.ir import Constant, Value, types
 from lanewise.ir.types import Scalar
-from lanewise.language import indexing
+from lanewise.language import assignment, indexing
 from lanewise.language.conversions import truth
-from lanewise.language.registry import macro_for
+from lanewise.language.registry import DICT_ATTRIBUTES, macro_for
 
 _LONGEST_SELECTION = 4  # More constants than this are looked up in memory.
 _LONGEST_UNROLLED_TABLE = 64
@@ -44,7 +48,7 @@ def get_item(owner: Any, key: Any, /) -> Any:
     if isinstance(owner, Array):
         return indexing.read(owner, key)
     key = known(key)
-    if isinstance(owner, Iteration) and not isinstance(key, slice):
+    if isinstance(owner, Iteration):
         return _item_at(owner, indexing.checked(key, (length(owner),), 0))
     if isinstance(owner, tuple) and isinstance(key, Number):
         return _pick(owner, indexing.checked(key, (len(owner),), 0))
@@ -68,9 +72,9 @@ def set_item(owner: Any, key: Any, item: Any, /) -> None:
     if not isinstance(owner, Array):
         raise CompileError(
             f"A kernel cannot change an item of {describe(owner)}.",
-            "Tuples, lists and dicts are fixed in a kernel. Use gpu.local(shape, dtype).",
+            FIXED_CONTAINERS,
         )
-    indexing.write(owner, key, item)
+    assignment.write(owner, key, item)
 
 
 def _pick(items: tuple[Any, ...], position: Any) -> Any:
@@ -133,6 +137,8 @@ def iterate(item: Any) -> tuple[Any, ...] | Iteration:
     """`item` as a tuple to unroll, or as something to loop over."""
     if isinstance(item, Iteration):
         return item
+    if isinstance(item, Stream):
+        return generated(item)
     if isinstance(item, range):
         return Iteration(item.start, item.stop, item.step)
     if isinstance(item, Array) and item.shape:
@@ -140,7 +146,10 @@ def iterate(item: Any) -> tuple[Any, ...] | Iteration:
     if isinstance(item, Tracked) and isinstance(item.object, dict | set):
         item = current().recorder.read(item, Step.APPLY, tuple)
     if not isinstance(item, tuple | str | dict | frozenset):
-        raise CompileError(f"A kernel cannot loop over, or unpack, {describe(item)}.")
+        raise CompileError(
+            f"A kernel cannot loop over, or unpack, {describe(item)}.",
+            "Use a range, a tuple, or an array with at least one axis.",
+        )
     items = tuple(item)
     if len(items) > _LONGEST_UNROLLED_TABLE and len(set(map(number_type, items)) - {None}) == 1:
         if all(map(number_type, items)):
@@ -209,5 +218,30 @@ def make_tuple(iterable: Any = (), /) -> tuple[Any, ...]:
 
 
 @macro_for(slice)
-def make_slice(first: Any, *rest: Any) -> slice:
-    return slice(first, *rest)
+def make_slice(*bounds: Any) -> Any:
+    return evaluate_now(slice, *bounds)
+
+
+@macro_for(dict)
+def make_dict(source: Any = (), /, **more: Any) -> dict[Any, Any]:
+    tracer = current()
+    if issubclass(type_of(source), dict):
+        return entries(tracer, source) | more
+    pairs = unroll(tracer, source)
+    result: dict[Any, Any] = evaluate_now(dict, [unroll(tracer, pair) for pair in pairs])
+    if not is_constant(tuple(result)):
+        raise NeedsConstant("The keys of a dict must be known at compile time.", MAKE_CONSTANT)
+    return result | more
+
+
+def _get(owner: Any, key: Any, default: Any = None) -> Any:
+    return owner[key] if key in owner else default
+
+
+def _dict_view(name: str) -> Any:
+    listed = macro(lambda owner: tuple(getattr(entries(current(), owner), name)()))
+    return lambda owner: Method(listed, owner)
+
+
+DICT_ATTRIBUTES.update({name: _dict_view(name) for name in ("items", "keys", "values")})
+DICT_ATTRIBUTES["get"] = lambda owner: Method(_get, owner)

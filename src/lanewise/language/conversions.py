@@ -17,6 +17,7 @@ from lanewise.frontend.objects import special_method
 from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
     Array,
+    Iteration,
     Method,
     Number,
     Scoped,
@@ -60,6 +61,8 @@ def convert(item: Any, to: NumberType) -> Number:
     if item.dtype.narrow_float or dtype.narrow_float:
         from lanewise.language import narrow_floats
 
+        if isinstance(item.value, Constant):
+            return convert(narrow_floats.fold(item.value.number, item.dtype, dtype), to)
         if item.dtype.narrow_float:
             wide = tracer.call(narrow_floats.widen, strong(item.value), item.dtype.name)
             return convert(wide, to)
@@ -79,7 +82,7 @@ def convert(item: Any, to: NumberType) -> Number:
 
 
 def _constant(item: Any, source: NumberType, wanted: DType) -> Number:
-    """A Python or NumPy number as IR, in its own type or straight away in the one that is wanted."""
+    """A Python or NumPy number as IR, in its own type or at once in the one that is wanted."""
     dtype = source.dtype
     if source.weak and dtype.kind == "i":
         whole, part = int(item), wanted.part
@@ -125,8 +128,12 @@ def truth(item: Any) -> Value:
         item, type_ = as_number(item)
         tests = [core.compare(tracer.build, part, "!=", 0) for part in working(item, type_).parts]
         return tracer.build(core.OR, *tests) if len(tests) == 2 else tests[0]
-    if method := special_method(tracer, item, "__bool__"):
+    if method := special_method(tracer, item, "__bool__") or special_method(
+        tracer, item, "__len__"
+    ):
         return truth(tracer.call(method))
+    if isinstance(item, Iteration) and item.item is None:
+        return truth(tracer.call(len, item))
     if isinstance(item, Tracked):
         item = tracer.recorder.read(item, Step.APPLY, bool)
     return Constant(types.BOOL, isinstance(item, Scoped) or bool(item))
@@ -144,7 +151,7 @@ def _python_cast(cls: type) -> None:
     def to_python(value: Any = 0, /) -> Any:
         if cls is bool:
             return number(dtypes.WEAK[bool], truth(value))
-        if isinstance(value, str) or (type(value) in dtypes.WEAK and value - value == 0):
+        if isinstance(value, str) or (type(value) is int and cls is int):
             return evaluate_now(cls, value)
         return finished(value, dtypes.WEAK[cls])
 
@@ -178,7 +185,10 @@ def view(value: Any, dtype: Any) -> Number:
     value, source = as_number(value)
     wanted, build = dtypes.parse(dtype), current().build
     if wanted.itemsize != source.dtype.itemsize:
-        raise CompileError(f"{source} cannot be viewed as {wanted}, which has another size.")
+        raise CompileError(
+            f"{source} cannot be viewed as {wanted}, which has another size.",
+            "To convert its value, use .astype().",
+        )
     parts = list(convert(value, source).parts)
     if source.dtype is dtypes.BOOL:
         parts = [build(core.CAST, parts[0], to=types.U8)]

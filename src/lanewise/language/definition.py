@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from lanewise.diagnostics import CompileError
+from lanewise.diagnostics import MissingAttribute
 from lanewise.frontend.tracer import Language
-from lanewise.frontend.values import Array, describe
+from lanewise.frontend.values import Array, describe, type_of
 from lanewise.language import (
     arithmetic,
     arrays,
@@ -17,7 +17,12 @@ from lanewise.language import (
     functions,
     reductions,
 )
-from lanewise.language.registry import ARRAY_ATTRIBUTES, IMPLEMENTATIONS, NUMBER_ATTRIBUTES
+from lanewise.language.registry import (
+    ARRAY_ATTRIBUTES,
+    DICT_ATTRIBUTES,
+    IMPLEMENTATIONS,
+    NUMBER_ATTRIBUTES,
+)
 
 # Importing each of these registers its builtins.
 MODULES = (arithmetic, arrays, builtins, comparisons, containers, functions, reductions)
@@ -25,8 +30,10 @@ MODULES = (arithmetic, arrays, builtins, comparisons, containers, functions, red
 
 def _attribute(owner: Any, name: str) -> Any:
     table = ARRAY_ATTRIBUTES if isinstance(owner, Array) else NUMBER_ATTRIBUTES
+    if type_of(owner) is dict:
+        table = DICT_ATTRIBUTES
     if name not in table:
-        raise CompileError(
+        raise MissingAttribute(
             f"In a kernel, {describe(owner)} has no attribute `{name}`.",
             f"It has {', '.join(sorted(table))}.",
         )

@@ -21,12 +21,13 @@ from lanewise.frontend import dtypes
 from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import Macro, current
 from lanewise.frontend.dtypes import WEAK, NumberType
-from lanewise.frontend.values import MAKE_CONSTANT, Method, Number, known, number
-from lanewise.ir import OpKind
+from lanewise.frontend.values import MAKE_CONSTANT, Method, Number, constant_int, known, number
+from lanewise.ir import OpKind, Value
 from lanewise.language import math as library
 from lanewise.language import scalars
-from lanewise.language.arithmetic import is_python_number
+from lanewise.language.arithmetic import conjugate, is_python_number
 from lanewise.language.conversions import as_number, convert, finished, working
+from lanewise.language.indexing import as_index
 from lanewise.language.primitives import apply, common_type, fma
 from lanewise.language.registry import NUMBER_ATTRIBUTES, macro_for, register
 
@@ -53,6 +54,14 @@ def _routine(name: str, type_: NumberType) -> Any:
     return getattr(importlib.import_module(f"{library.__name__}.{table[name]}"), name)
 
 
+def _keep_rounded(value: Value) -> None:
+    """A product must not fuse into a routine, which would then see two values of its argument."""
+    if value.op is not None and value.op.kind is core.MULTIPLY:
+        value.op.attributes = {"fuse": False}
+    elif value.op is not None and value.op.kind in (core.NEGATE, core.ABSOLUTE):
+        _keep_rounded(value.op.operands[0])
+
+
 def evaluate(name: str, type_: NumberType, *items: Any) -> Any:
     """The function `name` in the float or complex type `type_`."""
     if name in _INSTRUCTIONS and type_.dtype.kind == "f":
@@ -60,6 +69,8 @@ def evaluate(name: str, type_: NumberType, *items: Any) -> Any:
     if type_.dtype.narrow_float and name in ("nextafter", "spacing", "ulp"):
         raise CompileError(f"{name}() does not take {type_}.", "Step its bits, through .view().")
     operands = [working(item, NumberType(type_.dtype)) for item in items]
+    for operand in operands:
+        _keep_rounded(operand.value)
     result = current().call(_routine(name, type_), *operands)
 
     def finish(part: Number) -> Any:
@@ -73,7 +84,9 @@ def evaluate(name: str, type_: NumberType, *items: Any) -> Any:
 
 
 def _numpy_type(items: tuple[Any, ...]) -> NumberType:
-    return dtypes.promote(NumberType(common_type(items).dtype), NumberType(dtypes.BOOL))
+    type_ = common_type(items)
+    current().warn_of_promotion([as_number(item)[1] for item in items], type_)
+    return NumberType(type_.dtype)
 
 
 def _numpy_float_type(items: tuple[Any, ...]) -> NumberType:
@@ -189,6 +202,7 @@ _define_numpy(np.gcd, None, scalars.gcd, 2)
 _define_numpy(np.lcm, None, scalars.lcm, 2)
 _define_numpy(np.bitwise_count, None, scalars.bitwise_count)
 _define_numpy(np.float_power, scalars.float_power, count=2)
+_define_numpy(np.conjugate, conjugate, scalars.whole_number)
 _define_numpy(np.square, scalars.square)
 _define_numpy(np.reciprocal, scalars.reciprocal, scalars.integer_reciprocal)
 _define_numpy(np.sign, scalars.sign)
@@ -216,8 +230,16 @@ def _define_rounding(function: Any, kind: OpKind) -> Callable[[Any], Any]:
         current().recorder.forms[whole, rounded.value.type] = (rounded + zero).value
         return number(WEAK[int], whole)
 
-    _define(function, body, 1)
-    return body
+    def folded(item: Any, /) -> Any:
+        if is_python_number(item) and not isinstance(item, complex):
+            # A float saturates, as it does at run time.
+            if isinstance(item, int) or abs(item) < 2**63:
+                return function(item)
+            return finished(item, WEAK[int])
+        return body(item)
+
+    register(Macro(folded, function.__name__), function)
+    return folded
 
 
 _define_rounding(math.floor, core.FLOOR)
@@ -228,10 +250,11 @@ _round_to_integer = _define_rounding(round, core.ROUND_EVEN)
 
 @macro_for(round)
 def python_round(item: Any, ndigits: Any = None) -> Any:
-    if is_python_number(item) and math.isfinite(abs(item)) and not isinstance(ndigits, Number):
-        return evaluate_now(round, item, ndigits)
     if ndigits is None:
         return _round_to_integer(item)
+    ndigits = as_index(ndigits, "The second argument of round()")
+    if is_python_number(item) and not isinstance(ndigits, Number):
+        return evaluate_now(round, item, ndigits)
     return finished(current().call(scalars.round_decimals, item, ndigits), as_number(item)[1])
 
 
@@ -295,7 +318,7 @@ def _constant_only(function: Any) -> None:
     def body(*items: Any) -> Any:
         if any(isinstance(known(item), Number) for item in items):
             raise NeedsConstant(f"{function.__name__}() takes only constants here.", MAKE_CONSTANT)
-        if any(abs(known(item)) > 10_000 for item in items):
+        if any(constant_int(item, "The argument") > 10_000 for item in items):
             raise CompileError(f"{function.__name__}() takes numbers up to 10,000 here.")
         return evaluate_now(function, *map(known, items))
 

@@ -12,14 +12,13 @@ from lanewise.diagnostics import CompileError
 from lanewise.diagnostics.sites import Field, Formatted, Site, Template
 from lanewise.dialects import core
 from lanewise.frontend import dtypes
-from lanewise.frontend.context import current, macro
+from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Array, Number, describe, known, number_type, weak_int
 from lanewise.ir import Constant, Value, types
-from lanewise.language.conversions import as_number, convert, finished
+from lanewise.language.conversions import convert, finished
 
 _INDEX = dtypes.WEAK[int]
-_LARGEST_STAGED_COPY = 64
 
 
 def as_index(item: Any, user: str = "An index") -> Any:
@@ -30,7 +29,7 @@ def as_index(item: Any, user: str = "An index") -> Any:
         item = load(item)
     type_ = number_type(item)
     if type_ is None or (type_.dtype.kind not in "iu" and type_ != dtypes.WEAK[bool]):
-        remedy = "Use // to divide, or int() to truncate." if type_ else ""
+        remedy = "Use // to divide, or int() to truncate." if type_ else "Give one at a time."
         raise CompileError(f"{user} takes integers, and this is {describe(item)}.", remedy)
     if type_.dtype is dtypes.UINT64:
         item = current().call(min, item, types.I64.highest)  # It must not turn negative.
@@ -89,9 +88,8 @@ def _slice_positions(start: Any, stop: Any, step: Any, size: Any) -> tuple[Any, 
     low, first, last = (-1, size - 1, -1) if step < 0 else (0, 0, size)
     first = first if start is None else _clamp_bound(start, size, low)
     last = last if stop is None else _clamp_bound(stop, size, low)
-    return first, size if start is None and stop is None and abs(step) == 1 else range_length(
-        first, last, step
-    )
+    whole = start is None and stop is None and abs(step) == 1
+    return first, size if whole else range_length(first, last, step)
 
 
 def _trusted_positions(start: Any, stop: Any, step: Any, size: Any) -> tuple[Any, Any]:
@@ -164,7 +162,7 @@ def load(cell: Array) -> Number:
 
 def require_writable(array: Array) -> None:
     if array.storage.readonly:
-        raise CompileError("This array is read-only.")
+        raise CompileError("This array is read-only.", "Write to another array.")
 
 
 def store(cell: Array, item: Any) -> None:
@@ -182,47 +180,3 @@ def read(array: Array, key: Any, trusted: bool = False) -> Any:
     view = subscript(array, key, trusted)
     keeps_view = key is Ellipsis or (isinstance(key, tuple) and any(k is Ellipsis for k in key))
     return view if view.shape or keeps_view else load(view)
-
-
-def write(array: Array, key: Any, item: Any) -> None:
-    view = subscript(array, key)
-    if not view.shape:
-        store(view, item)
-        return
-    if isinstance(item, Array) and item.shape and item.pointer.type is view.pointer.type:
-        # The two may overlap, so all is read before anything is written.
-        item = _read_all(item, _LARGEST_STAGED_COPY)
-    current().call(_assign, view, item)
-
-
-def _read_all(array: Array, budget: int) -> Any:
-    size = array.shape[0]
-    if type(size) is not int or size > budget:
-        raise CompileError(
-            f"Only slices of a constant size up to {_LARGEST_STAGED_COPY} can be assigned to "
-            "memory that they may overlap.",
-            "Copy the elements in a loop, in the order that you need.",
-        )
-    rows = (read(array, position, trusted=True) for position in range(size))
-    return tuple(_read_all(row, budget // size) if isinstance(row, Array) else row for row in rows)
-
-
-@macro
-def _rank(item: Any) -> int:
-    if isinstance(item, tuple):
-        return 1 + (_rank(item[0]) if item else 0)
-    if not isinstance(item, Array):
-        as_number(item)
-    return len(getattr(item, "shape", ())) if isinstance(item, Array) else 0
-
-
-def _assign(view: Any, source: Any) -> None:
-    """view[...] = source, which is a number, an array or nested tuples, and is broadcast."""
-    if _rank(source) < view.ndim:
-        for position in range(len(view)):
-            view[position] = source
-        return
-    if len(source) != len(view) and len(source) != 1:
-        raise ValueError(f"{len(source)} items cannot be assigned to {len(view)} elements")
-    for position in range(len(view)):
-        view[position] = source[0 if len(source) == 1 else position]

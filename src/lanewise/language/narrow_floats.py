@@ -13,6 +13,7 @@ import numpy as np
 from lanewise.dialects import core
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
+from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import strong
 from lanewise.ir import types
 from lanewise.language.primitives import Float, Integer, select
@@ -84,12 +85,23 @@ def round_to_odd(value: Float) -> Float:
     return (toward_zero | np.uint32(back != value)).view(np.float32)
 
 
+def fold(number: Any, source: DType, wanted: DType) -> Any:
+    """One step of converting a constant: out of a narrow float, or else into one."""
+    with np.errstate(all="ignore"):
+        if source.narrow_float:
+            return np.float32(np.array(number, f"u{source.itemsize}").view(source.scalar_type))
+        value = source.scalar_type(number)
+        single = round_to_odd(value) if source is dtypes.FLOAT64 else np.float32(value)
+        return wanted.scalar_type(single)
+
+
 @macro
 def widen_in_hardware(bits: Any, name: str) -> Any:
     return strong(current().build(core.WIDEN_FLOAT, bits.value, to=types.F32, format=name))
 
 
 @macro
-def narrow_in_hardware(value: Any, name: str) -> Any:
+def narrow_in_hardware(value: Any, name: str, features: tuple[str, ...] = ()) -> Any:
     to = dtypes.BY_NAME[name].part
-    return strong(current().build(core.NARROW_FLOAT, value.value, to=to, format=name))
+    build = current().build
+    return strong(build(core.NARROW_FLOAT, value.value, to=to, format=name, features=features))

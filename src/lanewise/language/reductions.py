@@ -55,9 +55,11 @@ def python_all(items: Any) -> Any:
     return not any(not item for item in items)
 
 
+_counted = macro(containers.iterate)
+
+
 @macro
 def _rest(items: Any) -> Any:
-    items = containers.iterate(items)
     if isinstance(items, tuple):
         return items[1:]
     return Iteration(items.start + items.step, items.stop, items.step, items.item)
@@ -66,6 +68,7 @@ def _rest(items: Any) -> Any:
 @code_for(functools.reduce)
 def python_reduce(function: Callable[[Any, Any], Any], items: Any, result: Any = _ABSENT) -> Any:
     if result is _ABSENT:
+        items = _counted(items)
         if len(items) == 0:
             raise ValueError("there are no items to reduce")
         result, items = items[0], _rest(items)
@@ -79,7 +82,7 @@ def _better(best: Any, item: Any, beats: Any, key: Any) -> Any:
     """As in Python, the earlier one stays unless the later one beats it."""
     call = current().call
     if key is not None:
-        return select(call(beats, call(key, item), call(key, best)), item, best)
+        return _either(call(beats, call(key, item), call(key, best)), item, best)
     if is_python_number(best) and is_python_number(item):
         return item if call(beats, item, best) else best
     types = {number_type(each) for each in (best, item) if not is_python_number(each)}
@@ -90,7 +93,12 @@ def _better(best: Any, item: Any, beats: Any, key: Any) -> Any:
                 return apply(
                     core.MINIMUM if beats is operator.lt else core.MAXIMUM, type_, best, item
                 )
-    return select(call(beats, item, best), item, best)
+    return _either(call(beats, item, best), item, best)
+
+
+def _either(test: Any, first: Any, second: Any) -> Any:
+    """`select`, except that a test that Python has settled needs no common type."""
+    return (first if test else second) if isinstance(test, bool) else select(test, first, second)
 
 
 def _extreme(items: Any, beats: Any, key: Any, default: Any) -> Any:

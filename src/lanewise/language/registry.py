@@ -8,9 +8,10 @@ from typing import Any, cast
 from lanewise.frontend.context import Body, Macro
 
 IMPLEMENTATIONS: dict[int, Any] = {}
-# Attributes of numbers and of arrays, by name. Each takes the owner.
+# Attributes of numbers, arrays and dicts, by name. Each takes the owner.
 NUMBER_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 ARRAY_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+DICT_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 
 
 def register(implementation: Any, *functions: Any) -> None:

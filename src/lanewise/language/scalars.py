@@ -91,13 +91,20 @@ def is_negative(x: Integer) -> Bool:
 
 
 def sign(x: Any) -> Any:
+    if isinstance(x, np.bool_):
+        refuse("sign() does not take bool.", "Convert it to an integer type.")
     if isinstance(x, np.complexfloating):
         return select(x == 0, 0, x / abs(x))
     return select(x != x, x, like(x, np.int8(x > 0) - np.int8(x < 0)))
 
 
+def whole_number(x: Any) -> Any:
+    """NumPy takes a bool as an int8 in the functions that have no form for bools."""
+    return np.int8(x) if isinstance(x, np.bool_) else x
+
+
 def square(x: Any) -> Any:
-    return x * x
+    return whole_number(x) * x
 
 
 def reciprocal(x: Float) -> Float:
@@ -105,7 +112,7 @@ def reciprocal(x: Float) -> Float:
 
 
 def integer_reciprocal(x: Integer) -> Integer:
-    return select(abs(x) == 1, x, 0)
+    return select(abs(x) == 1, whole_number(x), 0)
 
 
 def float_power(x: Any, y: Any) -> Any:
@@ -122,6 +129,8 @@ def divide_with_remainder(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def gcd(x: Integer, y: Integer) -> Integer:
+    if isinstance(x, np.bool_):
+        refuse("gcd() and lcm() do not take bool.", "Convert it to an integer type.")
     while y:
         x, y = y, x % y
     return abs(x)
@@ -163,7 +172,7 @@ def bit_count(x: Integer) -> Integer:
 
 
 def bitwise_count(x: Integer) -> Integer:
-    return np.uint8(popcount(abs(x)))
+    return np.uint8(popcount(abs(whole_number(x))))
 
 
 def bit_length(x: Integer) -> Integer:

@@ -1,0 +1,102 @@
+"""Assignment to a subscript of an array. A slice gets what NumPy gives it, even from itself."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lanewise.dialects import core
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.values import Array, weak_int
+from lanewise.ir import types
+from lanewise.language import indexing
+from lanewise.language.conversions import as_number
+
+_LARGEST_STAGED_COPY = 64
+
+
+def write(array: Array, key: Any, item: Any) -> None:
+    view = indexing.subscript(array, key)
+    if not view.shape:
+        indexing.store(view, item)
+    elif not (isinstance(item, Array) and item.shape and item.pointer.type is view.pointer.type):
+        current().call(_assign, view, item, False)
+    elif all(type(size) is int for size in item.shape) and (
+        math.prod(item.shape) <= _LARGEST_STAGED_COPY
+    ):
+        current().call(_assign, view, _read_all(item), False)
+    else:
+        current().call(_copy, view, item)
+
+
+def _read_all(array: Array) -> Any:
+    rows = (indexing.read(array, position, trusted=True) for position in range(array.shape[0]))
+    return tuple(_read_all(row) if isinstance(row, Array) else row for row in rows)
+
+
+@macro
+def _rank(item: Any) -> int:
+    if isinstance(item, tuple):
+        return 1 + (_rank(item[0]) if item else 0)
+    if isinstance(item, Array):
+        return len(item.shape)
+    as_number(item)
+    return 0
+
+
+@macro
+def _address(array: Array) -> Any:
+    return weak_int(current().build(core.BITCAST, array.pointer, to=types.I64))
+
+
+def _span(array: Any) -> tuple[Any, Any]:
+    """The address of the first byte of `array`, and of the one after its last."""
+    low = high = _address(array)
+    for size, stride in zip(array.shape, array.strides):  # noqa: B905
+        low += min((size - 1) * stride, 0)
+        high += max((size - 1) * stride, 0)
+    return low, high + array.itemsize
+
+
+def _is_shifted(view: Any, source: Any) -> Any:
+    """Whether they differ only in where they start, and each axis steps over all later ones."""
+    if view.ndim != source.ndim or view.itemsize != source.itemsize:
+        return False
+    nested, reach = True, view.itemsize
+    for size, stride in reversed(tuple(zip(view.shape, view.strides))):  # noqa: B905
+        nested &= (size == 1) | (abs(stride) >= reach)
+        reach += (size - 1) * abs(stride)
+    return nested & (view.shape == source.shape) & (view.strides == source.strides)
+
+
+def _copy(view: Any, source: Any) -> None:
+    """A thread has no room for a temporary, so it must find an order that needs none."""
+    low, high = _span(view)
+    source_low, source_high = _span(source)
+    overlap = (low < source_high) & (source_low < high) & (view.size > 0) & (source.size > 0)
+    if overlap & (not _is_shifted(view, source)):
+        raise ValueError(
+            "the two sides may overlap and are laid out differently: copy the elements in a loop"
+        )
+    _assign(view, source, low > source_low)
+
+
+def _assign(view: Any, source: Any, downward: Any) -> None:
+    """view[...] = source, in order of address. The source is broadcast, and may be tuples."""
+    if view.ndim == 0:
+        view[()] = source
+        return
+    if _rank(source) > view.ndim:
+        if len(source) != 1:
+            raise ValueError(f"{len(source)} rows cannot be assigned to one")
+        _assign(view, source[0], downward)
+        return
+    if _rank(source) == view.ndim and len(source) != len(view) and len(source) != 1:
+        raise ValueError(f"{len(source)} items cannot be assigned to {len(view)} elements")
+    backward = downward != (view.strides[0] < 0)
+    for count in range(len(view)):
+        position = len(view) - 1 - count if backward else count
+        if _rank(source) < view.ndim:
+            _assign(view[position, ...], source, downward)
+        else:
+            _assign(view[position, ...], source[0 if len(source) == 1 else position], downward)
