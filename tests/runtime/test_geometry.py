@@ -38,7 +38,10 @@ def test_over_runs_each_id_once(place, kernel, extent):
 
 @pytest.mark.parametrize(
     "extent",
-    [(2**32 + 5,), (3, 20_000_000), (20_000_000, 3), (1, 1, 20_000_000), (2, 20_000_000, 1)],
+    [
+        *((2**32 + 5,), (3, 20_000_000), (20_000_000, 3)),
+        *((1, 1, 20_000_000), (2, 10_000_000, 1), (70_000, 28, 28), (2, 300_000, 64)),
+    ],
     ids=str,
 )
 def test_very_long_extents(torch_cuda, extent):

@@ -1,4 +1,4 @@
-"""On a GPU, launches are ordered with their framework's work, and report without being waited for."""
+"""On a GPU, launches are ordered with their framework, and report without being waited for."""
 
 import threading
 

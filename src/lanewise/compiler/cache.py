@@ -14,18 +14,31 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lanewise.diagnostics import CompileError
 
 _DEFAULT_LIMIT = 1 << 30
 _SHARDS = 256
+_LEAST_SHARE = 4 << 20
 _CHECKSUM_BYTES = 16
 _REMEMBERED = 512
 
-_lock = threading.Lock()
+_Lock = TypeVar("_Lock", "threading.Lock", "threading.RLock")
 _recent: OrderedDict[str, bytes] = OrderedDict()
 _counts = {"compiled": 0, "loaded": 0}
+
+
+def fork_safe(lock: _Lock) -> _Lock:
+    """Make a fork wait for `lock`, so that no child finds it held by a thread that it lacks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
+
+
+_lock = fork_safe(threading.Lock())
 
 
 class CacheInfo(NamedTuple):
@@ -50,7 +63,10 @@ def directory() -> str:
 def _limit() -> int:
     text = os.environ.get("LANEWISE_CACHE_BYTES") or str(_DEFAULT_LIMIT)
     if not text.isdecimal():
-        raise CompileError(f"LANEWISE_CACHE_BYTES must be a number of bytes, not {text!r}.")
+        raise CompileError(
+            f"LANEWISE_CACHE_BYTES must be a number of bytes, not {text!r}.",
+            "Write it in digits alone. 0 turns the cache off.",
+        )
     return int(text)
 
 
@@ -71,20 +87,41 @@ def _read(path: str) -> bytes | None:
 
 def _write(path: str, data: bytes) -> None:
     shard, name = os.path.split(path)
-    temporary, allowance = f"{path}.{os.urandom(8).hex()}", _limit() // _SHARDS
-    with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
-        os.makedirs(os.path.dirname(shard), 0o700, exist_ok=True)
-        os.makedirs(shard, 0o700, exist_ok=True)
-        with open(temporary, "xb") as file:
-            file.write(_checksum(name, data) + data)
-        os.replace(temporary, path)
-        ours = [
-            (each.stat(), each.path) for each in os.scandir(shard) if each.name.startswith("lw")
-        ]
-        for status, other in sorted(ours, key=lambda entry: -entry[0].st_mtime_ns):
-            allowance -= status.st_size
-            if allowance < 0:
-                os.remove(other)
+    root, limit = os.path.dirname(shard), _limit()
+    # Under a small limit, neighbouring shards pool their shares, so that large entries still fit.
+    count = min(1 << (_SHARDS * _LEAST_SHARE // (limit + 1)).bit_length(), _SHARDS)
+    first, allowance = int(os.path.basename(shard), 16) // count * count, limit * count // _SHARDS
+    temporary, contents = f"{path}.{os.urandom(8).hex()}", _checksum(name, data) + data
+    if len(contents) <= allowance:
+        try:
+            os.makedirs(root, 0o700, exist_ok=True)
+            os.makedirs(shard, 0o700, exist_ok=True)
+            with open(temporary, "xb") as file:
+                file.write(contents)
+            os.replace(temporary, path)
+        except OSError:  # A cache that cannot be written only costs time.
+            _remove(temporary)
+    _trim([os.path.join(root, f"{n:02x}") for n in range(first, first + count)], allowance)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.remove(path)
+
+
+def _trim(shards: Sequence[str], allowance: int) -> None:
+    """Other processes may be trimming them too, so any file may vanish at any time."""
+    entries = []
+    for shard in shards:
+        with contextlib.suppress(OSError):
+            for name in (name for name in os.listdir(shard) if name.startswith("lw")):
+                with contextlib.suppress(OSError):
+                    status = os.stat(path := os.path.join(shard, name))
+                    entries.append((status.st_mtime_ns, status.st_size, path))
+    for _, size, path in sorted(entries, reverse=True):
+        allowance -= size
+        if allowance < 0:
+            _remove(path)
 
 
 def cached(key: Sequence[object], build: Callable[[], bytes], *, counted: bool = False) -> bytes:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any, overload
+
+import numpy as np
 
 from lanewise.diagnostics import CompileError, LaunchError
 from lanewise.frontend.context import Body
@@ -15,8 +17,8 @@ from lanewise.frontend.source import definition_of
 from lanewise.kernels.launching import Launcher
 from lanewise.kernels.variants import Variants
 from lanewise.runtime import configuration, places
-from lanewise.targets import known_features
 from lanewise.targets.records import unknown_name
+from lanewise.targets.table import feature_set
 
 
 class Kernel:
@@ -33,61 +35,52 @@ class Kernel:
     over: Callable[[Any], Callable[..., None]]
     __iter__ = None
     __name__: str
+    __qualname__: str
     is_kernel = True
 
-    def __init__(self, variants: Variants, place: str | None = None) -> None:
+    def __init__(
+        self, variants: Variants, place: str | None = None, unbound: Kernel | None = None
+    ) -> None:
         functools.update_wrapper(self, variants.function, updated=())
         self.function = variants.function
         self.options = variants.options
         self.place = place
         self._variants = variants
-        self._bound: dict[str, Kernel] = {}
-        for name, parse in (
-            ("__getitem__", configuration.of_brackets),
-            ("over", configuration.of_extent),
-        ):
-            announce = functools.partial(self._launch_through, name)
-            announce(Launcher(variants, place, parse, announce))
-
-    def _launch_through(self, name: str, launcher: Callable[..., None]) -> None:
-        setattr(
-            self,
-            name,
-            MethodType(_bind, launcher)
-            if isinstance(launcher, Launcher)
-            else MethodType(MethodType, launcher),
-        )
+        self._unbound = unbound
+        self._bound: dict[str, Kernel] = {} if unbound is None else unbound._bound
+        self.__getitem__ = Launcher(variants, place, configuration.of_brackets).binder(exact=False)
+        self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)
 
     def on(self, place: str) -> Kernel:
         """The same kernel, bound to a place. Host arrays are copied there and back."""
-        if places.check_name(place) not in self._bound:
-            self._bound[place] = Kernel(self._variants, place)
-        return self._bound[place]
+        try:
+            return self._bound[place]
+        except (KeyError, TypeError):
+            pass
+        bound = Kernel(self._variants, places.check_name(place), self._unbound or self)
+        return self._bound.setdefault(place, bound)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Like a function, a kernel is pickled by its name, and is its own copy."""
+        return (Kernel.on, (self._unbound, self.place)) if self._unbound else self.__qualname__
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         raise LaunchError(
             f"The kernel `{self.__name__}` was called without saying how many threads run it.",
             f"Write {self.__name__}[grid, block](...) or {self.__name__}.over(n)(...).",
+            self._variants.location(),
         )
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{f' on {self.place}' if self.place else ''}>"
 
 
-def _bind(launcher: Launcher, subscript: Any) -> Callable[..., None]:
-    return functools.partial(launcher, subscript)
-
-
-def feature_set(names: Iterable[str]) -> frozenset[str]:
-    features = frozenset([names] if isinstance(names, str) else names)
-    for name in sorted(features - known_features() if features else (), key=str):
-        raise unknown_name("feature", name, known_features())
-    return features
-
-
 def _require_function(item: Any, decorator: str) -> FunctionType:
     if not isinstance(item, FunctionType):
-        raise CompileError(f"@{decorator} takes a Python function, not {item!r}.")
+        raise CompileError(
+            f"@{decorator} takes a Python function, not {item!r}.",
+            "Put it directly above a `def`, and give its options by keyword.",
+        )
     definition_of(item)  # Its source is taken now, before its file can change.
     return item
 
@@ -110,7 +103,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     if not isinstance(chosen.overlays, Overlays | None):
         raise CompileError(f"overlays= takes a lanewise.Overlays, not {chosen.overlays!r}.")
     for name in ("fastmath", "boundscheck"):
-        if getattr(chosen, name) not in (False, True):
+        if not isinstance(getattr(chosen, name), int | np.bool_):
             raise CompileError(f"{name}= takes True or False, not {getattr(chosen, name)!r}.")
     chosen = chosen._replace(requires=feature_set(chosen.requires))
 

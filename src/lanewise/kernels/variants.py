@@ -9,14 +9,17 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from lanewise.backends.protocols import Device, Loaded
+from lanewise.compiler.cache import fork_safe
 from lanewise.compiler.pipeline import Compiled, Job
-from lanewise.diagnostics import CompileError, LaunchError
+from lanewise.diagnostics import CompileError, LaunchError, Location, Span
 from lanewise.frontend import annotations
 from lanewise.frontend.options import Options
-from lanewise.frontend.reads import Check, Read
+from lanewise.frontend.reads import Read
+from lanewise.frontend.source import definition_of
+from lanewise.kernels import blame
 from lanewise.passes.facts import Clause
-from lanewise.runtime import arrays, places, record
-from lanewise.runtime.arrays import View
+from lanewise.runtime import places, record
+from lanewise.runtime.arrays import View, Views
 from lanewise.runtime.binding import Binding
 from lanewise.runtime.configuration import Configuration
 from lanewise.targets import launch_record
@@ -26,6 +29,8 @@ _MOST_ATTEMPTS = 32
 # How often a number may change before it is passed at run time. A field of an argument is given
 # longer, since a frozen dataclass is often a set of compile-time choices.
 _PATIENCE, _PATIENCE_WITH_ARGUMENTS = 1, 4
+# One for all kernels, since Python and LLVM each compile only one at a time anyway.
+COMPILING = fork_safe(threading.RLock())
 
 
 class Call(NamedTuple):
@@ -35,15 +40,26 @@ class Call(NamedTuple):
     place: str | None
 
     @property
+    def positional(self) -> int:
+        return len(self.arguments) - len(self.keywords)
+
+    @property
     def form(self) -> Hashable:
         return len(self.arguments), self.keywords, self.configuration.exact_axes
 
 
 class Variant:
-    def __init__(self, compiled: Compiled, form: Hashable, doubts: frozenset[Clause]) -> None:
+    def __init__(
+        self,
+        compiled: Compiled,
+        form: Hashable,
+        doubts: frozenset[Clause],
+        changing: frozenset[Hashable] = frozenset(),
+    ) -> None:
         self.compiled = compiled
         self.form = form
         self.doubts = doubts
+        self.changing = changing
         self.facts = record.encode_facts(compiled.facts)
         self.size = compiled.facts.first_derived + len(compiled.facts.quotients)
         self.used = {parameter.word for parameter in compiled.program.parameters}
@@ -51,20 +67,21 @@ class Variant:
 
     def on(self, device: Device) -> Loaded:
         if device.name not in self.loaded:
-            compiled = self.compiled
-            self.loaded[device.name] = device.load(
-                compiled.code, compiled.program, compiled.shared.static_bytes
-            )
+            with COMPILING:
+                compiled = self.compiled
+                self.loaded[device.name] = device.load(
+                    compiled.code, compiled.program, compiled.shared.static_bytes
+                )
         return self.loaded[device.name]
 
-    def limits(self, device: Device, exact_axes: int, threads: int) -> list[int]:
+    def limits(self, device: Device, exact_axes: int) -> list[int]:
         program, target = self.compiled.program, device.target
         spare = device.shared_bytes - self.compiled.shared.static_bytes
         return [
             exact_axes,
             program.first_axis,
             program.folds_rows,
-            threads,
+            target.block_threads,
             spare,
             *target.block_limits,
             *target.grid_limits,
@@ -72,6 +89,8 @@ class Variant:
 
     def check_geometry(self, device: Device, words: list[int], limits: list[int]) -> None:
         problem, target = record.complete_geometry(words, limits), device.target
+        if problem == record.FITS:
+            return
         grid, block = (
             tuple(words[at : at + 3]) for at in (launch_record.GRID, launch_record.BLOCK)
         )
@@ -86,21 +105,24 @@ class Variant:
                 f"{target.block_threads} in all, and {target.block_limits} along the axes.",
                 "Use more, smaller blocks. The order is kernel[grid, block].",
             )
+        if problem == record.GRID_TOO_LARGE and (axes := limits[record.EXACT_AXES]):
+            raise LaunchError(
+                f"An extent of {tuple(words[launch_record.EXTENT :][:axes])} is too large for "
+                f"{device.name}, whose grids have at most {target.grid_limits} blocks.",
+                "Use fewer axes, or let each thread loop.",
+            )
         if problem == record.GRID_TOO_LARGE:
             raise LaunchError(
                 f"A grid of {grid} blocks is too large. {device.name} allows {target.grid_limits}.",
                 "Put the longest axis first, or let each thread loop.",
             )
-        if problem == record.TOO_MUCH_SHARED:
-            dynamic = words[launch_record.DYNAMIC_SHARED]
-            raise LaunchError(
-                *self.compiled.shared.too_large(dynamic, device.shared_bytes, device.name)
-            )
+        dynamic, layout = words[launch_record.DYNAMIC_SHARED], self.compiled.shared
+        raise LaunchError(*layout.too_large(dynamic, device.shared_bytes, device.name))
 
     def failing_facts(self, words: list[int]) -> list[Clause]:
-        clauses, failing, number = list(self.compiled.facts.clauses), [], -1
+        failing, number = [], -1
         while (number := record.failing_fact(words, self.facts, number + 1)) >= 0:
-            failing.append(clauses[number])
+            failing.append(list(self.compiled.facts.clauses)[number])
         return failing
 
     def arrays(self, binding: Binding) -> dict[Read, View]:
@@ -116,6 +138,9 @@ class Choice(NamedTuple):
     variant: Variant
     binding: Binding
     device: Device
+    arrays: dict[Read, View]
+    limits: list[int]
+    rivals: list[Variant]  # They assume more, and would have been chosen if that had held.
 
 
 class Variants:
@@ -127,32 +152,44 @@ class Variants:
         self._changes: Counter[Hashable] = Counter()
         self._changing: set[Hashable] = set()
         self._needed_constant: set[Hashable] = set()
-        self._lock = threading.RLock()
+
+    def location(self) -> Location:
+        """The line of the kernel's `def`."""
+        node, source = definition_of(self.function).parsed
+        return Location(source, Span(node.lineno))
 
     def choose(self, call: Call) -> Choice:
         """The first variant whose reads and facts all hold, compiled now if there is none."""
-        with self._lock:
-            search = _Search(call)
-            for variant in self._all:
-                if variant.form == call.form and (choice := search.consider(variant)):
-                    return choice
-            for _ in range(_MOST_ATTEMPTS):
-                self._note_changes(search, call)
-                variant = self._compile(call, search)
-                choice = search.consider(variant)
-                # One that failed only a guess about bounds is not worth compiling for a later launch.
-                if choice or (
-                    search.failed and all(map(variant.compiled.facts.clauses.get, search.failed))
-                ):
-                    self._all = [*self._all[1 - _MOST_VARIANTS :], variant]
-                if choice:
-                    return choice
+        search, known = _Search(call), self._all
+        if choice := search.among(known):
+            return choice
+        with COMPILING:
+            newer = [variant for variant in self._all if variant not in known]
+            return search.among(newer) or self._make(call, search)
+
+    def _make(self, call: Call, search: _Search) -> Choice:
+        names = annotations.parameter_names(self.function, call.positional, call.keywords)
+        arguments = list(zip(names, call.arguments, strict=True))
+        blame.look_at_arrays(arguments, search.views)
+        for _ in range(_MOST_ATTEMPTS):
+            self._note_changes(search)
+            try:
+                variant = self._compile_where_likely(call, search)
+            except CompileError as error:
+                raise blame.explained(error, self.function, arguments) from error.__cause__
+            choice = search.consider(variant)
+            # One that failed only a guess about bounds is not worth keeping for a later launch.
+            specialised = variant.compiled.facts.clauses.get
+            if choice or (search.failed and all(map(specialised, search.failed))):
+                self._all = [*self._all[1 - _MOST_VARIANTS :], variant]
+            if choice:
+                return choice._replace(rivals=[each for each in choice.rivals if each in self._all])
         raise CompileError(
             "Something that the kernel reads is different each time that it is read.",
             "Pass it as an argument.",
         )
 
-    def _note_changes(self, search: _Search, call: Call) -> None:
+    def _note_changes(self, search: _Search) -> None:
         hints = annotations.hints(self.function) if search.changed else {}
         for read in search.changed or ():
             root = read
@@ -166,13 +203,22 @@ class Variants:
                     self._changing.add(read.path)
         search.changed = None
 
-    def _compile(self, call: Call, search: _Search) -> Variant:
+    def _compile_where_likely(self, call: Call, search: _Search) -> Variant:
+        device = search.likely_device()
+        try:
+            return self._compile(call, search, device)
+        except CompileError:
+            # Compiling may have come upon a device array, captured or inside an argument.
+            if search.likely_device() is device:
+                raise
+        return self._compile(call, search, search.likely_device())
+
+    def _compile(self, call: Call, search: _Search, device: Device) -> Variant:
         doubts = frozenset(search.doubts)
-        device = search.device or _likely_device(call)
         job = Job(
             self.function,
             call.arguments,
-            arrays.signature_of,
+            search.views.signature_of,
             device.target,
             self.options,
             call.keywords,
@@ -181,7 +227,7 @@ class Variants:
             doubts,
         )
         try:
-            return Variant(Compiled(job), call.form, doubts)
+            return Variant(Compiled(job), call.form, doubts, job.changing)
         except CompileError:
             if not job.changing:
                 raise
@@ -194,19 +240,7 @@ class Variants:
                 job = looser
             except CompileError:
                 self._needed_constant.add(path)
-        return Variant(compiled, call.form, doubts)
-
-
-def _likely_device(call: Call) -> Device:
-    """Where the arguments alone say to run. Arrays that the kernel captures may say otherwise."""
-    pending = list(call.arguments)
-    while pending:
-        item = pending.pop()
-        if isinstance(item, tuple):
-            pending += item
-        elif (view := arrays.view_of(item)) is not None and view.place:
-            return places.device(view.place)
-    return places.choose(call.place, {}, {})
+        return Variant(compiled, call.form, doubts, job.changing)
 
 
 class _Search:
@@ -214,34 +248,51 @@ class _Search:
 
     def __init__(self, call: Call) -> None:
         self.call = call
+        self.views = Views()
         self.device: Device | None = None
         self.doubts: set[Clause] = set()
         self.failed: list[Clause] = []  # By the variant considered last.
         self.changed: list[Read] | None = None  # Compared with the closest variant.
+        self._refuted: list[Variant] = []
+
+    def likely_device(self) -> Device:
+        """Where the launch will run, as far as the arrays that have been seen so far tell."""
+        if self.device is not None:
+            return self.device
+        place = self.views.place()
+        return places.device(place) if place else places.choose(self.call.place, {}, {})
+
+    def among(self, variants: Sequence[Variant]) -> Choice | None:
+        form = self.call.form
+        for variant in variants:
+            if variant.form == form and (choice := self.consider(variant)):
+                return choice
+        return None
 
     def consider(self, variant: Variant) -> Choice | None:
         compiled, configuration = variant.compiled, self.call.configuration
-        binding = Binding(compiled.trace.reads, self.call.arguments, variant.size)
+        binding = Binding(compiled.trace.reads, self.call.arguments, variant.size, self.views)
         self.failed = []
         if not binding.matches:
             if binding.changed and len(binding.changed) <= len(self.changed or binding.changed):
-                self.changed = [read for read in binding.changed if read.check == Check.VALUE]
+                self.changed = binding.changed
             return None
         self.changed = None
-        views = variant.arrays(binding).items()
-        passed, captured = (
-            {r.name: v for r, v in views if r.from_argument == wanted} for wanted in (True, False)
-        )
+        arrays, passed, captured = variant.arrays(binding), dict[str, View](), dict[str, View]()
+        for read, view in arrays.items():
+            (passed if read.from_argument else captured)[read.name] = view
         self.device = device = places.choose(self.call.place, passed, captured)
         if device.target is not compiled.target:
             return None
         words = binding.words
         words[: len(configuration.words)] = configuration.words
-        variant.check_geometry(
-            device,
-            words,
-            variant.limits(device, configuration.exact_axes, device.target.block_threads),
-        )
+        limits = variant.limits(device, configuration.exact_axes)
+        variant.check_geometry(device, words, limits)
         self.failed = variant.failing_facts(words)
-        self.doubts.update(variant.doubts if self.failed else (), self.failed)
-        return None if self.failed else Choice(variant, binding, device)
+        if self.failed:
+            self.doubts.update(variant.doubts, self.failed)
+            self._refuted.append(variant)
+            return None
+        # Only variants that pass the same numbers at run time lay out their records alike.
+        rivals = [each for each in self._refuted if each.changing == variant.changing]
+        return Choice(variant, binding, device, arrays, limits, rivals)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import array
+import ctypes
+import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +16,11 @@ from lanewise.diagnostics import LaunchError
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.reads import ArraySignature
-from lanewise.runtime import dlpack, record
+from lanewise.runtime import dlpack, lazy_tensors, record
 from lanewise.targets import launch_record
 
 _LEGACY_STREAM = 1  # What the protocols call the stream that the driver also calls 0.
+_NUMPY_DATA = object.__basicsize__  # Reading it there is far quicker than `.ctypes.data`.
 
 
 class View(NamedTuple):
@@ -42,42 +45,91 @@ class View(NamedTuple):
         )
 
 
+class Views:
+    """Looks at each array once during a launch, since DLPack takes long and has side effects."""
+
+    def __init__(self) -> None:
+        self.seen: dict[int, tuple[object, View | None]] = {}
+
+    def of(self, item: Any) -> View | None:
+        if id(item) not in self.seen:
+            self.seen[id(item)] = item, view_of(item)
+        return self.seen[id(item)][1]
+
+    def signature_of(self, item: Any) -> ArraySignature | None:
+        view = self.of(item)
+        return view.fill([0] * (launch_record.SHAPE + 2 * len(view.shape)), 0) if view else None
+
+    def place(self) -> str | None:
+        """That of the first device array that has been seen."""
+        return next((view.place for _, view in self.seen.values() if view and view.place), None)
+
+
 def signature_of(item: Any) -> ArraySignature | None:
-    view = view_of(item)
-    return view.fill([0] * (launch_record.SHAPE + 2 * len(view.shape)), 0) if view else None
+    return Views().signature_of(item)
 
 
 def framework_of(cls: type) -> str:
     """The package that defines the array type that `cls` is or derives from."""
-    packages = [base.__module__.partition(".")[0] for base in cls.__mro__]
+    packages = [str(base.__module__).partition(".")[0] for base in cls.__mro__]
     return next((name for name in packages if name in ("torch", "cupy", "jax", "jaxlib")), "")
 
 
 def view_of(item: Any) -> View | None:
     """None if `item` is not an array."""
-    cls = type(item)
-    if isinstance(item, np.ndarray):
-        return _of_numpy(item)
-    if isinstance(item, bytearray | memoryview | array.array):
-        return _of_numpy(np.asarray(memoryview(item)))
-    if isinstance(item, np.generic | type):
-        return None
+    cls: type = type(item)
     try:
-        framework = framework_of(cls)
-        if framework == "torch" and hasattr(cls, "is_conj"):
-            return _of_torch(item)
-        if framework == "cupy" and hasattr(cls, "strides"):
-            return _of_cupy(item)
-        if hasattr(cls, "__dlpack__"):
-            return _of_dlpack(item, immutable=framework.startswith("jax"))
-        if (interface := getattr(item, "__cuda_array_interface__", None)) is not None:
-            return _of_cuda_interface(item, interface)
-        if hasattr(item, "__array_interface__"):
-            return _of_numpy(view := np.asarray(item))._replace(borrowed=view)
-    except (BufferError, RuntimeError, ValueError, TypeError, KeyError) as error:
+        return _reader_for(cls)(item)
+    except LaunchError:
+        raise
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
         raise LaunchError(
-            f"This {cls.__name__} does not give access to its memory: {error}"
+            f"This {cls.__name__} does not give access to its memory: {reason}",
+            "Pass a dense array that holds values, on one device.",
         ) from error
+
+
+@functools.lru_cache(256)
+def _reader_for(cls: type) -> Callable[[Any], View | None]:
+    framework = framework_of(cls)
+    if issubclass(cls, np.ndarray):
+        return _refuse_mask if hasattr(cls, "mask") else _of_numpy
+    if issubclass(cls, bytearray | memoryview | array.array):
+        return _of_buffer
+    if issubclass(cls, np.generic | type):
+        return lambda _: None
+    if framework == "torch" and hasattr(cls, "is_conj"):
+        return _of_torch
+    if framework == "cupy" and hasattr(cls, "strides"):
+        return _of_cupy
+    if hasattr(cls, "__dlpack__"):
+        return functools.partial(_of_dlpack, immutable=framework.startswith("jax"))
+    return _of_interfaces
+
+
+def _refuse_mask(_: Any) -> View:
+    raise LaunchError("A kernel would ignore the mask of this array.", "Pass its .data and .mask.")
+
+
+def _of_buffer(item: Any) -> View:
+    exported = np.asarray(memoryview(item))  # While this lives, `item` cannot be resized.
+    return _of_numpy(exported)._replace(borrowed=exported)
+
+
+def _of_interfaces(item: Any) -> View | None:
+    # Some objects answer any attribute, or raise KeyError for those that they lack.
+    def interface(name: str) -> Any:
+        try:
+            found = getattr(item, name, None)
+        except KeyError:
+            return None
+        return found if isinstance(found, Mapping) and "typestr" in found else None
+
+    if found := interface("__cuda_array_interface__"):
+        return _of_cuda_interface(item, found)
+    if interface("__array_interface__"):
+        return _of_numpy(exported := np.asarray(item))._replace(borrowed=exported)
     return None
 
 
@@ -95,37 +147,34 @@ def _dense(shape: Sequence[int], itemsize: int) -> list[int]:
 
 
 def _of_numpy(item: np.ndarray[Any, Any]) -> View:
-    if hasattr(type(item), "mask"):
-        raise LaunchError(
-            "A kernel would ignore the mask of this array.", "Pass its .data and .mask."
-        )
     dtype = _supported(dtypes.of_numpy(item.dtype), item.dtype)
-    return View(
-        item.ctypes.data, item.shape, item.strides, dtype, readonly=not item.flags.writeable
-    )
+    pointer = ctypes.c_size_t.from_address(id(item) + _NUMPY_DATA).value
+    return View(pointer, item.shape, item.strides, dtype, None, not item.flags.writeable)
 
 
 def _of_tensor(tensor: dlpack.Tensor, item: Any) -> View:
-    dtype = _supported(tensor.dtype, getattr(item, "dtype", "this type"))
+    dtype = tensor.dtype or _supported(None, getattr(item, "dtype", "this type"))
     shape = tensor.shape[: tensor.ndim]
-    strides = _dense(shape, dtype.itemsize)
     if tensor.strides:
         strides = [stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]]
+    else:
+        strides = _dense(shape, dtype.itemsize)
     if tensor.device_type not in (*dlpack.HOST_DEVICES, *dlpack.CUDA_DEVICES):
-        raise LaunchError(f"Kernels cannot run on {getattr(item, 'device', 'this device')}.")
+        raise LaunchError(
+            f"Kernels cannot run on {getattr(item, 'device', 'this device')}.",
+            "Move the array to the CPU or to an NVIDIA GPU.",
+        )
     if not tensor.data and math.prod(shape):
-        raise LaunchError(f"This {type(item).__name__} has no memory behind it.")
+        raise LaunchError(
+            f"This {type(item).__name__} has no memory behind it.",
+            "Pass a dense array that holds values.",
+        )
     place = f"cuda:{tensor.device_id}" if tensor.device_type in dlpack.CUDA_DEVICES else None
     return View(tensor.data + tensor.byte_offset, shape, strides, dtype, place)
 
 
-def is_lazy(tensor: Any) -> bool:
-    """Whether torch has yet to negate or conjugate what the tensor's memory holds."""
-    return bool(tensor.is_conj() or tensor.is_neg())
-
-
 def _of_torch(item: Any) -> View:
-    if is_lazy(item):
+    if lazy_tensors.is_lazy(item):
         raise LaunchError(
             "This tensor is a conjugated or negated view, so its memory holds other values.",
             "Pass tensor.resolve_conj().resolve_neg().",
@@ -137,27 +186,14 @@ def _of_torch(item: Any) -> View:
     torch = sys.modules["torch"]
     capsule = torch.utils.dlpack.to_dlpack(item.detach())
     view = _of_tensor(dlpack.open_capsule(capsule)[0], item)
-    return (
-        view._replace(stream=torch.cuda.current_stream(item.device).cuda_stream)
-        if view.place
-        else view
-    )
-
-
-def cupy_stream(ordinal: int) -> int:
-    return int(sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr)
+    stream = torch.cuda.current_stream(item.device).cuda_stream if view.place else None
+    return view._replace(stream=stream)
 
 
 def _of_cupy(item: Any) -> View:
     dtype, ordinal = _supported(dtypes.of_numpy(item.dtype), item.dtype), item.data.device_id
-    return View(
-        item.data.ptr,
-        item.shape,
-        item.strides,
-        dtype,
-        f"cuda:{ordinal}",
-        stream=cupy_stream(ordinal),
-    )
+    stream = sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+    return View(item.data.ptr, item.shape, item.strides, dtype, f"cuda:{ordinal}", stream=stream)
 
 
 def _of_dlpack(item: Any, immutable: bool) -> View:
@@ -174,11 +210,11 @@ def _of_dlpack(item: Any, immutable: bool) -> View:
     )
 
 
-def _of_cuda_interface(item: Any, interface: dict[str, Any]) -> View:
+def _of_cuda_interface(item: Any, interface: Mapping[str, Any]) -> View:
     from lanewise.backends.nvidia import driver
 
     if interface.get("mask") is not None:
-        raise LaunchError("A kernel would ignore the mask of this array.")
+        return _refuse_mask(item)
     dtype = _supported(dtypes.of_numpy(interface["typestr"]), interface["typestr"])
     (pointer, readonly), shape = interface["data"], tuple(map(int, interface["shape"]))
     strides = tuple(map(int, interface.get("strides") or _dense(shape, dtype.itemsize)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +18,10 @@ from lanewise.frontend.reads import (
     same_value,
     take_step,
 )
-from lanewise.runtime.arrays import View, view_of
+from lanewise.runtime.arrays import View, Views
 
 _WORDS = struct.Struct(f"={NUMBER_WORDS}q")
+_PYTHON_NUMBER = struct.Struct("=ddf4xf4x")
 
 
 def number_bytes(item: Any) -> bytes:
@@ -28,19 +30,19 @@ def number_bytes(item: Any) -> bytes:
         parts = (item.real, item.imag) if item.dtype.kind == "c" else (item,)
         return b"".join(part.tobytes().ljust(8, b"\0") for part in parts).ljust(_WORDS.size, b"\0")
     if isinstance(item, float | complex):
-        exact = np.array([item.real, item.imag])
-        with np.errstate(over="ignore"):
-            return (
-                exact.tobytes()
-                + exact.astype(np.float32).view(np.uint32).astype(np.uint64).tobytes()
-            )
+        # `struct` refuses what is too large for a float32, where `ctypes` gives infinity.
+        singles = ctypes.c_float(item.real).value, ctypes.c_float(item.imag).value
+        return _PYTHON_NUMBER.pack(item.real, item.imag, *singles)
     return (int(item) % 2**64).to_bytes(_WORDS.size, "little")
 
 
 class Binding:
     """The outcome of a replay. It `matches` if the compiled code is right for these arguments."""
 
-    def __init__(self, reads: Sequence[Read], arguments: Sequence[Any], size: int) -> None:
+    def __init__(
+        self, reads: Sequence[Read], arguments: Sequence[Any], size: int, views: Views | None = None
+    ) -> None:
+        self._view_of = (views or Views()).of
         self.words = [0] * size
         self.objects: list[Any] = []  # The result of each read.
         self.views: dict[Read, View] = {}
@@ -55,6 +57,7 @@ class Binding:
         parent = self.objects[read.parent.index] if read.parent else arguments
         try:
             item = take_step(read.step, read.key, parent)
+            view = self._view_of(item) if read.check == Check.ARRAY else None
         except Exception:  # Compiling again meets the same problem, and names its line.
             return False
         self.objects.append(item)
@@ -67,7 +70,6 @@ class Binding:
                 return False
             self.words[read.word : read.word + NUMBER_WORDS] = _WORDS.unpack(number_bytes(item))
         elif read.check == Check.ARRAY:
-            view = view_of(item)
             if view is None or len(view.shape) != read.expected.ndim:
                 return False
             self.views[read] = view

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import operator
+import reprlib
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from lanewise.diagnostics import LaunchError
 from lanewise.targets import launch_record
+
+_LAST_SPECIAL_STREAM = 2  # 1 and 2 name the driver's legacy and per-thread streams.
+# The driver would crash on a smaller handle. It is probably a size of shared memory, which comes
+# before the stream in CUDA C++.
+_LOWEST_ADDRESS = 1 << 20
+_FORM = "A grid, a block or an extent is an int, or a tuple of up to three."
 
 
 class Configuration(NamedTuple):
@@ -20,17 +29,21 @@ def _count(item: Any, what: str, least: int) -> int:
     try:
         count = operator.index(item)
     except TypeError:
-        remedy = "lanewise.cdiv(n, size) divides and rounds up." if isinstance(item, float) else ""
-        raise LaunchError(f"{what} takes integers, not {item!r}.", remedy) from None
+        remedy = _FORM
+        if isinstance(item, float | np.floating):
+            remedy = "lanewise.cdiv(n, size) divides and rounds up."
+        raise LaunchError(f"{what} takes integers, not {reprlib.repr(item)}.", remedy) from None
     if not least <= count < 2**62:
-        raise LaunchError(f"{what} cannot be {count}: it must be at least {least} and below 2**62.")
+        raise LaunchError(
+            f"{what} cannot be {count}.", f"It must be at least {least}, and below 2**62."
+        )
     return count
 
 
 def _sizes(item: Any, what: str, least: int) -> list[int]:
     items = item if isinstance(item, tuple | list) else (item,)
     if not 1 <= len(items) <= 3:
-        raise LaunchError(f"{what} has one to three axes, not {len(items)}.")
+        raise LaunchError(f"{what} has one to three axes, not {len(items)}.", _FORM)
     return [_count(each, what, least) for each in items]
 
 
@@ -40,19 +53,24 @@ def _padded(sizes: list[int]) -> list[int]:
 
 def stream_handle(stream: Any) -> int | None:
     """The driver's handle. None stands for the current stream of the arrays' framework."""
-    if hasattr(stream, "__cuda_stream__"):
-        protocol = stream.__cuda_stream__
-        return int((protocol() if callable(protocol) else protocol)[1])
-    for name in ("cuda_stream", "ptr"):
-        if hasattr(stream, name):
-            return int(getattr(stream, name))
-    # Nothing lives in the first page, and the driver would crash on such a handle. 1 and 2 name
-    # its legacy and per-thread streams.
-    if stream is None or (type(stream) is int and (0 <= stream <= 2 or 4096 <= stream < 2**63)):
-        return stream or None
+    try:
+        if stream is None:
+            return None
+        if isinstance(stream, int | np.integer):
+            if 0 <= stream <= _LAST_SPECIAL_STREAM or _LOWEST_ADDRESS <= stream < 2**63:
+                return int(stream) or None
+        elif hasattr(stream, "cuda_stream"):
+            return operator.index(stream.cuda_stream)
+        elif hasattr(stream, "ptr") and hasattr(stream, "wait_event"):  # Memory has a `ptr` too.
+            return operator.index(stream.ptr)
+        elif hasattr(stream, "__cuda_stream__"):
+            protocol = stream.__cuda_stream__
+            return operator.index((protocol() if callable(protocol) else protocol)[1])
+    except (TypeError, LookupError):
+        pass
     raise LaunchError(
-        f"{stream!r} is not a stream.",
-        "A launch is kernel[grid, block, stream, shared_bytes]. A stream of None is the current one.",
+        f"{reprlib.repr(stream)} is not a stream.",
+        "A launch is kernel[grid, block, stream, shared_bytes]. None is the current stream.",
     )
 
 
@@ -64,19 +82,18 @@ def of_brackets(subscript: Any) -> Configuration:
             "or kernel.over(n) to have them chosen.",
         )
     grid, block, stream, shared = (*subscript, *(None, 0)[len(subscript) - 2 :])
-    words = [
-        *_padded(_sizes(grid, "The grid", 0)),
-        *_padded(_sizes(block, "The block", 1)),
-        1,
-        1,
-        1,
-    ]
+    blocks, threads = _sizes(grid, "The grid", 0), _sizes(block, "The block", 1)
+    words = [*_padded(blocks), *_padded(threads), 1, 1, 1]
     words.append(_count(shared, "The size of dynamic shared memory", 0))
-    return Configuration(words, 0, stream_handle(stream), 0 in words[: launch_record.BLOCK])
+    return Configuration(words, 0, stream_handle(stream), 0 in blocks)
 
 
-def of_extent(extent: Any) -> Configuration:
-    sizes = _sizes(extent, "The extent", 0)
-    return Configuration(
-        [*[1] * launch_record.EXTENT, *_padded(sizes), 0], len(sizes), None, 0 in sizes
-    )
+def of_extent(arguments: tuple[Any, ...]) -> Configuration:
+    if len(arguments) != 1:
+        raise LaunchError(
+            f".over() takes one extent, and was given {len(arguments)} arguments.",
+            "Write kernel.over(n) or kernel.over((rows, columns)).",
+        )
+    sizes = _sizes(arguments[0], "The extent", 0)
+    words = [*[1] * launch_record.EXTENT, *_padded(sizes), 0]
+    return Configuration(words, len(sizes), None, 0 in sizes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from lanewise.frontend import dtypes
@@ -38,8 +38,12 @@ class Tensor(ctypes.Structure):
 
     @property
     def dtype(self) -> DType | None:
-        name = _WHOLE_NAMES.get(self.code) or f"{_KINDS.get(self.code)}{self.bits}"
-        return dtypes.BY_NAME.get(name) if self.lanes == 1 else None
+        return _dtype(self.code, self.bits) if self.lanes == 1 else None
+
+
+@cache
+def _dtype(code: int, bits: int) -> DType | None:
+    return dtypes.BY_NAME.get(_WHOLE_NAMES.get(code) or f"{_KINDS.get(code)}{bits}")
 
 
 class _Versioned(ctypes.Structure):
@@ -64,8 +68,8 @@ def open_capsule(capsule: Any) -> tuple[Tensor, bool]:
     return managed.tensor, bool(managed.flags & _READ_ONLY)
 
 
-_DESCRIBE = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
-_STREAM = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.c_void_p)
+_DESCRIBE = cache(ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p))
+_STREAM = cache(ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.c_void_p))
 
 
 class Exchange(NamedTuple):
@@ -85,7 +89,7 @@ class Exchange(NamedTuple):
         return result.value
 
 
-@cache
+@lru_cache(256)
 def exchange_of(cls: type) -> Exchange | None:
     capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
     if type(capsule).__name__ != "PyCapsule":

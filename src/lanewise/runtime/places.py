@@ -28,15 +28,21 @@ def check_name(place: object, source: str = "") -> str:
     return place
 
 
+def default() -> str:
+    """The place that the environment sets for host arrays, or an empty string."""
+    return os.environ.get(DEFAULT_VARIABLE, "")
+
+
 def device(place: str) -> Device:
     if place == "cuda":
         from lanewise.backends.nvidia import driver
 
         place = f"cuda:{driver.current_ordinal()}"
-    with _lock:
-        if place not in _devices:
-            _devices[place] = _open(place)
-        return _devices[place]
+    if place not in _devices:
+        with _lock:
+            if place not in _devices:
+                _devices[place] = _open(place)
+    return _devices[place]
 
 
 def _open(place: str) -> Device:
@@ -64,8 +70,7 @@ def choose(bound: str | None, passed: Mapping[str, View], captured: Mapping[str,
         view.place: name for name, view in (*captured.items(), *passed.items()) if view.place
     }
     if not on_devices:
-        default = os.environ.get(DEFAULT_VARIABLE) or "cpu"
-        return device(bound or check_name(default, f"{DEFAULT_VARIABLE}="))
+        return device(bound or check_name(default() or "cpu", f"{DEFAULT_VARIABLE}="))
     (place, name), *others = on_devices.items()
     if others:
         raise LaunchError(

@@ -27,8 +27,13 @@ EXACT_AXES, FIRST_AXIS, FOLDS_ROWS, MOST_THREADS, MOST_DYNAMIC_SHARED = range(5)
 BLOCK_LIMITS, GRID_LIMITS, LIMIT_WORDS = 5, 8, 11
 FITS, BLOCK_TOO_LARGE, GRID_TOO_LARGE, TOO_MUCH_SHARED = range(4)
 
-_USUAL_BLOCK = 256
-_ENOUGH_BLOCKS = 256  # To keep a large GPU busy. Smaller launches get smaller blocks.
+# Exponents of two. A launch gets smaller blocks until it has enough to keep a large GPU busy.
+_SMALLEST_BLOCK, _USUAL_BLOCK, _WIDE_ENOUGH, _ENOUGH_BLOCKS = 5, 8, 6, 8
+
+# The words of one alternative of a fact. Most are `constant + sign * word + sign * word`. Any other
+# has the position of its polynomial as _GENERAL.
+_NEXT_FACT, _GENERAL, _CONSTANT, _FIRST_TERM, _SECOND_TERM, _ALTERNATIVE_WORDS = 0, 1, 2, 3, 5, 7
+_MODEST = 2**60  # Two such words and a constant cannot overflow.
 
 
 def complete_array(words: Words, at: int, ndim: int, itemsize: int) -> tuple[int, int]:
@@ -62,35 +67,42 @@ def complete_array(words: Words, at: int, ndim: int, itemsize: int) -> tuple[int
     return unit_axis, Alignment.ELEMENT if bits & 15 else Alignment.VECTOR
 
 
-def _power_of_two_covering(count: int, limit: int) -> int:
-    size = 1
-    while size < count and size < limit:
-        size *= 2
-    return size
+def _bits(count: int) -> int:
+    """The exponent of the first power of two that covers `count`."""
+    return int(count - 1).bit_length()
+
+
+def _least_bits(count: int, most_blocks: int) -> int:
+    return _bits((count - 1) // most_blocks + 1) if count > most_blocks else 0
 
 
 def _choose_blocks(words: Words, limits: Words) -> None:
-    first = limits[FIRST_AXIS]
+    """The sizes of a block are powers of two, and `threads`, `x`, `y` and `z` are exponents."""
+    first, most_rows = limits[FIRST_AXIS], limits[GRID_LIMITS + 1]
     width = words[EXTENT + first]
     height = words[EXTENT + (0 if first == 1 else 1)]
     depth = words[EXTENT + (0 if first == 2 else 2)]
-    plenty = _USUAL_BLOCK * _ENOUGH_BLOCKS
+    plenty = 1 << (_USUAL_BLOCK + _ENOUGH_BLOCKS)
     total = min(width, plenty) * min(height, plenty) * min(depth, plenty)
-    threads = max(_power_of_two_covering(total // _ENOUGH_BLOCKS, _USUAL_BLOCK), 32)
-    x = _power_of_two_covering(width, min(threads, 64))
-    y = _power_of_two_covering(height, threads // x)
-    z = _power_of_two_covering(depth, min(threads // (x * y), limits[BLOCK_LIMITS + 2]))
-    x = _power_of_two_covering(width, threads // (y * z))
-    words[BLOCK], words[BLOCK + 1], words[BLOCK + 2] = x, y, z
-    rows, layers = (height - 1) // y + 1, (depth - 1) // z + 1
-    if limits[FOLDS_ROWS]:
-        layers = (rows - 1) // limits[GRID_LIMITS + 1] + 1
+    threads = min(max(_bits(total) - _ENOUGH_BLOCKS, _SMALLEST_BLOCK), _USUAL_BLOCK)
+    # A GPU's grid is short along y and z, so a long extent there takes threads from x.
+    most_z = _bits(limits[BLOCK_LIMITS + 2])
+    least_z = min(_least_bits(depth, limits[GRID_LIMITS + 2]), most_z, threads)
+    least_y = 0 if limits[FOLDS_ROWS] else _least_bits(height, most_rows)
+    x = min(_bits(width), _WIDE_ENOUGH, max(threads - least_y - least_z, 0))
+    y = min(_bits(height), threads - x - least_z)
+    z = min(_bits(depth), threads - x - y, most_z)
+    x = min(_bits(width), threads - y - z)
+    words[BLOCK], words[BLOCK + 1], words[BLOCK + 2] = 1 << x, 1 << y, 1 << z
+    rows, layers = ((height - 1) >> y) + 1, ((depth - 1) >> z) + 1
+    if limits[FOLDS_ROWS] and rows > most_rows:
+        layers = (rows - 1) // most_rows + 1
         rows = (rows - 1) // layers + 1
-    words[GRID], words[GRID + 1], words[GRID + 2] = (width - 1) // x + 1, rows, layers
+    words[GRID], words[GRID + 1], words[GRID + 2] = ((width - 1) >> x) + 1, rows, layers
 
 
 def complete_geometry(words: Words, limits: Words) -> int:
-    """Derive the extent from the grid and block, or those from an exact extent. All are positive."""
+    """Derive the extent from the grid and block, or those from an exact extent. None is 0."""
     if limits[EXACT_AXES]:
         _choose_blocks(words, limits)
     blocks = 1.0
@@ -109,8 +121,8 @@ def complete_geometry(words: Words, limits: Words) -> int:
     return TOO_MUCH_SHARED if words[DYNAMIC_SHARED] > limits[MOST_DYNAMIC_SHARED] else FITS
 
 
-def _evaluate(words: Words, table: Words, at: int) -> tuple[int, bool, int]:
-    """The polynomial at `at`, whether it is small enough to be exact, and where the next starts."""
+def _evaluate(words: Words, table: Words, at: int) -> tuple[int, bool]:
+    """The polynomial at `at`, and whether it is small enough to be exact."""
     total, size = 0, 0.0
     terms, at = table[at], at + 1
     for _ in range(terms):
@@ -120,40 +132,60 @@ def _evaluate(words: Words, table: Words, at: int) -> tuple[int, bool, int]:
             term *= words[table[position]]
             rough *= float(words[table[position]])
         total, size, at = total + term, size + abs(rough), at + 2 + degree
-    return total, size < 2.0**63 - 2.0**20, at
+    return total, size < 2.0**63 - 2.0**20
+
+
+def _holds(words: Words, table: Words, at: int) -> Any:
+    if table[at + _GENERAL]:
+        value, exact = _evaluate(words, table, table[at + _GENERAL])
+        return exact and value >= 0
+    first = table[at + _FIRST_TERM] * words[table[at + _FIRST_TERM + 1]]
+    second = table[at + _SECOND_TERM] * words[table[at + _SECOND_TERM + 1]]
+    modest = ((first + _MODEST) | (second + _MODEST)) & (-2 * _MODEST) == 0
+    return modest & (table[at + _CONSTANT] + first + second >= 0)
 
 
 def failing_fact(words: Words, table: Words, first: int) -> int:
     """The number of the first fact, from `first` on, that does not hold. -1 if they all do.
 
-    `table` lists the derived words and then the facts, as `encode_facts` writes them.
+    It fills in the derived words too. `table` is from `encode_facts`.
     """
-    at = 1
-    for _ in range(table[0]):
-        word, divisor = table[at], table[at + 1]
-        value, exact, at = _evaluate(words, table, at + 2)
-        words[word] = value // divisor if exact else 0
-    count, at = table[at], at + 1
-    for number in range(count):
-        end, at, holds = table[at], at + 1, False
-        while at < end and not holds:
-            value, exact, at = _evaluate(words, table, at)
-            holds = exact and value >= 0
-        if not holds and number >= first:
+    at, facts, end, number = 2, table[0], table[1], 0
+    while at < facts:
+        value, exact = _evaluate(words, table, table[at + 2])
+        words[table[at]] = value // table[at + 1] if exact else 0
+        at += 3
+    while at < end:
+        following = table[at + _NEXT_FACT]
+        if number < first or _holds(words, table, at):
+            at, number = following, number + 1
+        elif (at := at + _ALTERNATIVE_WORDS) == following:
             return number
-        at = end
     return -1
 
 
 def encode_facts(facts: Any) -> list[int]:
-    def polynomial(terms: Any) -> list[int]:
-        return [len(terms), *(n for words, factor in terms for n in (factor, len(words), *words))]
+    """Where the facts start and end, the derived words, the facts, and then their polynomials."""
+    start = 2 + 3 * len(facts.quotients)
+    end = start + _ALTERNATIVE_WORDS * sum(map(len, facts.clauses))
+    table, polynomials = [start, end], list[int]()
 
-    table = [len(facts.quotients)]
+    def general(terms: Any) -> int:
+        position = end + len(polynomials)
+        polynomials.append(len(terms))
+        polynomials.extend(n for words, factor in terms for n in (factor, len(words), *words))
+        return position
+
+    def alternative(terms: Any) -> list[int]:
+        varying = [(factor, *words) for words, factor in terms if words]
+        if len(varying) > 2 or any(len(term) > 2 or abs(term[0]) > 1 for term in varying):
+            return [general(terms), *[0] * (_ALTERNATIVE_WORDS - _CONSTANT)]
+        first, second, *_ = *varying, (0, EXTENT), (0, EXTENT)
+        return [0, dict(terms).get((), 0), *first, *second]
+
     for (numerator, divisor), word in facts.quotients.items():
-        table += [word, divisor, *polynomial(numerator)]
-    table.append(len(facts.clauses))
+        table += [word, divisor, general(numerator)]
     for clause in facts.clauses:
-        alternatives = [number for each in clause for number in polynomial(each)]
-        table += [len(table) + 1 + len(alternatives), *alternatives]
-    return table
+        following = len(table) + _ALTERNATIVE_WORDS * len(clause)
+        table += [number for terms in clause for number in (following, *alternative(terms))]
+    return table + polynomials

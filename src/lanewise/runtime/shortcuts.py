@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import functools
-import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,19 +15,26 @@ import numpy as np
 from lanewise.backends.cpu.native import load_native
 from lanewise.backends.protocols import Device, Loaded
 from lanewise.compiler.cache import cached
-from lanewise.frontend import dtypes
 from lanewise.frontend.reads import Check, Read, Step, same_value
-from lanewise.runtime import arrays, dlpack, launcher, places
+from lanewise.runtime import arrays, dlpack, launcher, lazy_tensors, places
 from lanewise.runtime.binding import Binding, number_bytes
 from lanewise.runtime.configuration import stream_handle
-from lanewise.runtime.launcher import Reader, Row, Table
+from lanewise.runtime.repeater import Shortcut, api_address
+from lanewise.runtime.tables import ATTRIBUTE_NAMES, MOST_ROWS, Fetch, Reader, Row, Table
 
-_FASTCALL_WITH_KEYWORDS = 0x82
-
-
-class Shortcut(NamedTuple):
-    table: bytes
-    kept: list[object]  # Everything whose address is in the table.
+_GENERAL_FETCHES = {
+    Step.ATTRIBUTE: Fetch.ATTRIBUTE,
+    Step.ITEM: Fetch.ITEM,
+    Step.CONTAINS: Fetch.CONTAINS,
+    Step.APPLY: Fetch.APPLY,
+}
+_FUNCTION_FIELDS = {
+    "__code__": "PyFunction_GetCode",
+    "__globals__": "PyFunction_GetGlobals",
+    "__closure__": "PyFunction_GetClosure",
+    "__defaults__": "PyFunction_GetDefaults",
+}
+_CONSTANT_READERS = {int: Reader.EQUAL, str: Reader.EQUAL, float: Reader.SAME_FLOAT}
 
 
 class Launch(NamedTuple):
@@ -36,89 +44,125 @@ class Launch(NamedTuple):
     kernel: Loaded
     reads: Sequence[Read]
     binding: Binding
+    used: Container[Read]  # The arrays that decide the place and the stream.
     written: Mapping[int, object]
     limits: Sequence[int]
-    facts: Sequence[int]
+    facts: Sequence[Sequence[int]]  # Those of faster variants, which failed, and then its own.
     positional: int
     keywords: tuple[str, ...]
-    by_default: bool  # Whether the environment chose the place.
+    setting: str | None  # That of the environment, if it chose the place.
 
 
 @functools.cache
-def _method_definition() -> int:
+def native_launcher() -> int:
     (entry,) = load_native(cached, launcher.launch)
-    # Never freed, since functions that point at it may outlive this module.
-    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(
-        ("PyMem_RawMalloc", ctypes.pythonapi)
-    )
-    address: int = allocate(40)
-    name = int.from_bytes(b"launch", "little")
-    (ctypes.c_int64 * 5).from_address(address)[:] = (
-        address + 32,
-        entry,
-        _FASTCALL_WITH_KEYWORDS,
-        0,
-        name,
-    )
-    return address
-
-
-def native_entry(state: list[Any]) -> Callable[..., None]:
-    """The built-in function that tries the shortcuts in `state`, and then its fallback."""
-    signature = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    entry: Callable[..., None] = signature(("PyCFunction_NewEx", ctypes.pythonapi))(
-        _method_definition(), state, None
-    )
     return entry
+
+
+class _OnlyInPython(Exception):
+    """The launch takes something that the native launcher cannot do."""
+
+
+def _never_changes(read: Read, owner: Any) -> bool:
+    if type(owner) is FunctionType:
+        return read.step == Step.ATTRIBUTE and read.key in ("__globals__", "__closure__")
+    return type(owner) is tuple and (read.step == Step.ITEM or read.key is len)
 
 
 class _Writer:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.kept: list[object] = []
-        self.asked_for_stream: set[object] = set()
+        self.rows: list[Row] = []
+        self._row_of: dict[Read, int] = {}
+        self._settled: set[Read] = set()  # Those that give the same object at every launch.
+        self._asked_for_stream: set[str] = set()
 
     def address(self, item: object) -> int:
         self.kept.append(item)
-        return (
-            ctypes.addressof(item) if isinstance(item, ctypes.c_int64 | ctypes.Array) else id(item)
-        )
+        return id(item)
 
-    def row(self, read: Read, item: Any) -> Row | None:
-        key = read.key if read.step == Step.ARGUMENT else id(read.key)
-        row = Row(
-            read.step,
-            read.parent.index if read.parent else 0,
-            key,
-            read.check,
-            id(read.expected),
-            read.word,
-        )
-        if read.check not in (Check.NUMBER, Check.ARRAY):
-            return row
-        row = row._replace(expected=self.address(type(item)))
+    def field(self, item: Any) -> int:
+        """A number as it is, memory by its address, and any other object by its own."""
+        if isinstance(item, int):
+            return item
+        address = self.address(item)
+        is_memory = isinstance(item, ctypes.c_int64 | ctypes.Array | ctypes._Pointer)
+        return ctypes.addressof(item) if is_memory else address
+
+    def add(self, read: Read) -> None:
+        objects = self.launch.binding.objects
+        item, owner = objects[read.index], objects[read.parent.index] if read.parent else None
+        passed = read.check in (Check.NUMBER, Check.ARRAY)
+        if read.step == Step.FIXED or (
+            read.parent in self._settled and _never_changes(read, owner) and not passed
+        ):
+            self._settled.add(read)
+            return
+        self._row_of[read] = len(self.rows)
+        row = self._fetch(read, owner)._replace(type=self.address(type(item)), word=read.word)
+        self.rows.append(self._reader(row, read, item))
+        if read.check == Check.IDENTITY:
+            self._settled.add(read)
+
+    def _fetch(self, read: Read, owner: Any) -> Row:
+        if read.parent is None:
+            return Row(Fetch.ARGUMENT, key=read.key)
+        step, key, settled = read.step, read.key, read.parent in self._settled
+        if settled and step == Step.ATTRIBUTE and type(owner) is ModuleType and key in vars(owner):
+            step, owner = Step.ITEM, vars(owner)
+        row = Row(_GENERAL_FETCHES[step], key=self.address(key))
+        if settled:
+            row = row._replace(owner=self.address(owner))
+        else:
+            row = row._replace(parent=self._row_of[read.parent])
+        if type(owner) is FunctionType and step == Step.ATTRIBUTE and key in _FUNCTION_FIELDS:
+            return row._replace(fetch=Fetch.FIELD, key=api_address(_FUNCTION_FIELDS[key]))
+        if type(owner) is dict and step == Step.ITEM:
+            return row._replace(fetch=Fetch.DICT_ITEM)
+        if type(owner) is dict and step == Step.CONTAINS and read.expected is False:
+            return row._replace(fetch=Fetch.DICT_LACKS)
+        return row
+
+    def _reader(self, row: Row, read: Read, item: Any) -> Row:
+        if read.check == Check.TYPE:
+            return row._replace(reader=Reader.TYPE)
+        if read.check == Check.NUMBER:
+            return self._number(row, read, item)
         if read.check == Check.ARRAY:
-            return self.array_row(row, read, item)
-        if type(item) in (int, bool):
-            return row._replace(reader=Reader.INT) if read.expected.weak else None
-        if type(item) is float:
-            return row._replace(reader=Reader.FLOAT)
-        if isinstance(item, int):  # Its value decides its type.
-            return None
-        return row._replace(reader=Reader.OTHER_NUMBER, helper=self.address(number_bytes))
+            return self._array(row, read, item)
+        if read.check == Check.IDENTITY or type(item) is bool or item is None:
+            return row._replace(reader=Reader.IDENTITY, expected=self.address(item))
+        # Today's object, since the next launch most likely passes the very same one.
+        return row._replace(
+            reader=_CONSTANT_READERS.get(type(item), Reader.SAME_VALUE),
+            expected=self.address(item),
+            helper=self.address(same_value),
+        )
 
-    def array_row(self, row: Row, read: Read, item: Any) -> Row | None:
-        view, (dtype, ndim, unit_axis, alignment) = self.launch.binding.views[read], read.expected
-        if not view.place and not self.launch.device.sees_host_memory:
-            return None
+    def _number(self, row: Row, read: Read, item: Any) -> Row:
+        dtype, weak = read.expected
+        if isinstance(item, int):
+            return row._replace(reader=Reader.INT if weak else Reader.UNSIGNED_INT)
+        if weak and isinstance(item, float):
+            return row._replace(reader=Reader.FLOAT)
+        if dtype.kind == "c":
+            return row._replace(reader=Reader.OTHER_NUMBER, helper=self.address(number_bytes))
+        fills_word = dtype.kind == "i" or dtype.itemsize == 8
+        mask = -1 if fills_word else 256**dtype.itemsize - 1
+        return row._replace(reader=Reader.SCALAR, itemsize=dtype.itemsize, mask=mask)
+
+    def _array(self, row: Row, read: Read, item: Any) -> Row:
+        dtype, ndim, unit_axis, alignment = read.expected
         row = row._replace(
             ndim=ndim, itemsize=dtype.itemsize, unit_axis=unit_axis, alignment=alignment
         )
-        framework = arrays.framework_of(type(item))
-        asks = bool(view.place) and framework not in self.asked_for_stream
-        self.asked_for_stream.add(framework)
+        framework, asks = arrays.framework_of(type(item)), False
+        if read in self.launch.used and not self.launch.device.sees_host_memory:
+            if not self.launch.binding.views[read].place:
+                raise _OnlyInPython
+            asks = framework not in self._asked_for_stream
+            self._asked_for_stream.add(framework)
         if isinstance(item, np.ndarray):
             written = read.word in self.launch.written
             return row._replace(
@@ -129,65 +173,62 @@ class _Writer:
             stream = functools.partial(sys.modules["cupy"].cuda.get_current_stream, ordinal)
             return row._replace(
                 reader=Reader.ATTRIBUTES,
-                helper=self.address(launcher.ATTRIBUTE_NAMES),
+                helper=self.address(ATTRIBUTE_NAMES),
                 dtype=self.address(item.dtype),
                 device=ordinal,
                 stream=self.address(stream) * asks,
             )
         if framework != "torch" or (exchange := dlpack.exchange_of(type(item))) is None:
-            return None
-        tensor = exchange.tensor(item)
-        _, device, rank_and_dtype = (ctypes.c_int64 * 3).from_buffer(tensor)
-        return row._replace(
+            raise _OnlyInPython
+        _, device, rank_and_dtype = (ctypes.c_int64 * 3).from_buffer(exchange.tensor(item))
+        row = row._replace(
             reader=Reader.EXCHANGE,
             helper=exchange.describe,
             dtype=rank_and_dtype,
             device=device,
             stream=exchange.current_stream * asks,
-            # A negative address means that every tensor must be asked.
-            is_lazy=self.address(arrays.is_lazy)
-            * (-1 if dtype in (dtypes.COMPLEX64, dtypes.COMPLEX128) else 1),
         )
+        if (flags := lazy_tensors.flags_of(item)) is None:
+            return row._replace(is_lazy=self.address(lazy_tensors.is_lazy))
+        return row._replace(**flags._asdict())
 
 
-def write(launch: Launch) -> Shortcut | None:
+def write(launch: Launch, kind: Hashable) -> Shortcut | None:
     """None if this launch takes something that only Python can do."""
     writer, kernel = _Writer(launch), launch.kernel
-    on_device = launch.device.shortcut(kernel)
-    rows = list(map(writer.row, launch.reads, launch.binding.objects))
-    if on_device is None or None in rows or len(rows) > launcher.MOST_READS:
+    try:
+        for read in launch.reads:
+            writer.add(read)
+    except _OnlyInPython:
         return None
-    writer.kept.append(launch.reads)
-    lists = {
-        "reads": [number for row in rows for number in row or ()],
-        "limits": launch.limits,
-        "facts": launch.facts,
-        "parameters": [parameter.word for parameter in kernel.program.parameters],
-    }
-    fields = {
-        name: item if isinstance(item, int) else writer.address(item)
-        for name, item in on_device.items()
-    }
+    given = launch.device.shortcut(kernel)
+    if given is None or len(writer.rows) > MOST_ROWS:
+        return None
+    if launch.setting is not None:
+        texts = {"variable": places.DEFAULT_VARIABLE, "setting": launch.setting}
+        given = {**given, **{k: ctypes.create_string_buffer(t.encode()) for k, t in texts.items()}}
     contents: list[int] = []
-    for name, numbers in lists.items():
-        fields[name] = 8 * (len(Table._fields) + len(contents))
-        contents += numbers
-    if launch.by_default:
-        texts = places.DEFAULT_VARIABLE, os.environ.get(places.DEFAULT_VARIABLE, "")
-        fields["variable"], fields["setting"] = (
-            writer.address(ctypes.create_string_buffer(t.encode())) for t in texts
-        )
+
+    def offset(numbers: Sequence[int]) -> int:
+        contents.extend(numbers)
+        return 8 * (len(Table._fields) + len(contents) - len(numbers))
+
     table = Table(
         arguments=launch.positional,
         keywords=writer.address(launch.keywords) if launch.keywords else 0,
-        read_count=len(rows),
+        row_count=len(writer.rows),
+        rows=offset([number for row in writer.rows for number in row]),
+        limits=offset(launch.limits),
+        facts=offset([*map(offset, launch.facts), 0]),
         parameter_count=len(kernel.program.parameters),
+        parameters=offset([parameter.word for parameter in kernel.program.parameters]),
         kernel=kernel.handle,
         shared_bytes=kernel.shared_bytes,
         none=id(None),
+        int_type=id(int),
         tuple_type=id(tuple),
-        same_value=writer.address(same_value),
+        exception_type=id(Exception),
         stream_handle=writer.address(stream_handle),
-        **fields,
+        **{name: writer.field(item) for name, item in given.items()},
     )
-    return Shortcut(np.array([*table, *contents], np.int64).tobytes(), writer.kept)
+    return Shortcut(array.array("q", [*table, *contents]).tobytes(), writer.kept, kind)

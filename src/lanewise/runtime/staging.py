@@ -28,7 +28,7 @@ def run(
     written: Container[int],
     stream: int | None,
 ) -> None:
-    """`views` are by launch word. With no `stream`, the arrays' own streams see the kernel in order."""
+    """`views` are by launch word. With no `stream`, it is ordered with the arrays' own streams."""
     streams = [view.stream for view in views.values() if view.stream is not None]
     chosen = stream if stream is not None else next((each for each in streams if each), 0)
     others = {
@@ -40,7 +40,7 @@ def run(
     for other in others:
         device.order(other or 0, chosen)
     on_host = {word: view for word, view in views.items() if not view.place}
-    if on_host:
+    if on_host or (not views and stream is None):  # Nothing else would ever wait for the latter.
         _run_with_copies(device, kernel, words, on_host, written, chosen)
         return
     device.launch(kernel, words, chosen)

@@ -1,0 +1,91 @@
+"""The layout of a shortcut: the 64-bit words from which the native launcher repeats a launch.
+
+`shortcuts` writes them, and `launcher` and `readers` read them. A Python object or a C function
+appears by its address, and a list by its offset in bytes from the start of the table.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+MOST_ROWS = 512
+ATTRIBUTE_NAMES = ("data", "ptr", "device_id", "shape", "strides", "dtype")
+
+
+class Table(NamedTuple):
+    """The start of a shortcut."""
+
+    arguments: Any = 0  # How many are passed by position.
+    keywords: Any = 0
+    row_count: Any = 0
+    rows: Any = 0
+    limits: Any = 0
+    # Offsets of fact tables, then 0. All but the last belong to faster variants, and must fail.
+    facts: Any = 0
+    parameter_count: Any = 0
+    parameters: Any = 0
+    kernel: Any = 0
+    shared_bytes: Any = 0
+    none: Any = 0
+    int_type: Any = 0
+    tuple_type: Any = 0
+    exception_type: Any = 0
+    stream_handle: Any = 0
+    variable: Any = 0  # The name of an environment variable that chose the place, and its value.
+    setting: Any = 0
+    # On a GPU.
+    launch: Any = 0
+    get_context: Any = 0
+    set_context: Any = 0
+    context: Any = 0
+    faults: Any = 0
+    output: Any = 0
+    doorbell: Any = 0  # A word that holds the doorbell's address, since that may change.
+    # On the CPU.
+    pool: Any = 0
+    shared_from: Any = 0
+    failed: Any = 0
+
+
+class Fetch:
+    """How a row finds its object. The first four are quicker forms of the general steps."""
+
+    ARGUMENT, DICT_ITEM, FIELD, DICT_LACKS, ATTRIBUTE, ITEM, CONTAINS, APPLY = range(8)
+
+
+class Reader:
+    """What a row does with its object."""
+
+    IDENTITY, TYPE = range(2)
+    EQUAL, SAME_FLOAT, SAME_VALUE = range(2, 5)  # For a constant.
+    INT, UNSIGNED_INT, FLOAT, SCALAR, OTHER_NUMBER = range(5, 10)
+    NUMPY, EXCHANGE, ATTRIBUTES = range(10, 13)
+
+
+class Row(NamedTuple):
+    """One read whose result may differ from launch to launch."""
+
+    fetch: Any = 0
+    owner: Any = 0  # The object that it starts from, or else 0 and the number of the parent's row.
+    parent: Any = 0
+    key: Any = 0
+    reader: Any = 0
+    type: Any = 0
+    expected: Any = 0
+    word: Any = 0
+    helper: Any = 0  # A C function, a Python function or a tuple of names, as the reader needs.
+    itemsize: Any = 0
+    mask: Any = 0  # The bits of its word that a NumPy scalar may set: all, if it is signed.
+    # For an array.
+    ndim: Any = 0
+    unit_axis: Any = 0
+    alignment: Any = 0
+    dtype: Any = 0
+    device: Any = 0
+    written: Any = 0
+    stream: Any = 0  # What gives the framework's current stream, in the first row that has it.
+    # For a torch tensor: the fields of `lazy_tensors.Flags`, or else a function to ask.
+    body_word: Any = 0
+    keys_word: Any = 0
+    lazy_bits: Any = 0
+    is_lazy: Any = 0
