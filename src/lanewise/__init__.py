@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lanewise import gpu, random
+from lanewise import gpu, nvgpu, random
 from lanewise.compiler.cache import cache_info
 from lanewise.compiler.pipeline import Compiled
 from lanewise.diagnostics import (
@@ -17,6 +17,8 @@ from lanewise.frontend.annotations import Array, Const
 from lanewise.frontend.overlays import Overlays
 from lanewise.kernels.ahead_of_time import compile
 from lanewise.kernels.kernel import Kernel, device, kernel
+from lanewise.language.c_types import ConstPointer, Pointer, Vector
+from lanewise.language.externs import CudaSource, LtoIr, PtxSource, extern
 from lanewise.language.scalars import cdiv
 from lanewise.runtime.places import available_places, synchronize
 from lanewise.targets import Target, target
@@ -27,21 +29,29 @@ __all__ = [
     "CompileError",
     "Compiled",
     "Const",
+    "ConstPointer",
+    "CudaSource",
     "Kernel",
     "KernelError",
     "LaunchError",
+    "LtoIr",
     "Overlays",
+    "Pointer",
     "PromotionWarning",
+    "PtxSource",
     "Target",
     "UnsupportedFeature",
+    "Vector",
     "__version__",
     "available_places",
     "cache_info",
     "cdiv",
     "compile",
     "device",
+    "extern",
     "gpu",
     "kernel",
+    "nvgpu",
     "random",
     "synchronize",
     "target",

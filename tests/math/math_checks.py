@@ -21,6 +21,7 @@ def stated_bounds(heading):
 
 
 REAL_BOUNDS, COMPLEX_BOUNDS = stated_bounds("Real functions"), stated_bounds("Complex functions")
+HARDWARE_BOUND = int(re.search(r"Their bound there is (\d+)", MANUAL.read_text())[1])
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from math_checks import (
     KINDS,
+    HARDWARE_BOUND,
     REAL_BOUNDS,
     Truth,
     assert_all,
@@ -100,7 +101,8 @@ def check(place, name, function, arguments, truth):
     if name.startswith("logaddexp"):
         size = np.maximum(abs(truth.rounded), abs(np.maximum(*arguments)))
     errors = errors_in_ulp(run(place, function, *arguments), truth, size)
-    assert_within(errors, REAL_BOUNDS[name], function, arguments)
+    in_hardware = place == "cuda" and kind is np.float32 and name in ("exp", "exp2")
+    assert_within(errors, HARDWARE_BOUND if in_hardware else REAL_BOUNDS[name], function, arguments)
 
 
 def test_the_manual_lists_every_function():

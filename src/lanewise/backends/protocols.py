@@ -6,13 +6,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from lanewise.frontend.overlays import Overlays
-from lanewise.ir import Module, Parameter
+from lanewise.ir import Module, Op, Parameter
 from lanewise.passes.facts import Facts
-from lanewise.passes.survey import Survey
+from lanewise.passes.survey import Needs, Survey
 from lanewise.targets import Target
 
-# Gives the bytes for a key, from the cache or else by calling the function.
-Cached = Callable[[Sequence[object], Callable[[], bytes]], bytes]
+
+class Cached(Protocol):
+    def __call__(
+        self, key: Sequence[object], build: Callable[[], bytes], *, counted: bool = False
+    ) -> bytes:
+        """The bytes for `key`, from the cache or else from `build`. Kernels are `counted`."""
+
+
+class Linkage(Protocol):
+    """What the code that a kernel links turned out to need."""
+
+    needs: Needs
+    cooperating: list[Op]  # The calls whose threads work together.
+    uses_dynamic_shared: bool
 
 
 class Request(NamedTuple):
@@ -26,6 +38,8 @@ class Request(NamedTuple):
     exact_axes: int
     shared_bytes: int
     waits: bool
+    linkage: Any
+    cached: Cached
 
 
 class Program(NamedTuple):
@@ -33,7 +47,7 @@ class Program(NamedTuple):
 
     module: Module
     symbol: str
-    llvm: Callable[[], str]
+    outputs: Outputs
     # For an exact launch: the axis of global ids that becomes the hardware's x, and whether
     # blocks along y continue along z.
     first_axis: int = 0
@@ -55,24 +69,32 @@ class Resources(NamedTuple):
     spill_bytes: int | None = None
 
 
+class Outputs(Protocol):
+    """The forms of a kernel from LLVM on. Each is made on first use."""
+
+    @property
+    def llvm(self) -> str: ...
+
+    @property
+    def asm(self) -> str: ...
+
+    @property
+    def binary(self) -> bytes: ...
+
+    @property
+    def code(self) -> bytes:
+        """What a device loads."""
+
+    def resources(self, known: Resources) -> Resources: ...
+
+
 class Backend(Protocol):
     overlays: Overlays
 
+    def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> Linkage | None:
+        """Find the code behind calls of externs. None if the target cannot link any."""
+
     def prepare(self, request: Request) -> Program: ...
-
-    def identity(self, target: Target) -> object:
-        """Everything besides its text that the code for a kernel depends on."""
-
-    def generate(self, llvm: str, target: Target) -> bytes:
-        """The code that a device loads."""
-
-    def assembly(self, llvm: str, code: bytes, target: Target) -> str: ...
-
-    def binary(self, code: bytes, target: Target, cached: Cached) -> bytes: ...
-
-    def resources(
-        self, code: bytes, target: Target, cached: Cached, known: Resources
-    ) -> Resources: ...
 
 
 class Loaded(NamedTuple):

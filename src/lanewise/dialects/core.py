@@ -70,6 +70,7 @@ INDEX = OpKind("index", "II*", "?")
 ELEMENT = OpKind("element", "P*", "P")
 OFFSET = OpKind("offset", "PI", "P")  # ELEMENT with the sum worked out.
 DISPLACE = OpKind("displace", "P", "P")  # To a part of the same element, `bytes` further on.
+C_ADDRESS = OpKind("c_address", "P", "?")  # As a 64-bit integer that C code can follow.
 LOAD = OpKind("load", "P", "?", Effect.READS)  # `alignment` is in bytes.
 STORE = OpKind("store", "PA", "-", Effect.WRITES)
 ALLOCATE = OpKind("allocate", "", "?", Effect.PER_THREAD)  # `bytes`, in elements of `unit` bytes.
@@ -104,6 +105,8 @@ _OPAQUE = Effect.READS | Effect.WRITES | Effect.PER_THREAD
 CALL = OpKind("call", "*", "?", _OPAQUE)  # Of `callee`, a function of the module.
 # Of the C function named `symbol`. With no symbol, the first operand is its address.
 CALL_FOREIGN = OpKind("call_foreign", "*", "?", _OPAQUE | Effect.ORDERS)
+# Of the linked function `extern`. The operands and results are the bytes of its C values, in words.
+CALL_LINKED = OpKind("extern", "*", "?", _OPAQUE | Effect.ORDERS, "baseline")
 STACK_POSITION = OpKind("stack_position", "", "?", Effect.READS | Effect.PER_THREAD)
 
 folding.install(list(globals().values()))

@@ -12,3 +12,14 @@ REDUCE = OpKind("nvgpu.reduce", "T*", "T", Effect.CONVERGENT, feature="redux_int
 # Narrowing saturates at the largest finite value.
 NARROW_FLOAT8 = OpKind("nvgpu.narrow_float8", "A", "?", feature="cvt_fp8")
 WIDEN_FLOAT8 = OpKind("nvgpu.widen_float8", "I", "?", feature="cvt_fp8")
+CLUSTER_ID = OpKind("nvgpu.cluster_id", "", "?", feature="clusterid")  # It takes an `axis`.
+
+# PTX that a user wrote: `text` refers to the results and then the operands as %0, %1 and so on.
+ASM = OpKind(
+    "nvgpu.asm",
+    "*",
+    "?",
+    Effect.READS | Effect.WRITES | Effect.ORDERS | Effect.PER_THREAD,
+    "baseline",
+)
+PURE_ASM = OpKind("nvgpu.asm", "*", "?", Effect.PER_THREAD, "baseline")

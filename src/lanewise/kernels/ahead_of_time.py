@@ -18,6 +18,7 @@ from lanewise.kernels.variants import Variant
 from lanewise.runtime import arrays
 from lanewise.runtime.binding import Binding
 from lanewise.targets import Target, launch_record
+from lanewise.targets.table import targets_of_chip
 
 
 def _example(item: Any) -> Any:
@@ -86,15 +87,34 @@ def compile_job(job: Job) -> Compiled:
         job = job._replace(doubts=job.doubts.union(failing))
 
 
+def _compile_for_chip(job: Job, choices: list[Target]) -> Compiled:
+    """The kernel sees the first of `choices` that has what `requires=` asks for, anywhere in it."""
+    while True:
+        compiled = compile_job(job._replace(target=choices[0], fallbacks=choices[1:]))
+        if all(map(choices[0].has, compiled.trace.required)):
+            return compiled
+        choices = choices[1:]
+
+
 def compile(
     function: Kernel | FunctionType,
     /,
     *arguments: Any,
-    target: str | Target = "cpu",
+    target: str | Target | None = None,
+    chip: str | None = None,
     **keywords: Any,
 ) -> Compiled:
-    """Compile a kernel for exactly `target`, given example arguments or their types."""
-    compiled = compile_job(make_job(function, arguments, keywords, targets.target(target)))
+    """Compile a kernel, given example arguments or their types. No GPU is needed.
+
+    target: exactly this target, such as "sm_90a". With neither this nor `chip`, the CPU.
+    chip: the most portable of this chip's plain, `f` and `a` targets that has what the kernel needs.
+    """
+    if target is not None and chip is not None:
+        raise CompileError("compile() takes target= or chip=, not both.")
+    choices = [targets.target(target or "cpu")] if chip is None else targets_of_chip(chip)
+    job = make_job(function, arguments, keywords, choices[0])
+    enough = [each for each in choices if all(map(each.has, job.options.requires))]
+    compiled = _compile_for_chip(job, enough or choices[-1:])
     compiled.warn(set())
     compiled.code  # noqa: B018
     return compiled

@@ -211,9 +211,11 @@ def _atomic_store(out: Emitter, op: Op) -> None:
     )
 
 
-def _invoke(out: Emitter, op: Op, callee: str, arguments: Sequence[Value]) -> Sequence[str]:
+def invoke(
+    out: Emitter, op: Op, callee: str, arguments: Sequence[Value], traits: str = ""
+) -> Sequence[str]:
     returned = out.returned([result.type for result in op.results])
-    call = f"call {returned} {callee}({out.typed(*arguments)})"
+    call = f"call {returned} {callee}({out.typed(*arguments)}){traits}"
     if not op.results:
         out.do(call)
         return ()
@@ -226,11 +228,11 @@ def _invoke(out: Emitter, op: Op, callee: str, arguments: Sequence[Value]) -> Se
 def _call_foreign(out: Emitter, op: Op) -> Sequence[str]:
     if (name := op.attributes["symbol"]) is None:
         address = out.emit(f"inttoptr {out.typed(op.operands[0])} to ptr")
-        return _invoke(out, op, address, op.operands[1:])
+        return invoke(out, op, address, op.operands[1:])
     parameters = ", ".join(out.type(value.type) for value in op.operands)
     returned = out.returned([result.type for result in op.results])
     out.top_level.setdefault(name, f"declare {returned} @{name}({parameters})")
-    return _invoke(out, op, f"@{name}", op.operands)
+    return invoke(out, op, f"@{name}", op.operands)
 
 
 def _return(out: Emitter, op: Op) -> None:
@@ -354,7 +356,7 @@ COMMON: dict[OpKind, Lowering] = {
     core.ATOMIC_LOAD: _atomic_load,
     core.ATOMIC_STORE: _atomic_store,
     core.FENCE: lambda out, _: out.do("fence seq_cst"),
-    core.CALL: lambda out, op: _invoke(
+    core.CALL: lambda out, op: invoke(
         out, op, f"@{out.symbols[op.attributes['callee']]}", op.operands
     ),
     core.CALL_FOREIGN: _call_foreign,

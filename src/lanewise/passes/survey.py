@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from lanewise.diagnostics import CompileError, Location, UnsupportedFeature
+from lanewise.diagnostics import CompileError, Location
 from lanewise.dialects import core, gpu
 from lanewise.ir import Effect, Module, Op, OpKind, Parameter, Value
 from lanewise.ir.types import GLOBAL
 from lanewise.passes import polynomials as poly
 from lanewise.passes.facts import Facts
-from lanewise.targets import Target, all_targets, launch_record
+from lanewise.targets import Target, launch_record
+
+# Each feature that a kernel needs, with the first thing that needs it and where that is.
+Needs = dict[str, tuple[str, Location | None]]
 
 _OBSERVES = (core.ATOMIC, core.COMPARE_EXCHANGE, core.ATOMIC_LOAD)
 _ABOUT_BLOCKS = (gpu.THREAD_ID, gpu.BLOCK_ID, gpu.LANE_ID, gpu.WARP_ID, gpu.SHARED)
@@ -28,10 +29,10 @@ class Survey:
         for op in reversed(self.ops):
             if op.kind.effects & Effect.WRITES:
                 self.written |= dict.fromkeys(op.attributes.get("roots", ()), op.location)
-        together = (
-            op for op in self.ops if op.kind is gpu.SHARED or op.kind.effects & Effect.CONVERGENT
-        )
-        self.cooperation: Op | None = next(together, None)
+        self.cooperation: Op | None = next(filter(_cooperates, self.ops), None)
+        self.linked_calls = [op for op in self.ops if op.kind is core.CALL_LINKED]
+        # Code that the compiler cannot see into: linked functions and inline assembly.
+        self.opaque = self.linked_calls + [op for op in self.ops if "text" in op.attributes]
         self.local_bytes = sum(
             op.attributes["bytes"] for op in self.ops if op.kind is core.ALLOCATE
         )
@@ -40,7 +41,17 @@ class Survey:
     def flat(self) -> bool:
         """Whether threads know only their global ids, so that any grouping into blocks will do."""
         geometry = any(parameter.word < launch_record.EXTENT for parameter in self.parameters)
-        return not (geometry or self.cooperation or self.kinds.intersection(_ABOUT_BLOCKS))
+        asks = any(kind in _ABOUT_BLOCKS or kind.feature == "clusterid" for kind in self.kinds)
+        return not (geometry or asks or self.cooperation or self.opaque)
+
+    def needs(self, required: Needs) -> Needs:
+        """What the ops need, after what `requires=` has asked for."""
+        needs = dict(required)
+        for op in self.ops:
+            for feature in (*op.attributes.get("features", ()), op.kind.feature):
+                if feature:
+                    needs.setdefault(feature, (op.kind.name, op.location))
+        return needs
 
     def mark_waiting_loops(self) -> bool:
         """Mark each `while` of the user's that watches memory. Gives whether there is any."""
@@ -62,6 +73,11 @@ class Survey:
         """The arrays that nothing else writes while a thread runs, and whether each is written."""
         if self.kinds.intersection((core.FENCE, core.ATOMIC_LOAD, core.CALL_FOREIGN)):
             return {}
+        # Opaque code may fence, and may follow any address that it is given.
+        if core.C_ADDRESS in self.kinds or any(
+            "text" in op.attributes and op.kind.effects & Effect.WRITES for op in self.opaque
+        ):
+            return {}
         arrays = [parameter.word for parameter in self.parameters if parameter.type is GLOBAL]
         alone = set(arrays)
         for position, first in enumerate(arrays):
@@ -74,40 +90,14 @@ class Survey:
         return {word: word in self.written for word in alone}
 
 
+def _cooperates(op: Op) -> bool:
+    convergent = op.kind.effects & Effect.CONVERGENT or op.attributes.get("cooperates")
+    return op.kind is gpu.SHARED or bool(convergent)
+
+
 def _before(first: int, second: int) -> poly.Polynomial:
     lowest, beyond = second + launch_record.LOWEST, first + launch_record.BEYOND
     return poly.gap(poly.unknown(lowest), poly.unknown(beyond))
-
-
-def needed_features(
-    survey: Survey, required: Mapping[str, tuple[str, Location | None]]
-) -> dict[str, tuple[str, Location | None]]:
-    """Each feature that the kernel needs, with the first thing that needs it."""
-    needs = dict(required)
-    for op in survey.ops:
-        if feature := op.attributes.get("feature") or op.kind.feature:
-            needs.setdefault(feature, (op.kind.name, op.location))
-    return needs
-
-
-def check_features(needs: Mapping[str, tuple[str, Location | None]], target: Target) -> None:
-    """Refuse what the target lacks, all at once. LLVM would end the process instead."""
-    problems = []
-    for feature, (what, location) in needs.items():
-        if not target.has(feature):
-            having = ", ".join(each.name for each in all_targets() if feature in each.features)
-            problems.append(
-                UnsupportedFeature(
-                    f"{what} needs {feature}, which {target} ({target.generation}) does not have.",
-                    f"It is available on {having}. `if gpu.has({feature!r}):` can choose other code.",
-                    location,
-                    feature=feature,
-                    target=target,
-                )
-            )
-    if problems:
-        problems[0].others = problems[1:]
-        raise problems[0]
 
 
 def check_limits(module: Module, survey: Survey, target: Target) -> None:

@@ -117,6 +117,26 @@ def targets() -> list[Target]:
     ]
 
 
+def availability(feature: str) -> str:
+    """Which targets have `feature`, in words."""
+    for first, names in _SINCE.items():
+        if feature in names.split():
+            return f"from sm_{first} on"
+    return "on " + ", ".join(each.name for each in targets() if feature in each.features)
+
+
+def targets_of_chip(number: int) -> list[str]:
+    """The targets of one chip, from the most portable to the least."""
+    return [str(Architecture(number, suffix)) for suffix in ("", *CHIPS[number].suffixes[::-1])]
+
+
+def runs_on(name: str, number: int, *, as_ptx: bool) -> bool:
+    """Whether a device runs code built for the target `name`: as PTX, or else as a cubin."""
+    built = Architecture.parse(name)
+    same_major = built.number // 10 == number // 10
+    return built.fits_in(Architecture(number, "a")) and (as_ptx or same_major)
+
+
 def best_for_device(number: int) -> str | None:
     """The most specific target that a device runs. An unknown chip gets portable PTX."""
     if number in CHIPS:

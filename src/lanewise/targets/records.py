@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from lanewise.diagnostics import CompileError
@@ -33,6 +34,14 @@ class Target:
         if feature not in known_features():
             raise unknown_name("feature", feature, known_features())
         return False
+
+    def runs_on(self, chip: str, *, as_ptx: bool = False) -> bool:
+        """Whether a device such as "sm_103" runs this target's binary, or with `as_ptx` its PTX."""
+        from lanewise.targets import nvidia
+
+        if self.vendor != "nvidia" or not re.fullmatch(r"sm_\d+", chip):
+            return chip == self.name
+        return nvidia.runs_on(self.name, nvidia.Architecture.parse(chip).number, as_ptx=as_ptx)
 
     def __str__(self) -> str:
         return self.name

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 
+from lanewise.diagnostics import CompileError
 from lanewise.targets import nvidia
 from lanewise.targets.records import Target, unknown_name
 
@@ -12,7 +14,7 @@ CPU = Target(
     vendor="cpu",
     backend="cpu",
     generation="this machine's processor",
-    features=frozenset({"baseline"}),
+    features=frozenset(),
     shared_bytes=256 * 1024,
     local_bytes=480 * 1024,
     stack_bytes=384 * 1024,
@@ -31,6 +33,26 @@ def all_targets() -> list[Target]:
 @cache
 def known_features() -> frozenset[str]:
     return frozenset().union(*(each.features for each in all_targets()))
+
+
+def feature_set(names: Iterable[str]) -> frozenset[str]:
+    """What a `requires=` argument names."""
+    if not isinstance(names, Iterable):
+        raise CompileError(f"requires= takes a set of feature names, not {names!r}.")
+    features = frozenset([names] if isinstance(names, str) else names)
+    for name in sorted(features - known_features() if features else (), key=str):
+        raise unknown_name("feature", name, known_features())
+    return features
+
+
+def targets_of_chip(name: str) -> list[Target]:
+    """The targets that a chip such as "sm_100" has, from the most portable to the least."""
+    chips = {f"sm_{number}": number for number in nvidia.CHIPS}
+    if str(name) == CPU.name:
+        return [CPU]
+    if str(name) not in chips:
+        raise unknown_name("chip", str(name), frozenset(chips))
+    return list(map(target, nvidia.targets_of_chip(chips[str(name)])))
 
 
 def target(name: str | Target) -> Target:

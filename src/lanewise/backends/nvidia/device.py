@@ -24,14 +24,13 @@ from lanewise.targets import launch_record, nvidia, target
 
 # The numbers of cuda.h.
 _COMPUTE_MAJOR, _COMPUTE_MINOR, _SHARED_OPT_IN = 75, 76, 97
-_MAX_THREADS, _LOCAL_BYTES, _MAX_DYNAMIC_SHARED = 0, 3, 8
+_MAX_THREADS, _STATIC_SHARED, _LOCAL_BYTES, _MAX_DYNAMIC_SHARED = 0, 1, 3, 8
 _ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
 _STACK_LIMIT = 0
 _RELAXED_CAPTURE = 2
 _PORTABLE_AND_MAPPED = 3
 _NON_BLOCKING, _NO_TIMING = 1, 2
 _UNSUPPORTED_PTX = 222
-_DEFAULT_SHARED_LIMIT = 48 * 1024
 
 
 class CudaDevice:
@@ -55,7 +54,8 @@ class CudaDevice:
         self._lock = threading.RLock()
         self._modules: dict[bytes, int] = {}  # Never unloaded, since a graph may hold a kernel.
         self._borrowed: deque[tuple[int, Sequence[object]]] = deque()
-        self._doorbell = ctypes.c_int64()
+        # A pointer, so that shortcuts written before the channel is opened come to see it.
+        self._doorbell = ctypes.pointer(ctypes.c_int64())
         self._stream = self._faults = self._output = 0
 
     @contextmanager
@@ -87,7 +87,9 @@ class CudaDevice:
         try:
             return fetch("cuModuleLoadDataEx", ptx, 2, options, values)
         except DriverError as error:
-            details = log.value.decode(errors="replace")
+            from lanewise.backends.nvidia.assemblers import quote_lines
+
+            details = quote_lines(log.value.decode(errors="replace"), ptx)
             remedy = "Update the NVIDIA driver." if error.code == _UNSUPPORTED_PTX else ""
             raise CompileError(f"{error.message}\n{details}".strip(), remedy) from None
 
@@ -98,8 +100,13 @@ class CudaDevice:
             if code not in self._modules:
                 self._modules[code] = self._load_module(code)
             function = fetch("cuModuleGetFunction", self._modules[code], program.symbol.encode())
-            if self.shared_bytes > _DEFAULT_SHARED_LIMIT:
-                call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, self.shared_bytes)
+            linked_shared = fetch("cuFuncGetAttribute", _STATIC_SHARED, function)
+            call(
+                "cuFuncSetAttribute",
+                function,
+                _MAX_DYNAMIC_SHARED,
+                self.shared_bytes - linked_shared,
+            )
             if program.stack_bytes:
                 needed = program.stack_bytes + fetch("cuFuncGetAttribute", _LOCAL_BYTES, function)
                 if fetch("cuCtxGetLimit", _STACK_LIMIT) < needed:
@@ -116,7 +123,7 @@ class CudaDevice:
         self._stream = fetch("cuStreamCreate", _NON_BLOCKING)
         host = fetch("cuMemHostAlloc", 8, _PORTABLE_AND_MAPPED)
         ctypes.memset(host, 0, 8)
-        self._doorbell = ctypes.c_int64.from_address(host)
+        self._doorbell.contents = ctypes.c_int64.from_address(host)
         self._faults = self.allocate(8 * launch_record.FAULT_WORDS)
         self._write(self._faults, [fetch("cuMemHostGetDevicePointer_v2", host, 0), 0])
 
@@ -160,7 +167,7 @@ class CudaDevice:
         }
 
     def report(self, stream: int) -> None:
-        if self._doorbell.value:
+        if self._doorbell[0]:
             capturing = ctypes.c_int()
             with self._current():
                 unknown = driver.status("cuStreamIsCapturing", stream, ctypes.byref(capturing))
@@ -171,9 +178,9 @@ class CudaDevice:
         with self._lock, self._current():
             self._wait_with("cuCtxSynchronize")
             self._return_borrowed()
-            if not self._doorbell.value:
+            if not self._doorbell[0]:
                 return
-            self._doorbell.value = 0
+            self._doorbell[0] = 0
             if self._output and (requested := self._read(self._output, 1)[0]):
                 records = self._read(self._output + 8, channels.words_to_read(requested))
                 self._write(self._output, [0])

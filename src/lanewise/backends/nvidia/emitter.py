@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import ClassVar
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 from lanewise.dialects import core, gpu, nvgpu
 from lanewise.ir import Module, Op, OpKind
-from lanewise.ir.types import F32
+from lanewise.ir.types import F32, F64, Type
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering, symbol
 
@@ -61,7 +62,7 @@ def _warp_id(out: Emitter, op: Op) -> str:
 
 
 def _shared_base(out: Emitter, _: Op) -> str:
-    out.top_level["shared"] = "@lanewise_shared = external addrspace(3) global [0 x i8], align 16"
+    out.top_level["shared"] = "@lanewise_shared = external addrspace(3) global [0 x i8], align 128"
     return "@lanewise_shared"
 
 
@@ -95,16 +96,46 @@ def _fence(out: Emitter, op: Op) -> None:
     out.do(f'call void asm sideeffect "membar.{level};", "~{{memory}}"()')
 
 
-def _pure_assembly(out: Emitter, type_: str, text: str, constraints: str, arguments: str) -> str:
-    return out.emit(
-        f'call {type_} asm "{text}", "{constraints}"({arguments}) memory(none) nounwind willreturn'
-    )
+def _constraint(type_: Type) -> str:
+    return {F32: "f", F64: "d"}.get(type_) or {1: "b", 16: "h", 32: "r", 64: "l"}[type_.bits]
 
 
-def _approximate(out: Emitter, op: Op) -> str:
+def _assembly(
+    out: Emitter, op: Op, text: str, *, pure: bool, converges: bool = False
+) -> Sequence[str]:
+    """Inline PTX, in which %0, %1, ... are the results of `op` and then its operands."""
+    escaped = re.sub(r"%(\d+)", r"${\1}", text.replace("$", "$$")).encode(errors="replace")
+    quoted = re.sub(rb'[^ -~]|["\\]', lambda odd: b"\\%02X" % odd[0][0], escaped).decode()
+    constraints = [f"={_constraint(value.type)}" for value in op.results]
+    constraints += [_constraint(value.type) for value in op.operands] + ["~{memory}"] * (not pure)
+    callee = f'asm{"" if pure else " sideeffect"} "{quoted}", "{",".join(constraints)}"'
+    traits = " memory(none) nounwind willreturn" * pure + " convergent" * converges
+    return operations.invoke(out, op, callee, op.operands, traits)
+
+
+def _user_assembly(out: Emitter, op: Op) -> Sequence[str]:
+    converges = op.attributes["cooperates"]
+    pure = op.kind is nvgpu.PURE_ASM and not converges
+    return _assembly(out, op, op.attributes["text"], pure=pure, converges=converges)
+
+
+def _call_linked(out: NvidiaEmitter, op: Op) -> Sequence[str]:
+    extern = op.attributes["extern"]
+    text, pure = out.linked.inlined[extern]
+    return _assembly(out, op, text, pure=pure, converges=out.linked.may_converge(extern))
+
+
+def _c_address(out: Emitter, op: Op) -> str:
+    (pointer,) = op.operands
+    generic = out.name(pointer)
+    if out.type(pointer.type) != "ptr":
+        generic = out.emit(f"addrspacecast {out.typed(pointer)} to ptr")
+    return out.emit(f"ptrtoint ptr {generic} to i64")
+
+
+def _approximate(out: Emitter, op: Op) -> Sequence[str]:
     flush = ".ftz" if op.attributes["flush"] else ""
-    text = f"{op.attributes['function']}.approx{flush}.f32 $0, $1;"
-    return _pure_assembly(out, "float", text, "=f,f", out.typed(*op.operands))
+    return _assembly(out, op, f"{op.attributes['function']}.approx{flush}.f32 %0, %1;", pure=True)
 
 
 def _narrow_float8(out: Emitter, op: Op) -> str:
@@ -121,12 +152,13 @@ def _widen_float8(out: Emitter, op: Op) -> str:
     return out.emit(f"fpext half {out.emit(f'extractelement <2 x half> {halves}, i32 0')} to float")
 
 
-def _cast(out: Emitter, op: Op) -> str:
+def _cast(out: Emitter, op: Op) -> Sequence[str] | str:
     (value,), to = op.operands, op.result.type
     if value.type is F32 and to.integer and to.bits == 32:
         # Only between these types does cvt both saturate and turn NaN into 0.
-        text = f"cvt.rzi.{'s' if to.kind == 'i' else 'u'}32.f32 $0, $1;"
-        return _pure_assembly(out, "i32", text, "=r,f", out.typed(value))
+        return _assembly(
+            out, op, f"cvt.rzi.{'s' if to.kind == 'i' else 'u'}32.f32 %0, %1;", pure=True
+        )
     return operations.cast(out, op)
 
 
@@ -136,6 +168,8 @@ class NvidiaEmitter(Emitter):
     lowerings: ClassVar[Mapping[OpKind, Lowering]] = {
         **operations.COMMON,
         core.CAST: _cast,
+        core.C_ADDRESS: _c_address,
+        core.CALL_LINKED: _call_linked,
         core.FENCE: _fence,
         gpu.THREAD_ID: _special("tid"),
         gpu.BLOCK_ID: _special("ctaid"),
@@ -149,6 +183,9 @@ class NvidiaEmitter(Emitter):
         gpu.SYNC_WARP: lambda out, op: out.do(
             f"call void @llvm.nvvm.bar.warp.sync({out.typed(*op.operands)})"
         ),
+        nvgpu.ASM: _user_assembly,
+        nvgpu.PURE_ASM: _user_assembly,
+        nvgpu.CLUSTER_ID: _special("clusterid"),
         nvgpu.APPROXIMATE: _approximate,
         nvgpu.MATCH: _with_mask("match.any.sync.i32"),
         nvgpu.REDUCE: _reduce,
@@ -156,8 +193,15 @@ class NvidiaEmitter(Emitter):
         nvgpu.WIDEN_FLOAT8: _widen_float8,
     }
 
-    def __init__(self, unaliased: Mapping[int, bool], first_axis: int, folds_rows: bool) -> None:
+    def __init__(
+        self,
+        unaliased: Mapping[int, bool],
+        linked: Any,
+        first_axis: int = 0,
+        folds_rows: bool = False,
+    ) -> None:
         super().__init__(unaliased)
+        self.linked = linked
         self.first_axis = first_axis
         self.folds_rows = folds_rows
 

@@ -14,9 +14,8 @@ from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.values import strong
 from lanewise.ir import types
 from lanewise.language import atomics, collectives, narrow_floats, scalars, warps
-from lanewise.language.conversions import convert
 from lanewise.language.math import exponential, hyperbolic, logarithm, powers, trigonometric
-from lanewise.language.primitives import Float, Integer, fastmath, fma, select
+from lanewise.language.primitives import Float, Integer, fastmath, fma, rounded_product, select
 from lanewise.language.threads import has
 
 OVERLAYS = Overlays()
@@ -27,8 +26,8 @@ _REDUCTIONS = {operator.add: "add", collectives.smaller: "minimum", collectives.
 
 
 @macro
-def approximate(function: str, x: Any) -> Any:
-    flush = fastmath() and function != "tanh"
+def approximate(function: str, x: Any, flush: bool = False) -> Any:
+    flush = flush or (fastmath() and function != "tanh")
     return strong(current().build(nvgpu.APPROXIMATE, x.value, function=function, flush=flush))
 
 
@@ -40,7 +39,7 @@ def _native(name: str, value: Any, **attributes: Any) -> Any:
         "match": (nvgpu.MATCH, types.U32),
         "reduce": (nvgpu.REDUCE, value.value.type),
     }[name]
-    return strong(current().build(kind, convert(value, value.type).value, to=to, **attributes))
+    return strong(current().build(kind, value.value, to=to, **attributes))
 
 
 @OVERLAYS.replace(narrow_floats.widen)
@@ -54,8 +53,10 @@ def widen(bits: Integer, name: str) -> Float:
 
 @OVERLAYS.replace(narrow_floats.narrow)
 def narrow(value: Float, name: str) -> Integer:
-    if name == "float16" or (name == "bfloat16" and has("cvt_bf16")):
+    if name == "float16":
         return narrow_floats.narrow_in_hardware(value, name)
+    if name == "bfloat16" and has("cvt_bf16"):
+        return narrow_floats.narrow_in_hardware(value, name, ("cvt_bf16",))
     if name in _HARDWARE_FLOAT8 and has("cvt_fp8"):
         # The instruction saturates. The code after the largest is what overflow should give.
         overflows = abs(value) > 464 if name == "float8_e4m3fn" else abs(value) >= 61440
@@ -92,22 +93,31 @@ def rsqrt(x: Float) -> Float:
     return approximate("rsqrt", x) if type(x) is np.float32 else scalars.rsqrt(x)
 
 
+def _power_of_two(x: Float) -> Float:
+    if fastmath():
+        return approximate("ex2", x)
+    # The instruction's own way to reach subnormals is to square, which spoils exact powers.
+    tiny = x < -126
+    result = approximate("ex2", select(tiny, x + 64, x), flush=True)
+    return select(tiny, result * 2.0**-64, result)
+
+
 @OVERLAYS.replace(exponential.exp2)
 def exp2(x: Float) -> Float:
-    return approximate("ex2", x) if type(x) is np.float32 else exponential.exp2(x)
+    return _power_of_two(x) if type(x) is np.float32 else exponential.exp2(x)
 
 
 @OVERLAYS.replace(exponential.exp)
 def exp(x: Float) -> Float:
     if type(x) is not np.float32:
         return exponential.exp(x)
-    power = x * _LOG2_E
-    result = approximate("ex2", power)
+    power = rounded_product(x, _LOG2_E)
+    result = _power_of_two(power)
     if fastmath():
         return result
-    # What the product lost, put back to first order.
+    # What the product lost, put back to first order, unless the result is 0 or infinity.
     lost = fma(x, _LOG2_E_REST, fma(x, _LOG2_E, -power)) * math.log(2)
-    return select(power < 128, fma(result, np.fmax(lost, -0.5), result), result)
+    return select(abs(power + 16) < 144, fma(result, lost, result), result)
 
 
 def _with_fastmath(function: Any, rough: Any) -> None:

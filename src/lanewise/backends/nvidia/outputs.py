@@ -1,0 +1,90 @@
+"""From a kernel's LLVM text to PTX, and from that to a cubin."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lanewise.backends.protocols import Cached, Resources
+from lanewise.llvm import machine
+from lanewise.targets import Target, nvidia
+
+if TYPE_CHECKING:
+    from lanewise.backends.nvidia.assemblers import Output
+    from lanewise.backends.nvidia.linking import Linked
+
+_OLDEST_PTX = 85  # That of CUDA 12.5, which has every instruction that we use before Blackwell.
+_PTX_FOR_ASM = 88  # The first that has every feature of the target table.
+
+
+class NvidiaOutputs:
+    def __init__(
+        self,
+        write: Callable[[], str],
+        target: Target,
+        linked: Linked | None,
+        cached: Cached,
+        has_asm: bool,
+    ) -> None:
+        self._write = write
+        self._target = target
+        self._linked = linked
+        self._cached = cached
+        first = nvidia.CHIPS[nvidia.Architecture.parse(target.name).number].ptx
+        self._version = max(first, _OLDEST_PTX, _PTX_FOR_ASM * has_asm)
+
+    @cached_property
+    def llvm(self) -> str:
+        return self._write() + (f"; linked with {self._linked.digest}\n" if self._linked else "")
+
+    @cached_property
+    def asm(self) -> str:
+        chip = machine.Machine("nvptx64-nvidia-cuda", self._target.name, f"+ptx{self._version}")
+        key = "ptx", machine.VERSION, chip, self.llvm
+        ptx = self._cached(
+            key, lambda: machine.assembly(self.llvm, chip).encode(), counted=True
+        ).decode()
+        if self._linked is None:
+            return ptx
+        major, minor = divmod(max(self._version, self._linked.version), 10)
+        return self._linked.merge(
+            re.sub(r"(?m)^\.version .*", f".version {major}.{minor}", ptx, count=1)
+        )
+
+    @cached_property
+    def _assembled(self) -> Output:
+        from lanewise.backends.nvidia import assemblers, binaries
+
+        ptx, name = self.asm.encode(), self._target.name
+        if self._linked is None or not self._linked.machine_code:
+            return assemblers.assemble(ptx, name, self._cached)
+        inputs = [
+            binaries.Binary("the kernel", binaries.PTX, ptx + b"\0", []),
+            *self._linked.machine_code,
+        ]
+        only_lto = (
+            all(i.kind == binaries.LTO_IR for i in group)
+            for each in inputs
+            for group in each.groups
+        )
+        return assemblers.link(inputs, [f"-arch={name}", *["-lto"] * any(only_lto)], self._cached)
+
+    @property
+    def binary(self) -> bytes:
+        return self._assembled.code
+
+    @property
+    def code(self) -> bytes:
+        """PTX if that is all there is, since the driver assembles it with no toolkit."""
+        return self.binary if self._linked and self._linked.machine_code else self.asm.encode()
+
+    def resources(self, known: Resources) -> Resources:
+        figure = self._assembled.figure
+        return Resources(
+            shared_bytes=known.shared_bytes + figure(r"(\d+) bytes smem"),
+            local_bytes=figure(r"(\d+) bytes stack frame"),
+            registers=figure(r"used (\d+) registers"),
+            spill_bytes=figure(r"(\d+) bytes spill stores"),
+        )
