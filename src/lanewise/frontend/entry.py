@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -111,7 +112,8 @@ def _bind(
             body, tuple(items[:count]), dict(zip(keywords, items[count:], strict=True))
         )
     except calls.WrongArguments as error:
-        raise LaunchError(error.message) from None
+        remedy = f"Its parameters are ({ast.unparse(body.node.args)})."
+        raise LaunchError(error.message, remedy) from None
 
 
 def _skip_surplus_threads(tracer: Tracer, axes: int) -> None:
