@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from types import FunctionType
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.diagnostics import CompileError, LaunchError, UnsupportedFeature
-from lanewise.frontend import annotations
+from lanewise.frontend import annotations as annotated
 from lanewise.frontend.reads import passed_as
 from lanewise.runtime.arrays import Views, view_of
 
@@ -64,9 +65,11 @@ def explained(error: CompileError, function: FunctionType, arguments: Arguments)
     nodes = [node for part in parts if isinstance(part, ast.expr) for node in ast.walk(part)]
     named = {node.id for node in nodes if isinstance(node, ast.Name)}
     indexed = {node.id for node in _used_as_arrays(nodes) if isinstance(node, ast.Name)}
-    hints = annotations.hints(function)
+    huge = [int(digits) for digits in re.findall(r"-?\d{19,999}", error.message)]
+    hints = annotated.hints(function)
     for name, item in arguments:
-        if name not in named or annotations.is_const(hints.get(name)):
+        quoted = type(item) is int and item in huge
+        if not (name in named or quoted) or annotated.is_const(hints.get(name)):
             continue
         if _is_unusual(item) or (name in indexed and passed_as(item) is not None):
             remedy = "Pass an array, or a number of at most 64 bits."

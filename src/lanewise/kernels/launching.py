@@ -78,7 +78,7 @@ class Launcher(Repeater):
                 setting,
             )
             if (shortcut := shortcuts.write(launch, kind)) is not None:
-                self.add(shortcut, shortcuts.native_launcher())
+                self.add(shortcut)
 
 
 def _kind_of(item: Any) -> object:

@@ -12,7 +12,7 @@ from lanewise.backends.protocols import Device, Loaded
 from lanewise.compiler.cache import fork_safe
 from lanewise.compiler.pipeline import Compiled, Job
 from lanewise.diagnostics import CompileError, LaunchError, Location, Span
-from lanewise.frontend import annotations
+from lanewise.frontend import annotations as annotated
 from lanewise.frontend.options import Options
 from lanewise.frontend.reads import Read
 from lanewise.frontend.source import definition_of
@@ -165,10 +165,14 @@ class Variants:
             return choice
         with COMPILING:
             newer = [variant for variant in self._all if variant not in known]
-            return search.among(newer) or self._make(call, search)
+            try:
+                return search.among(newer) or self._make(call, search)
+            finally:
+                # The front end leaves cycles that reach this, and an array must not wait for them.
+                search.views.seen.clear()
 
     def _make(self, call: Call, search: _Search) -> Choice:
-        names = annotations.parameter_names(self.function, call.positional, call.keywords)
+        names = annotated.parameter_names(self.function, call.positional, call.keywords)
         arguments = list(zip(names, call.arguments, strict=True))
         blame.look_at_arrays(arguments, search.views)
         for _ in range(_MOST_ATTEMPTS):
@@ -190,12 +194,12 @@ class Variants:
         )
 
     def _note_changes(self, search: _Search) -> None:
-        hints = annotations.hints(self.function) if search.changed else {}
+        hints = annotated.hints(self.function) if search.changed else {}
         for read in search.changed or ():
             root = read
             while root.parent is not None:
                 root = root.parent
-            if not (read.from_argument and annotations.is_const(hints.get(root.name))):
+            if not (read.from_argument and annotated.is_const(hints.get(root.name))):
                 self._changes[read.path] += 1
                 if self._changes[read.path] >= (
                     _PATIENCE_WITH_ARGUMENTS if read.from_argument else _PATIENCE

@@ -179,7 +179,7 @@ def _of_torch(item: Any) -> View:
             "This tensor is a conjugated or negated view, so its memory holds other values.",
             "Pass tensor.resolve_conj().resolve_neg().",
         )
-    if (exchange := dlpack.exchange_of(type(item))) is not None:
+    if (exchange := dlpack.exchange_of(item.__class__)) is not None:
         tensor = exchange.tensor(item)
         view = _of_tensor(tensor, item)
         return view._replace(stream=exchange.stream(tensor)) if view.place else view

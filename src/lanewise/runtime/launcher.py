@@ -134,12 +134,12 @@ def _launch_on_cpu(table: Table, words: Any) -> Integer:
     return _RAISED
 
 
-def _attempt(address: Integer, vector: Any, count: Integer, keywords: Integer) -> Integer:
+def attempt(address: Integer, given: Integer, count: Integer, keywords: Integer) -> Integer:
     if not _same_call(unpack(Table, address), count - 1, keywords):
         return _MISSED
     words = local(launch_record.CAPACITY, np.int64)
     results, owned = local(MOST_ROWS, np.int64), local(MOST_ROWS, np.int64)
-    table = unpack(Table, address)
+    table, vector = unpack(Table, address), memory(given)
     limits = memory(address + table.limits)
     stream = _read_configuration(table, limits[record.EXACT_AXES], vector[0], words)
     fits, named, done, owned_count = stream != _BAD_STREAM, stream >= 0, 0, 0
@@ -148,7 +148,9 @@ def _attempt(address: Integer, vector: Any, count: Integer, keywords: Integer) -
         item, is_owned = readers.fetch(row, vector[1:], results)
         results[done] = owned[owned_count] = item
         done, owned_count = done + 1, owned_count + int(is_owned)
-        fits = item != 0 and readers.read(row, item, words)
+        fits = item != 0 and (
+            item == unpack(Row, row).expected or foreign(table.read, int, row, item, words) != 0
+        )
         if fits and unpack(Row, row).stream and not named:
             own = readers.current_stream(unpack(Row, row))
             fits, stream = own >= 0 and stream in (_NO_STREAM, own), own
@@ -176,8 +178,8 @@ def launch(repeater: Integer, vector: Integer, count: Integer, keywords: Integer
     outcome, none = _MISSED, 0
     for position in range(length(shortcuts) if count else 0):
         address = foreign("PyBytes_AsString", int, items(items(shortcuts)[position])[0])
-        none = unpack(Table, address).none
-        outcome = _attempt(address, memory(vector), count, keywords)
+        table = unpack(Table, address)
+        outcome, none = foreign(table.attempt, int, address, vector, count, keywords), table.none
         if outcome != _MISSED:
             break
     release(shortcuts)

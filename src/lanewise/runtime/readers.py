@@ -50,12 +50,10 @@ def fetch(address: Integer, arguments: Any, results: Any) -> tuple[Integer, Bool
     return item, True
 
 
-def read(address: Integer, item: Integer, words: Any) -> Bool:
-    """Check the row's object, and copy into the launch record what the kernel takes from it."""
-    row = unpack(Row, address)
-    if item == row.expected or row.reader == Reader.IDENTITY:
-        return item == row.expected
-    if cpython.type_of(item) != row.type:
+def read(address: Integer, item: Integer, launch_record: Integer) -> Bool:
+    """Check an object that is not the `expected` one, and copy what the kernel takes from it."""
+    row, words = unpack(Row, address), memory(launch_record)
+    if row.reader == Reader.IDENTITY or cpython.type_of(item) != row.type:
         return False
     if row.reader >= Reader.NUMPY:
         return _read_array(address, item, words[row.word :])

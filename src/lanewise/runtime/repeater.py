@@ -33,7 +33,7 @@ def _method_definition(name: bytes, function: str, flags: int) -> ctypes.Array[c
     """A PyMethodDef, then its name. It is never freed, since functions may outlive this module."""
     address = _allocate(40)
     words = (ctypes.c_int64 * 5).from_address(address)
-    words[:] = address + 32, api_address(function), flags, 0, int.from_bytes(name, "little")
+    words[:] = [address + 32, api_address(function), flags, 0, int.from_bytes(name, "little")]
     return words
 
 
@@ -46,6 +46,7 @@ class Shortcut(NamedTuple):
     table: bytes
     kept: list[object]  # Everything whose address is in the table.
     kind: Hashable
+    launcher: int  # The address of the native launcher.
 
 
 class _Shortcuts:
@@ -76,11 +77,12 @@ class Repeater(_Shortcuts):
         self._sightings[kind] = count = self._sightings.get(kind, 0) + 1
         return count == 2
 
-    def add(self, shortcut: Shortcut, native_launcher: int) -> None:
-        for dropped in self.shortcuts[: 1 - _MOST_SHORTCUTS]:
+    def add(self, shortcut: Shortcut) -> None:
+        """The newest is tried first, since a program has most likely moved on from the others."""
+        for dropped in self.shortcuts[_MOST_SHORTCUTS - 1 :]:
             self._sightings.pop(dropped.kind, None)
-        self.shortcuts = (*self.shortcuts[1 - _MOST_SHORTCUTS :], shortcut)
-        _LAUNCH[1] = native_launcher
+        self.shortcuts = (shortcut, *self.shortcuts[: _MOST_SHORTCUTS - 1])
+        _LAUNCH[1] = shortcut.launcher
         _with_shortcuts.add(self)
 
 

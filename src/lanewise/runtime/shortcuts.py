@@ -16,7 +16,7 @@ from lanewise.backends.cpu.native import load_native
 from lanewise.backends.protocols import Device, Loaded
 from lanewise.compiler.cache import cached
 from lanewise.frontend.reads import Check, Read, Step, same_value
-from lanewise.runtime import arrays, dlpack, launcher, lazy_tensors, places
+from lanewise.runtime import arrays, dlpack, launcher, lazy_tensors, places, readers
 from lanewise.runtime.binding import Binding, number_bytes
 from lanewise.runtime.configuration import stream_handle
 from lanewise.runtime.repeater import Shortcut, api_address
@@ -54,9 +54,8 @@ class Launch(NamedTuple):
 
 
 @functools.cache
-def native_launcher() -> int:
-    (entry,) = load_native(cached, launcher.launch)
-    return entry
+def _native_functions() -> list[int]:
+    return load_native(cached, launcher.launch, launcher.attempt, readers.read)
 
 
 class _OnlyInPython(Exception):
@@ -178,7 +177,7 @@ class _Writer:
                 device=ordinal,
                 stream=self.address(stream) * asks,
             )
-        if framework != "torch" or (exchange := dlpack.exchange_of(type(item))) is None:
+        if framework != "torch" or (exchange := dlpack.exchange_of(item.__class__)) is None:
             raise _OnlyInPython
         _, device, rank_and_dtype = (ctypes.c_int64 * 3).from_buffer(exchange.tensor(item))
         row = row._replace(
@@ -213,7 +212,10 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
         contents.extend(numbers)
         return 8 * (len(Table._fields) + len(contents) - len(numbers))
 
+    entry, attempt, read_row = _native_functions()
     table = Table(
+        attempt=attempt,
+        read=read_row,
         arguments=launch.positional,
         keywords=writer.address(launch.keywords) if launch.keywords else 0,
         row_count=len(writer.rows),
@@ -231,4 +233,4 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
         stream_handle=writer.address(stream_handle),
         **{name: writer.field(item) for name, item in given.items()},
     )
-    return Shortcut(array.array("q", [*table, *contents]).tobytes(), writer.kept, kind)
+    return Shortcut(array.array("q", [*table, *contents]).tobytes(), writer.kept, kind, entry)

@@ -108,7 +108,7 @@ def _copy_back(
     device.copy_out(lowest if dense else staged.ctypes.data, lowest + shift, size, stream)
     device.wait(stream)
     if not dense:
-        original = (ctypes.c_uint8 * size).from_address(lowest)
+        original = memoryview((ctypes.c_uint8 * size).from_address(lowest))
         layout = view.pointer - lowest, view.strides
         target, source = (
             np.ndarray(view.shape, f"V{itemsize}", each, *layout) for each in (original, staged)

@@ -15,6 +15,10 @@ ATTRIBUTE_NAMES = ("data", "ptr", "device_id", "shape", "strides", "dtype")
 class Table(NamedTuple):
     """The start of a shortcut."""
 
+    # Two parts of the launcher. They are called by address, since code that is inlined into a loop
+    # takes several times as long to compile.
+    attempt: Any = 0
+    read: Any = 0
     arguments: Any = 0  # How many are passed by position.
     keywords: Any = 0
     row_count: Any = 0
