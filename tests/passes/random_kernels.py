@@ -1,6 +1,6 @@
 """Random kernels, and what each gives when Python runs it one thread at a time.
 
-The source suits both. Sums, products and the like are calls, so that Python can wrap them to 64 bits.
+The source suits both. Sums, products and the like are calls, so that Python can wrap them.
 """
 
 import linecache
@@ -18,8 +18,10 @@ UFUNCS = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "floordiv": np.floor_divide},
     **{"mod": np.mod, "lshift": np.left_shift, "rshift": np.right_shift},
 }
-CASTS = ["int8", "uint8", "int16", "int32", "uint32"]
+CASTS = {to.__name__: to for to in (np.int8, np.uint8, np.int16, np.int32, np.uint32)}
 SIZES = ["len(a)", "len(b)", "m.shape[0]", "m.shape[1]"]
+ARRAYS = [("a[{}]", "len(a)"), ("b[{}]", "len(b)"), ("own[{}]", "4"), ("view[{}]", "len(view)")]
+ARRAYS += [("m[{}, -1]", "m.shape[0]"), ("m[0][{}]", "m.shape[1]")]
 
 
 def define(source, name, names):
@@ -30,7 +32,7 @@ def define(source, name, names):
 
 
 class Writer:
-    """Most accesses are guarded, and most guards are right, so that proofs are often close calls."""
+    """Most accesses are guarded and most guards are right, so proofs are often close calls."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -63,7 +65,7 @@ class Writer:
                 f"({a} {self.pick('&&|^')} {b})",
                 f"({a} if {self.condition(0)} else {b})",
                 f"absolute({a})",
-                f"{self.pick(CASTS)}({a})",
+                f"{self.pick(list(CASTS))}({a})",
             ]
         )
 
@@ -75,10 +77,7 @@ class Writer:
         return f"({self.pick([*self.variables, 'i', *self.counters])} {test} {self.number(depth)})"
 
     def access(self):
-        array, size = self.pick(
-            [("a[{}]", "len(a)"), ("b[{}]", "len(b)"), ("own[{}]", "4"), ("view[{}]", "len(view)")]
-            + [("m[{}, -1]", "m.shape[0]"), ("m[0][{}]", "m.shape[1]")]
-        )
+        array, size = self.pick(ARRAYS)
         index = self.pick([self.number(), self.number(1), *self.counters])
         size = self.pick(SIZES) if self.chance(0.1) else size
         target = self.pick(self.variables)
@@ -135,8 +134,9 @@ class Writer:
         return [line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth)]
 
     def source(self):
-        start = ["p, q, r, total, fuel, view = i, 0, n, 0, 30, a", "own[:] = 3"]
-        lines = [*start, *self.block(2), *self.block(3), "return mix(mix(mix(total, p), q), r)"]
+        work = [*self.block(2), *self.block(3), "return mix(mix(mix(total, p), q), r)"]
+        lines = ["p, q, r, total, fuel, view = i, 0, n, i, 30, a"]
+        lines += ["own[:] = 3"] * any("own" in line for line in work) + work
         return "\n".join(["def body(i, a, b, m, n, w, own):", *indented(lines), ""])
 
 
@@ -147,7 +147,7 @@ def indented(lines):
 def compiled(source):
     add, mul = operator.add, operator.mul
     names = {name: getattr(operator, name) for name in UFUNCS}
-    names |= {name: lambda x, to=getattr(np, name): int(to(np.int64(x))) for name in CASTS}
+    names |= {name: lambda x, to=to: int(to(np.int64(x))) for name, to in CASTS.items()}
     names |= {"gpu": gpu, "absolute": abs, "mix": lambda total, x: add(mul(total, 31), x)}
     body = define(source, "body", names)
 

@@ -13,3 +13,10 @@ def test_kernels_agree_with_python(place, seed):
 def test_kernels_agree_with_python_without_vectors(monkeypatch, seed):
     monkeypatch.setattr(backend, "STRAND_STACK_BYTES", -1)
     random_kernels.check(seed, "cpu")
+
+
+@pytest.mark.parametrize("seed", range(25, 33))
+def test_kernels_agree_with_python_on_the_interior_path(monkeypatch, seed):
+    monkeypatch.setattr(backend, "_NATIVE_LANES", 2)
+    monkeypatch.setattr(backend, "mostly_streams", lambda _: True)
+    random_kernels.check(seed, "cpu")

@@ -6,6 +6,7 @@ SPLAT = OpKind("splat", "A", "?")
 EXTRACT = OpKind("extract", "AI", "?")
 INSERT = OpKind("insert", "TAI", "T")
 PERMUTE = OpKind("permute", "TI", "T")  # Lane k of the result is lane indices[k] of the operand.
+SLICE = OpKind("slice", "A", "?")  # As many lanes as the result has, from `start` on.
 MASK_BITS = OpKind("mask_bits", "B", "?")  # Lane k gives bit k of an unsigned integer.
 
 # With a scalar pointer these access consecutive elements, and with a vector one element each.

@@ -1,7 +1,7 @@
 """A vector path with no masks, for the strands that are clear of every edge.
 
-A guard such as `0 < j < width - 1`, or a clamp, goes the same way in all lanes nearly always. A first
-copy of the kernel takes that for granted, and tests only the two outer lanes. If they differ, the
+A guard such as `0 < j < width - 1`, or a clamp, nearly always goes the same way in all lanes. A
+first copy of the kernel counts on that, and tests only the two outer lanes. If they differ, the
 strand starts again in the general copy. So guesses are made only until memory is first written.
 """
 

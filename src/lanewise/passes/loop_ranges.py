@@ -35,8 +35,8 @@ def _counter(ranges: Knowledge, op: Op) -> Polynomial | None:
     low, high = (start.low, stop.high - 1) if sign > 0 else (stop.low + 1, start.high)
     interval = min(low, high), high
     if step.low != step.high or sign * step.low <= 1:
-        least, most = (start.exact, last)[::sign]
-        own = ranges.fresh(counter, interval, least=[least], most=[most]).exact
+        bottom, top = (start.exact, last)[::sign]
+        own = ranges.fresh(counter, interval, least=[bottom], most=[top]).exact
         return poly.multiply(poly.constant(sign), poly.gap(own, start.exact))
     # Counting trips keeps the counter's remainder, which decides whether a last tile is whole.
     distance = poly.multiply(poly.constant(sign), poly.gap(last, start.exact))
@@ -134,4 +134,4 @@ def _loop_conditions(ranges: Knowledge, op: Op) -> list[Polynomial]:
     ):
         return []
     start, stop = (ranges.of(bound).exact for bound in op.operands[:2])
-    return [poly.gap(*(stop, start)[:: ranges.notes[op]], 1)]
+    return [poly.gap(stop, start, 1) if ranges.notes[op] > 0 else poly.gap(start, stop, 1)]

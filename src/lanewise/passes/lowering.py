@@ -60,7 +60,8 @@ class _Lowering(Rewriter):
         if new.type is to:
             return new
         roomy = new.type.integer and self.within(old, (1 << (new.type.bits - 1)) - core.HEADROOM)
-        return self.build(core.CAST, new, to=to, **({"roomy": True} if roomy else {}))
+        promises: dict[str, Any] = {"roomy": True} if roomy else {}
+        return self.build(core.CAST, new, to=to, **promises)
 
     def operands(self, op: Op) -> list[Value]:
         return [self.use(old, old.type) for old in op.operands]

@@ -6,7 +6,7 @@ This is the walk over a module. It does not change the IR: lowering acts on its 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise.dialects import core, gpu
 from lanewise.ir import Module, Op, Region, Value
@@ -50,7 +50,7 @@ class Ranges(Knowledge):
             elif kind is core.LEAVE or (
                 kind is core.YIELD and parent and parent.kind not in core.LOOPS
             ):
-                target = op.attributes.get("target", parent)
+                target: Any = op.attributes.get("target", parent)
                 self._edges[target][op] = Edge(
                     op.operands, self.prover.path[self._depths[target] :]
                 )

@@ -9,7 +9,7 @@ scalar loads, stores and divisions are safe as they are. If one lane fails, all 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from lanewise.dialects import core, gpu, simd
 from lanewise.ir import Builder, Constant, Function, Op, OpKind, Value
@@ -18,6 +18,7 @@ from lanewise.passes.divergence import Divergence
 from lanewise.passes.rewriting import Rewriter
 
 _SHORT_ARM = 12
+_REGISTER_BITS = 256
 _MAY_TRAP = (core.QUOTIENT, core.REMAINDER)
 
 
@@ -133,7 +134,8 @@ class Vectorizer(Rewriter):
         return branch.results
 
     def in_all_lanes(self, condition: Value) -> Value:
-        return core.compare(self.build, self.bits(condition), "==", (1 << self.lanes) - 1)
+        everybody = (1 << cast(Vector, condition.type).lanes) - 1
+        return core.compare(self.build, self.bits(condition), "==", everybody)
 
     def last_active(self, vector: Value) -> Value:
         build = self.build
@@ -168,13 +170,34 @@ class Vectorizer(Rewriter):
 
         if self.stride(pointer) == size:
             first = self.get(pointer)
-            if not stored and size >= 4:
+            if stored:
+                return self.store_consecutive(op, first, data[0], self.mask)
+            if size >= 4:
                 return masked(first, self.mask)
-            arms = (lambda: whole(first), lambda: masked(first, *data, self.mask))
+            arms = (lambda: whole(first), lambda: masked(first, self.mask))
             return self.either(self.in_all_lanes(self.mask), kinds, *arms)
         if (guess := self.perhaps_consecutive(pointer, size)) is None:
             return scattered()
         return self.either(guess[0], kinds, lambda: whole(guess[1]), scattered)
+
+    def store_consecutive(self, op: Op, first: Value, data: Value, mask: Value) -> None:
+        """Only the registers that hold both active and idle lanes are stored under a mask."""
+        build, (element, lanes) = self.build, cast(Vector, data.type)
+        size, most = element.bits // 8, _REGISTER_BITS // element.bits
+        branch = core.branch(build, self.in_all_lanes(mask))
+        with core.filling(build, branch.regions[0]):
+            self.emit_like(op, [first, data], ())
+        with core.filling(build, branch.regions[1]):
+            if lanes <= most or mask is self.everybody:
+                build.emit(simd.MASKED_STORE, [first, data, mask], **op.attributes)
+                return
+            for start in range(0, lanes, most):
+                part, active = (
+                    build(simd.SLICE, each, to=Vector(element_of(each.type), most), start=start)
+                    for each in (data, mask)
+                )
+                address = build(core.DISPLACE, first, bytes=start * size)
+                self.store_consecutive(op, address, part, active)
 
     def perhaps_consecutive(self, pointer: Value, size: int) -> tuple[Value, Value] | None:
         """Whether all lanes are active and at neighbouring elements, and the first one's address.

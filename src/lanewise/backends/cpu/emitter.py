@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from lanewise.backends.cpu import scheduler
 from lanewise.backends.cpu.native import HostEmitter
 from lanewise.dialects import core, simd
-from lanewise.ir import Function, Module, Op, OpKind, Parameter
+from lanewise.ir import Constant, Function, Module, Op, OpKind, Parameter
+from lanewise.ir.types import I32, Vector
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Lowering
 
@@ -33,10 +34,18 @@ def _exit(out: CpuEmitter, _: Op) -> None:
     out.do("br label %suspended" if out.resumable else "ret i64 0")
 
 
+def _slice(out: CpuEmitter, op: Op) -> str:
+    to: Any = op.result.type
+    start, (vector,) = op.attributes["start"], op.operands
+    lanes = Constant(Vector(I32, to.lanes), tuple(range(start, start + to.lanes)))
+    return out.emit(f"shufflevector {out.typed(vector, vector, lanes)}")
+
+
 class CpuEmitter(HostEmitter):
     lowerings: ClassVar[Mapping[OpKind, Lowering]] = {
         **operations.COMMON,
         core.EXIT: _exit,
+        simd.SLICE: _slice,
         simd.SUSPEND: _suspend,
     }
 
@@ -75,9 +84,8 @@ class CpuEmitter(HostEmitter):
                 type_ = self.type(value.type)
                 words.append(value.word)
                 place = self.emit(f"getelementptr i64, ptr %words, i64 {value.word}")
-                arguments.append(
-                    f"{type_} {self.emit(f'load {type_}, ptr {place}, align 1, !invariant.load !{{}}')}"
-                )
+                word = self.emit(f"load {type_}, ptr {place}, align 1, !invariant.load !{{}}")
+                arguments.append(f"{type_} {word}")
         passed = [f"i64 %entry{position}" for position in range(scheduler.ENTRY_WORDS)]
         self.do(f"ret i64 {self.emit(f'call i64 @strand({_listed(arguments + passed)})')}")
         heading = f"define internal i64 @enter(i64 %address, {_listed(passed)}) alwaysinline {{"
