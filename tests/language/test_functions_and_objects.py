@@ -3,10 +3,12 @@
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 import operator
 from typing import ClassVar, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import pytest
 from language_checks import assert_like_python, run
@@ -15,6 +17,7 @@ import lanewise as lw
 from lanewise import gpu
 
 VALUES = np.random.default_rng(1).integers(-9, 30, 16)
+DIGITS, STEPS = b"759", range(3, 20, 5)
 SETTINGS = {"scale": 3, "offsets": [1, 2]}
 
 
@@ -171,6 +174,23 @@ def introspection(n, x):
     )
 
 
+@functools.cache
+def cached_square(n):
+    return n * n
+
+
+def library(n, x):
+    hashed = (n * 0x9E3779B97F4A7C15 + 1) & 0xFFFFFFFFFFFFFFFF
+    return (
+        *(hashed >> 40, cached_square(n), DIGITS[n % 3], STEPS[n % 4], x[:3] @ x[3:6], pow(n, 2)),
+        sum(a * b + c for a, b, c in itertools.product(range(n), (1, 2), x[:2])),
+        *(sum(filter(lambda v: v > n, x)), sum(filter(None, x)), sum(m.value for m in Mode)),
+        *(math.isclose(n, 3.1, rel_tol=0.05), np.isclose(n, 4 + 1e-6), np.clip(n, 0, 3)),
+        *(float(ml_dtypes.finfo(ml_dtypes.bfloat16).eps), Mode(2) is Mode.SUBTRACT),
+        [late() for late in [lambda: k for k in range(3)]],  # noqa: B023
+    )
+
+
 def fibonacci(n):
     return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
@@ -233,7 +253,7 @@ def merge_sort(x, scratch):
     "function",
     [
         *(arguments, closures, tuples, comprehensions, dicts, named_tuples, records),
-        *(introspection, recursion_on_numbers, recursion_on_arrays_and_closures),
+        *(introspection, library, recursion_on_numbers, recursion_on_arrays_and_closures),
     ],
 )
 def test_gives_what_python_gives(place, function):

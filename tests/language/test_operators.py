@@ -208,10 +208,10 @@ def test_bit_casts(place):
 
 @pytest.mark.parametrize("narrow", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
 def test_other_narrow_floats_promote_as_float16_does(narrow):
-    def f(x, others, expected):
+    def f(x, others):
         for other, wanted in zip(others, expected, strict=True):
             assert isinstance(operator.mul(x, other), wanted)
 
     others = (2, 0.5, np.int8(1), np.int16(1), np.int32(1), np.float16(1), np.float32(1), 1j)
     expected = (narrow,) * 3 + (np.float32, np.float64, np.float32, np.float32, np.complex64)
-    assert "AssertionError" not in lw.compile(f, narrow(1), others, expected).ir
+    assert "AssertionError" not in lw.compile(f, narrow(1), others).ir

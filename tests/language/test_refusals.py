@@ -87,7 +87,7 @@ x[0] * 1j < 1 => no order
 x + 1 => index the array
 x += 1 => index the array
 x == 0 => index the array
-x @ x => does not take
+m @ m => does not take
 -x => Index it
 if x: pass => no truth value
 np.exp(x) => Index it
@@ -140,7 +140,7 @@ math.gcd(1.5, n) => integer
 math.ldexp(1.0, 0.5) => integer
 round(x[0], 0.5) => integer
 round(1j) => complex
-pow(n, 2, 5) => argument
+pow(n, 2, 5) => modulus
 divmod(n) => missing
 int("x") => ValueError
 complex("1j") => number is needed

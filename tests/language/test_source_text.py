@@ -45,13 +45,20 @@ FILES = {
     "names": "def größe(ﬁ): return ﬁ * 2\ndef 核(数): 数[0] = größe(21)\nf = 核\n",
     "form feed": "\f\n# \x1c\u2028\ndef f(x):\n    x[0] = 42\n",
     "margin": "if 1:\n  def f(x):\n    '''a\nb'''\n# note\n    x[0] = 40 + \\\n2\n  y = 1\n",
-    "decorated": "same = lambda *a: lambda g: g\n@same(\n  lambda: 1)\n\n@same()\ndef f(x): x[0] = 42\n",
+    "decorated": "d = lambda *a: lambda g: g\n@d(\n  lambda: 1)\n\n@d()\ndef f(x): x[0] = 42\n",
     "lambdas": "g, f, h = lambda x: x.fill(41), lambda x: x.fill(42), lambda x: x.fill(43)\n",
     "nested lambda": "f = (lambda v: lambda x: x.fill(v))(42)\n",
     "redefined": "def f(x): x[0] = 41\ndef f(x): x[0] = 42\n",
     "imports": "import math\ndef g(v): return math.floor(v)\ndef f(x): x[0] = g(42.5)\n",
-    "future": "from __future__ import annotations\ndef f(x: Nowhere):\n def g(a: B): return a\n x[0] = g(42)\n",
-    "private": "class A:\n __v = 42\n def get(self):\n  __w = self.__v\n  return __w\na = A()\ndef f(x): x[0] = a.get()\n",
+    "future": (
+        "from __future__ import annotations\n"
+        "def f(x: Nowhere):\n def g(a: B): return a\n x[0] = g(42)\n"
+    ),
+    "private": (
+        "class A:\n __v = 42\n def get(self):\n  __w = self.__v\n  return __w\n"
+        "a = A()\ndef f(x): x[0] = a.get()\n"
+    ),
+    "long sum": f"def f(x): x[0] = {'x[0] + ' * 1500}42\n",
 }
 
 
@@ -90,7 +97,7 @@ def test_asserts_that_pytest_has_rewritten(place):
     def f(x, n):
         for k, value in enumerate(x, start=1):
             assert 0 <= k <= len(x) and not math.isnan(value), f"item {k}"
-            assert n is None or all(v >= 0 for v in x)
+            assert n is None or all(v >= 0 for v in x[:k])
             if k == 2:
                 assert k in (1, 2) and -k != max(n, 1, key=lambda v: -v)
                 continue
@@ -101,7 +108,7 @@ def test_asserts_that_pytest_has_rewritten(place):
 
     run(place, f, np.zeros(3), 1)
     with pytest.raises(lw.KernelError, match="AssertionError: item 2"):
-        run(place, f, np.array([0, np.nan]), None)
+        run(place, f, np.array([0, np.nan]), 1)
 
 
 def test_a_notebook_that_keeps_lines_without_their_ends(place):

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from lanewise.diagnostics import LaunchError
 from lanewise.frontend import dtypes, values
 from lanewise.frontend.dtypes import DType, NumberType
@@ -73,7 +71,7 @@ def conform(tracer: Tracer, name: str, item: Any, hint: Any) -> Any:
         if not isinstance(item, values.Array) or (item.dtype, len(item.shape)) != hint:
             wanted = f"a {hint.ndim}-D array of {hint.dtype}"
             raise LaunchError(f"`{name}` must be {wanted}, and is {values.describe(item)}.")
-    elif isinstance(hint, type) and issubclass(hint, np.generic) and dtypes.of_numpy(hint):
+    elif dtypes.is_scalar_type(hint):
         if values.number_type(item) is None:
             raise LaunchError(f"`{name}` must be a number, and is {values.describe(item)}.")
         return tracer.language.convert(item, NumberType(dtypes.parse(hint)))

@@ -25,7 +25,7 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 def _compile(tree: Any, flags: int = 0) -> list[CodeType]:
     try:
         return list(_code_objects(compile(tree, "<lanewise>", "exec", flags, True)))
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError):  # Text can nest deeper than a tree.
         return []
 
 

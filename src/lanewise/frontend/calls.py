@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 import functools
 import inspect
 from collections.abc import Callable
@@ -106,6 +107,12 @@ def _call_object(
     if isinstance(target, functools.partial):
         earlier = objects.entries(tracer, part("keywords"))
         return call(tracer, part("func"), (*part("args"), *arguments), earlier | keywords)
+    if hasattr(type(target), "cache_info"):  # From functools.cache or lru_cache.
+        return call(tracer, part("__wrapped__"), arguments, keywords)
+    if isinstance(target, type) and issubclass(target, np.finfo):  # That of ml_dtypes.
+        return call(tracer, np.finfo, arguments, keywords)
+    if isinstance(target, type) and issubclass(target, enum.Enum) and is_constant(arguments):
+        return evaluate_now(target, *arguments)
     if isinstance(target, type) and issubclass(target, np.generic):
         return call(tracer, np.generic, (target, *arguments), keywords)
     if isinstance(target, type) and (issubclass(target, BaseException) or not _on_host(target)):

@@ -85,9 +85,15 @@ def of_numpy(dtype: Any) -> DType | None:
     """Our type for a NumPy dtype or scalar class, if there is one."""
     try:
         dtype = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         return None
     return BY_NAME.get(dtype.name) if dtype.isnative else None
+
+
+def is_scalar_type(item: Any) -> bool:
+    """Whether `item` is the NumPy or ml_dtypes class of one of our types."""
+    is_numpy = isinstance(item, type) and issubclass(item, np.generic)
+    return is_numpy and of_numpy(item) is not None
 
 
 def parse(spec: Any) -> DType:

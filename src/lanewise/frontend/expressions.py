@@ -49,7 +49,8 @@ _REFUSED = {
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
-    return _EVALUATORS.get(type(node), refuse)(frame, node)
+    evaluator: Callable[[Frame, Any], Any] = _EVALUATORS.get(type(node)) or refuse
+    return evaluator(frame, node)
 
 
 def refuse(frame: Frame, node: ast.AST, remedy: str = "") -> Any:
@@ -329,11 +330,11 @@ def _unpack(targets: list[ast.expr], items: tuple[Any, ...]) -> Iterator[tuple[a
 
 
 def _scopes(frame: Frame, clauses: Sequence[ast.comprehension], first: Any) -> Iterator[Frame]:
-    """A frame for each item of a comprehension whose first iterable is `first`."""
+    """The frame, as it is for each item of a comprehension whose first iterable is `first`."""
     clause, rest = clauses[0], clauses[1:]
     frame.at(clause.iter)
+    inner = frame.child({})
     for item in unroll(frame.tracer, first):
-        inner = frame.child({})
         assign(inner, clause.target, item)
         if all(_constant_test(inner, test) for test in clause.ifs):
             yield from _scopes(inner, rest, evaluate(inner, rest[0].iter)) if rest else [inner]

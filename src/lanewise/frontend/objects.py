@@ -15,6 +15,7 @@ from lanewise.frontend.context import current, macro
 from lanewise.frontend.reads import Step
 from lanewise.frontend.shapes import assemble
 from lanewise.frontend.values import (
+    DICTS,
     FIXED_CONTAINERS,
     Array,
     Method,
@@ -38,7 +39,7 @@ def _is_ours(owner: Any) -> bool:
 
 
 def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
-    if isinstance(owner, Number | Array | np.generic) or type_of(owner) is dict:
+    if isinstance(owner, Number | Array | np.generic) or type_of(owner) in DICTS:
         return tracer.language.attribute(owner, name)
     try:
         if isinstance(owner, ModuleType | type) and _is_ours(owner):

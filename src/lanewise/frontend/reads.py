@@ -101,11 +101,13 @@ def same_value(first: Any, second: Any) -> bool:
     return _is_immutable(first) and bool(first == second)
 
 
+_IMMUTABLE = (int, float, complex, str, bytes, range, frozenset, np.generic, np.dtype, enum.Enum)
+
+
 def _is_immutable(item: Any) -> bool:
     if isinstance(item, tuple):
         return all(map(_is_immutable, item))
-    plain = int | float | complex | str | bytes | range | frozenset | np.generic | np.dtype
-    return item is None or isinstance(item, plain | enum.Enum)
+    return item is None or isinstance(item, _IMMUTABLE)
 
 
 def passed_as(item: Any) -> NumberType | None:

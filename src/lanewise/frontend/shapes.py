@@ -63,7 +63,8 @@ class Fixed:
         return isinstance(other, Fixed) and same_value(self._identity(), other._identity())
 
     def __hash__(self) -> int:
-        return hash(self.item if type(self.item) in (int, str) else type(self._identity()))
+        item = self._identity()
+        return hash(item if isinstance(item, int | str | Scoped) else type(item))
 
 
 class Composite(NamedTuple):

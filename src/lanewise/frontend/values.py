@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -66,6 +67,7 @@ class Number:
 
 
 MAKE_CONSTANT = "Use a literal, a global, or a parameter annotated with lw.Const."
+DICTS = (dict, OrderedDict)
 FIXED_CONTAINERS = "Tuples, lists and dicts are fixed in a kernel. Use gpu.local(shape, dtype)."
 
 
@@ -92,7 +94,7 @@ def number_type(item: Any) -> NumberType | None:
     if (weak := dtypes.WEAK.get(type(item))) is not None:
         return weak
     if isinstance(item, np.generic):
-        dtype = dtypes.of_numpy(type(item))
+        dtype = dtypes.of_numpy(item.dtype)
         return NumberType(dtype) if dtype else None
     return next((weak for cls, weak in dtypes.WEAK.items() if isinstance(item, cls)), None)
 

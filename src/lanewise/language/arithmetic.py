@@ -68,6 +68,10 @@ def _limit_length(length: int) -> None:
         )
 
 
+def _is_vector(item: Any) -> bool:
+    return isinstance(item, Array) and len(item.shape) == 1
+
+
 def _on_objects(function: Callable[..., Any], symbol: str, left: Any, right: Any) -> Any:
     if function is operator.add and all(isinstance(each, tuple | str) for each in (left, right)):
         _limit_length(len(left) + len(right))
@@ -81,6 +85,8 @@ def _on_objects(function: Callable[..., Any], symbol: str, left: Any, right: Any
         return evaluate_now(function, items, count)
     if is_constant(left) and is_constant(right):
         return evaluate_now(function, left, right)
+    if function is operator.matmul and all(_is_vector(each) for each in (left, right)):
+        return current().call(np.dot, left, right)
     remedy = ""
     if isinstance(left, Array) or isinstance(right, Array):
         remedy = "A thread works on elements: index the array, or loop over it."
@@ -93,10 +99,15 @@ def is_numeric(item: Any) -> bool:
     return number_type(item) is not None or (isinstance(item, Array) and not item.shape)
 
 
+def _needs_uint64(item: Any) -> bool:
+    return type(item) is int and item >> 63 == 1
+
+
 def _binary(function: Any, symbol: str, rules: dict[str, OpKind | Rule]) -> None:
     """`rules` gives the op or the routine for each kind of promoted type that it takes."""
     by_kind = {kind: rule for kinds, rule in rules.items() for kind in kinds}
     logical = function in (operator.and_, operator.or_, operator.xor)
+    modular = logical or function in (operator.add, operator.sub, operator.mul)
 
     def body(left: Any, right: Any, /) -> Any:
         if type(left) is not Number or type(right) is not Number:
@@ -107,6 +118,8 @@ def _binary(function: Any, symbol: str, rules: dict[str, OpKind | Rule]) -> None
                     return folded
         (left, first), (right, second) = as_number(left), as_number(right)
         type_ = dtypes.promote(first, second)
+        if modular and type_ == WEAK[int] and (_needs_uint64(left) or _needs_uint64(right)):
+            type_ = NumberType(dtypes.UINT64)  # As it would be if it were an argument.
         if type_ == WEAK[bool] and not logical:
             type_ = WEAK[int]
         if (rule := by_kind.get(type_.dtype.kind)) is None:

@@ -102,18 +102,27 @@ def has_attribute(owner: Any, name: Any, /) -> bool:
     return get_attribute(owner, name, missing) is not missing
 
 
-def _at_compile_time(function: Callable[..., Any]) -> None:
+def _float_limits(dtype: Any) -> Any:
+    if np.issubdtype(dtype, np.inexact):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
+
+
+def _at_compile_time(function: Callable[..., Any], meaning: Any = None) -> None:
     def body(*arguments: Any, **keywords: Any) -> Any:
         arguments = tuple(map(known, arguments))
         if not is_constant((arguments, keywords)):
             raise NeedsConstant(f"{function.__name__}() takes only constants here.", MAKE_CONSTANT)
-        return evaluate_now(function, *arguments, **keywords)
+        return evaluate_now(meaning or function, *arguments, **keywords)
 
     macro_for(function)(body)
 
 
 for _function in (
     *(issubclass, sorted, ord, chr, bin, hex, frozenset),
-    *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.promote_types),
+    *(np.dtype, np.iinfo, np.issubdtype, np.result_type, np.promote_types),
 ):
     _at_compile_time(_function)
+_at_compile_time(np.finfo, _float_limits)

@@ -89,6 +89,10 @@ def _compare_tuples(predicate: str, left: tuple[Any, ...], right: tuple[Any, ...
     return result
 
 
+def _has_no_equality(item: Any) -> bool:
+    return not any("__eq__" in vars(cls) for cls in type(item).__mro__[:-1])
+
+
 def compare(predicate: str, left: Any, right: Any) -> Any:
     if is_numeric(left) and is_numeric(right):
         if is_python_number(left) and is_python_number(right):
@@ -104,7 +108,7 @@ def compare(predicate: str, left: Any, right: Any) -> Any:
         if type_of(left) is type_of(right) and is_frozen(objects[0]):
             return _compare_tuples(predicate, *(tuple(shapes.fields(each)) for each in pair))
         simple = (Number, str, type(None), FunctionType)
-        if any(isinstance(each, simple) or type(each).__eq__ is object.__eq__ for each in objects):
+        if any(isinstance(each, simple) or _has_no_equality(each) for each in objects):
             return is_same(left, right) == (predicate == "==")
     raise CompileError(
         f"`{predicate}` does not take {describe(left)} and {describe(right)}.",
@@ -154,7 +158,7 @@ def contains(container: Any, item: Any, /) -> Any:
     if isinstance(items, Iteration):
         return tracer.call(_in_range, item, items.start, items.stop, items.step)
     tests = (truth(compare("==", item, each)) for each in unroll(tracer, items))
-    none = Constant(types.BOOL, False)
+    none: Value = Constant(types.BOOL, False)
     return number(WEAK[bool], reduce(lambda a, b: tracer.build(core.OR, a, b), tests, none))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import itertools
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -37,7 +39,7 @@ from lanewise.ir import Constant, Value, types
 from lanewise.ir.types import Scalar
 from lanewise.language import assignment, indexing
 from lanewise.language.conversions import truth
-from lanewise.language.registry import DICT_ATTRIBUTES, macro_for
+from lanewise.language.registry import DICT_ATTRIBUTES, code_for, macro_for
 
 _LONGEST_SELECTION = 4  # More constants than this are looked up in memory.
 _LONGEST_UNROLLED_TABLE = 64
@@ -48,6 +50,8 @@ def get_item(owner: Any, key: Any, /) -> Any:
     if isinstance(owner, Array):
         return indexing.read(owner, key)
     key = known(key)
+    if isinstance(owner, range | bytes) and isinstance(key, Number):
+        owner = tuple(owner) if isinstance(owner, bytes) else iterate(owner)
     if isinstance(owner, Iteration):
         return _item_at(owner, indexing.checked(key, (length(owner),), 0))
     if isinstance(owner, tuple) and isinstance(key, Number):
@@ -83,37 +87,53 @@ def _pick(items: tuple[Any, ...], position: Any) -> Any:
     tracer.step(len(items) // 16)
     if not items:
         raise CompileError("An empty tuple cannot be indexed.")
+    index = indexing.index_value(position)
+    if len(items) > _LONGEST_SELECTION and set(map(type, items)) in ({int}, {float}):
+        # A long table is common, and its items need no joining one by one.
+        data = np.array(items)
+        type_ = dtypes.WEAK[type(items[0])]
+        if dtypes.of_numpy(data.dtype) is type_.dtype:
+            return Number(type_, _look_up(data, type_.dtype.part, index))
     try:
         shape = reduce(shapes.join, map(shapes.shape_of, items))
     except shapes.Mismatch as mismatch:
         raise NeedsConstant(
             f"An item of this tuple, chosen at run time, is {mismatch}.", MAKE_CONSTANT
         ) from None
-    index = indexing.index_value(position)
-    picked = []
-    for column in zip(*(shapes.flatten(item, shape) for item in items), strict=True):
-        picked.append(_pick_value(column, index))
-        if column[0].type is types.F64 and all(isinstance(value, Constant) for value in column):
-            singles = [tracer.build(core.CAST, value, to=types.F32) for value in column]
-            tracer.recorder.forms[picked[-1], types.F32] = _pick_value(singles, index)
-    return shapes.rebuild(shape, iter(picked))
+    columns = zip(*(shapes.flatten(item, shape) for item in items), strict=True)
+    return shapes.rebuild(shape, iter([_pick_value(column, index) for column in columns]))
 
 
 def _pick_value(column: Sequence[Value], index: Value) -> Value:
-    build, type_ = current().build, column[0].type
+    tracer, type_ = current(), column[0].type
+    build = tracer.build
     numbers = [value.number for value in column if isinstance(value, Constant)]
     if len(numbers) == len(column) > _LONGEST_SELECTION and isinstance(type_, Scalar):
         stored = types.U8 if type_ is types.BOOL else type_
         data = np.array(numbers, dtypes.OF_PART[stored].name)
-        table = build(core.TABLE, to=types.CONSTANT, data=data.tobytes())
-        one = Constant(types.I64, 1)
-        address = build(core.ELEMENT, table, index, one, unit=data.itemsize, roots=frozenset())
-        bounds = {"bounds": (min(numbers), max(numbers))} if type_.integer else {}
-        loaded = build(core.LOAD, address, to=stored, alignment=data.itemsize, **bounds)
-        return build(core.CAST, loaded, to=type_)
+        return build(core.CAST, _look_up(data, stored, index), to=type_)
     result = column[0]
     for position, value in enumerate(column[1:], 1):
         result = build(core.SELECT, core.compare(build, index, "==", position), value, result)
+    if type_ is types.F64 and len(numbers) == len(column):
+        singles = [build(core.CAST, value, to=types.F32) for value in column]
+        tracer.recorder.forms[result, types.F32] = _pick_value(singles, index)
+    return result
+
+
+def _look_up(data: Any, type_: Scalar, index: Value) -> Value:
+    """An element of the NumPy array `data`, which is compiled in."""
+    tracer = current()
+    build, one = tracer.build, Constant(types.I64, 1)
+    table = build(core.TABLE, to=types.CONSTANT, data=data.tobytes())
+    address = build(core.ELEMENT, table, index, one, unit=data.itemsize, roots=frozenset())
+    bounds: Any = {"bounds": (int(data.min()), int(data.max()))} if type_.integer else {}
+    result = build(core.LOAD, address, to=type_, alignment=data.itemsize, **bounds)
+    if type_ is types.F64:
+        # A float32 kernel then has no float64 instruction.
+        with np.errstate(over="ignore"):
+            singles = data.astype(np.float32)
+        tracer.recorder.forms[result, types.F32] = _look_up(singles, types.F32, index)
     return result
 
 
@@ -145,12 +165,12 @@ def iterate(item: Any) -> tuple[Any, ...] | Iteration:
         return Iteration(0, item.shape[0], 1, lambda k: indexing.read(item, k, trusted=True))
     if isinstance(item, Tracked) and isinstance(item.object, dict | set):
         item = current().recorder.read(item, Step.APPLY, tuple)
-    if not isinstance(item, tuple | str | dict | frozenset):
+    if not isinstance(item, tuple | str | bytes | dict | frozenset | enum.EnumType):
         raise CompileError(
             f"A kernel cannot loop over, or unpack, {describe(item)}.",
             "Use a range, a tuple, or an array with at least one axis.",
         )
-    items = tuple(item)
+    items: tuple[Any, ...] = tuple(item)
     if len(items) > _LONGEST_UNROLLED_TABLE and len(set(map(number_type, items)) - {None}) == 1:
         if all(map(number_type, items)):
             return Iteration(0, len(items), 1, lambda k: _item_at(items, k))
@@ -210,6 +230,19 @@ def make_map(function: Any, /, *iterables: Any) -> Any:
     if isinstance(rows, tuple):
         return tuple(call(function, *row) for row in rows)
     return Iteration(rows.start, rows.stop, 1, lambda k: call(function, *rows.at(k)))
+
+
+@code_for(filter)
+def make_filter(function: Any, items: Any, /) -> Any:
+    return (item for item in items if (item if function is None else function(item)))
+
+
+@code_for(itertools.product)
+def make_product(*iterables: Any, repeat: int = 1) -> Any:
+    iterables *= repeat
+    if not iterables:
+        return ((),)
+    return ((*front, last) for front in make_product(*iterables[:-1]) for last in iterables[-1])
 
 
 @macro_for(tuple, list)

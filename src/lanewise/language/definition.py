@@ -6,7 +6,7 @@ from typing import Any
 
 from lanewise.diagnostics import MissingAttribute
 from lanewise.frontend.tracer import Language
-from lanewise.frontend.values import Array, describe, type_of
+from lanewise.frontend.values import DICTS, Array, describe, type_of
 from lanewise.language import (
     arithmetic,
     arrays,
@@ -30,7 +30,7 @@ MODULES = (arithmetic, arrays, builtins, comparisons, containers, functions, red
 
 def _attribute(owner: Any, name: str) -> Any:
     table = ARRAY_ATTRIBUTES if isinstance(owner, Array) else NUMBER_ATTRIBUTES
-    if type_of(owner) is dict:
+    if type_of(owner) in DICTS:
         table = DICT_ATTRIBUTES
     if name not in table:
         raise MissingAttribute(

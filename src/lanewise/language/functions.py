@@ -300,15 +300,16 @@ _define(math.ldexp, _ldexp(_math_type), 2)
 _define(np.ldexp, _ldexp(_numpy_float_type), 2)
 _define(math.frexp, _math_frexp, 1)
 _define(np.angle, lambda z: evaluate("angle", _cmath_type((z,))._replace(weak=False), z), 1)
-for _function, _code in {
+_IN_KERNEL_CODE: dict[Any, Any] = {
     math.gcd: scalars.python_gcd,
     math.lcm: scalars.python_lcm,
     math.isqrt: scalars.integer_square_root,
     cmath.polar: scalars.polar,
     cmath.rect: scalars.rectangular,
     divmod: scalars.divide_with_remainder,
-    pow: operator.pow,
-}.items():
+    pow: scalars.python_power,
+}
+for _function, _code in _IN_KERNEL_CODE.items():
     _define(_function, lambda *items, code=_code: current().call(code, *items))
 if hasattr(math, "fma"):
     register(fma, math.fma)

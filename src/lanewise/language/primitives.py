@@ -26,7 +26,7 @@ def common_type(items: Sequence[Any]) -> NumberType:
     return reduce(dtypes.promote, [as_number(item)[1] for item in items])
 
 
-def float_flags() -> dict[str, bool]:
+def float_flags() -> dict[str, Any]:
     """The attributes of a float op here. The library depends on the order that it is written in."""
     tracer = current()
     if not tracer.may_fuse:

@@ -35,9 +35,24 @@ def maximum(x: Float, y: Float) -> Float:
 
 
 @code_for(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    a = a if a_min is None else np.maximum(a, a_min)
-    return a if a_max is None else np.minimum(a, a_max)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    a = a if low is None else np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
+
+
+@code_for(math.isclose)
+def python_isclose(a: Any, b: Any, *, rel_tol: Float = 1e-9, abs_tol: Float = 0.0) -> Bool:
+    tolerance = max(rel_tol * max(math.fabs(a), math.fabs(b)), abs_tol)
+    return bool((a == b) | (isfinite(a) & isfinite(b) & (math.fabs(a * 1.0 - b) <= tolerance)))
+
+
+@code_for(np.isclose)
+def isclose(
+    a: Any, b: Any, rtol: Float = 1e-5, atol: Float = 1e-8, equal_nan: Bool = False
+) -> Bool:
+    near = isfinite(b) & (abs(a - b * 1.0) <= atol + rtol * abs(b))
+    return near | (a == b) | (isnan(a) & isnan(b) & equal_nan)
 
 
 @code_for(np.where)
@@ -122,6 +137,12 @@ def float_power(x: Any, y: Any) -> Any:
 def truncated_remainder(x: Integer, y: Integer) -> Integer:
     rest = x % y
     return select((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
+
+def python_power(base: Any, exponent: Any, modulus: Any = None) -> Any:
+    if modulus is not None:
+        refuse("pow() takes no modulus in a kernel.", "Square and multiply in a loop.")
+    return base**exponent
 
 
 def divide_with_remainder(x: Any, y: Any) -> tuple[Any, Any]:
