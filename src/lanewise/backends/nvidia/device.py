@@ -166,13 +166,15 @@ class CudaDevice:
             "doorbell": self._doorbell,
         }
 
+    def _may_be_capturing(self, stream: int) -> bool:
+        capturing = ctypes.c_int()
+        with self._current():
+            unknown = driver.status("cuStreamIsCapturing", stream, ctypes.byref(capturing))
+        return bool(unknown or capturing.value)
+
     def report(self, stream: int) -> None:
-        if self._doorbell[0]:
-            capturing = ctypes.c_int()
-            with self._current():
-                unknown = driver.status("cuStreamIsCapturing", stream, ctypes.byref(capturing))
-            if not unknown and not capturing.value:  # Waiting would ruin a capture.
-                self.synchronize()
+        if self._doorbell[0] and not self._may_be_capturing(stream):  # Waiting would ruin that.
+            self.synchronize()
 
     def synchronize(self) -> None:
         with self._lock, self._current():
@@ -232,6 +234,9 @@ class CudaDevice:
             call("cuEventDestroy_v2", event)
 
     def keep_until_done(self, stream: int, owners: Sequence[object]) -> None:
+        # Querying an event would ruin a capture, and a graph's owner keeps its arrays alive anyway.
+        if self._may_be_capturing(stream):
+            return
         with self._lock, self._current():
             self._return_borrowed()
             self._borrowed.append((self._record(stream), owners))
