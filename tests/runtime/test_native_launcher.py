@@ -18,7 +18,7 @@ from launch_kit import REPEATS, add_one, copy, copy_2d, fresh, is_native, saxpy,
 import lanewise as lw
 from lanewise import gpu
 from lanewise.passes.facts import Facts
-from lanewise.runtime import lazy_tensors, record
+from lanewise.runtime import record, torch_layout
 
 
 def put(x, value):
@@ -272,23 +272,48 @@ def test_a_stored_configuration_becomes_native():
     settle(lambda: launch(x))
 
 
-@pytest.mark.parametrize("can_see_flags", [True, False])
-def test_torch_tensors_that_only_look_alike(torch, monkeypatch, can_see_flags):
-    assert lazy_tensors.flags_of(torch.ones(1)) is not None
-    if not can_see_flags:
-        monkeypatch.setattr(lazy_tensors, "flags_of", lambda _: None)
+@pytest.mark.parametrize("knows_layout", [True, False])
+def test_torch_tensors_that_only_look_alike(torch, monkeypatch, knows_layout):
+    assert torch_layout.layout_for(torch.ones(1)) is not None
+    if not knows_layout:
+        monkeypatch.setattr(torch_layout, "layout_for", lambda _: None)
     kernel, x, y = fresh(copy), torch.ones(8), torch.zeros(8)
     settle(lambda: kernel[1, 8](x, y))
     with torch.inference_mode():
         assert is_native(lambda: kernel[1, 8](torch.ones(8), y))
     assert is_native(lambda: kernel[1, 8](x.clone().requires_grad_() * 2, y))
     assert is_native(lambda: kernel[1, 8](torch.ones(0), torch.ones(0)))
-    freed = torch.ones(8)
+    freed = torch.ones(12)[4 * knows_layout :][:8]
     freed.untyped_storage().resize_(0)
     for odd in (torch._neg_view(x), x.to("meta"), x.to_sparse(), freed):
         with pytest.raises(lw.LaunchError, match="`source` cannot be passed"):
             kernel[1, 8](odd, y)
     assert y.tolist() == [2] * 8
+
+
+def test_torch_tensors_that_change_under_the_launcher(torch, torch_device):
+    kernel, x = fresh(add_one), torch.zeros(8, device=torch_device)
+    settle(lambda: kernel[1, 16](x))
+    x.resize_(16).zero_()
+    kernel[1, 16](x)
+    assert x.tolist() == [1] * 16
+    x.data = torch.zeros(16, dtype=torch.int32, device=torch_device)[4:12]
+    kernel[1, 16](x)
+    assert x.tolist() == [1] * 8
+    original = torch.zeros(8, device=torch_device)
+    copied_on_write = torch._lazy_clone(original)
+    kernel[1, 16](copied_on_write)
+    assert (original.sum().item(), copied_on_write.sum().item()) == (0, 8)
+
+
+def test_a_torch_tensor_of_many_axes(torch, torch_device):
+    @lw.kernel
+    def last(x):
+        x[-1, -1, -1, -1, -1, -1] += 1
+
+    x = torch.zeros((2,) * 6, device=torch_device)
+    settle(lambda: last[1, 1](x))
+    assert x.flatten().tolist() == [0] * 63 + [3]
 
 
 def test_an_interrupt_is_not_swallowed():

@@ -1,6 +1,7 @@
 """On a GPU, launches are ordered with their framework, and report without being waited for."""
 
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -114,6 +115,18 @@ def test_a_graph_of_cupy(cupy):
         graph.launch(stream)
         graph.launch(stream)
         assert x.tolist() == [2 * REPEATS] * 64
+
+
+def test_a_graph_over_the_cuda_array_interface(torch_cuda):
+    torch, kernel = torch_cuda, fresh(add_one)
+    x, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+    foreign = types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    kernel[1, 8](foreign)
+    with torch.cuda.graph(graph):
+        for _ in range(REPEATS):
+            kernel[1, 8, torch.cuda.current_stream()](foreign)
+    graph.replay()
+    assert x.tolist() == [1 + REPEATS] * 8
 
 
 def test_the_first_launch_of_a_process_can_be_captured(torch_cuda, tmp_path):

@@ -109,16 +109,31 @@ def _remove(path: str) -> None:
         os.remove(path)
 
 
-def _trim(shards: Sequence[str], allowance: int) -> None:
+def _listed(shards: Sequence[str]) -> list[tuple[int, int, str]]:
     """Other processes may be trimming them too, so any file may vanish at any time."""
-    entries = []
+    found = []
     for shard in shards:
         with contextlib.suppress(OSError):
             for name in (name for name in os.listdir(shard) if name.startswith("lw")):
                 with contextlib.suppress(OSError):
                     status = os.stat(path := os.path.join(shard, name))
-                    entries.append((status.st_mtime_ns, status.st_size, path))
-    for _, size, path in sorted(entries, reverse=True):
+                    found.append((status.st_mtime_ns, status.st_size, path))
+    return found
+
+
+def entries() -> list[tuple[int, int, str]]:
+    """The time of last use, the size and the path of each entry."""
+    return _listed([os.path.join(directory(), f"{shard:02x}") for shard in range(_SHARDS)])
+
+
+def clear() -> None:
+    """Remove the entries, and nothing else that the directory may hold."""
+    for _, _, path in entries():
+        _remove(path)
+
+
+def _trim(shards: Sequence[str], allowance: int) -> None:
+    for _, size, path in sorted(_listed(shards), reverse=True):
         allowance -= size
         if allowance < 0:
             _remove(path)

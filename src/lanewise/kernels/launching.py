@@ -76,6 +76,7 @@ class Launcher(Repeater):
                 call.positional,
                 call.keywords,
                 setting,
+                variant.compiled.trace.location,
             )
             if (shortcut := shortcuts.write(launch, kind)) is not None:
                 self.add(shortcut)

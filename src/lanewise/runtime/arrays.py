@@ -16,7 +16,7 @@ from lanewise.diagnostics import LaunchError
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.reads import ArraySignature
-from lanewise.runtime import dlpack, lazy_tensors, record
+from lanewise.runtime import dlpack, record, torch_layout
 from lanewise.targets import launch_record
 
 _LEGACY_STREAM = 1  # What the protocols call the stream that the driver also calls 0.
@@ -142,6 +142,13 @@ def _supported(dtype: DType | None, name: object) -> DType:
     return dtype
 
 
+def _no_memory(item: Any) -> LaunchError:
+    return LaunchError(
+        f"This {type(item).__name__} has no memory behind it.",
+        "Pass a dense array that holds values.",
+    )
+
+
 def _dense(shape: Sequence[int], itemsize: int) -> list[int]:
     return [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
@@ -165,28 +172,27 @@ def _of_tensor(tensor: dlpack.Tensor, item: Any) -> View:
             "Move the array to the CPU or to an NVIDIA GPU.",
         )
     if not tensor.data and math.prod(shape):
-        raise LaunchError(
-            f"This {type(item).__name__} has no memory behind it.",
-            "Pass a dense array that holds values.",
-        )
+        raise _no_memory(item)
     place = f"cuda:{tensor.device_id}" if tensor.device_type in dlpack.CUDA_DEVICES else None
     return View(tensor.data + tensor.byte_offset, shape, strides, dtype, place)
 
 
 def _of_torch(item: Any) -> View:
-    if lazy_tensors.is_lazy(item):
+    if torch_layout.is_lazy(item):
         raise LaunchError(
             "This tensor is a conjugated or negated view, so its memory holds other values.",
             "Pass tensor.resolve_conj().resolve_neg().",
         )
-    if (exchange := dlpack.exchange_of(item.__class__)) is not None:
-        tensor = exchange.tensor(item)
-        view = _of_tensor(tensor, item)
-        return view._replace(stream=exchange.stream(tensor)) if view.place else view
     torch = sys.modules["torch"]
-    capsule = torch.utils.dlpack.to_dlpack(item.detach())
-    view = _of_tensor(dlpack.open_capsule(capsule)[0], item)
-    stream = torch.cuda.current_stream(item.device).cuda_stream if view.place else None
+    if (exchange := dlpack.exchange_of(item.__class__)) is not None:
+        view = _of_tensor(tensor := exchange.tensor(item), item)
+        stream = exchange.stream(tensor) if view.place else None
+    else:
+        capsule = torch.utils.dlpack.to_dlpack(item.detach())
+        view = _of_tensor(dlpack.open_capsule(capsule)[0], item)
+        stream = torch.cuda.current_stream(item.device).cuda_stream if view.place else None
+    if view.pointer == item.storage_offset() * view.dtype.itemsize and math.prod(view.shape):
+        raise _no_memory(item)
     return view._replace(stream=stream)
 
 

@@ -81,7 +81,8 @@ def of_brackets(subscript: Any) -> Configuration:
             "Write kernel[grid, block] or kernel[grid, block, stream, shared_bytes], "
             "or kernel.over(n) to have them chosen.",
         )
-    grid, block, stream, shared = [*subscript, *[None, 0][len(subscript) - 2 :]]
+    parts: list[Any] = [*subscript, *(None, 0)[len(subscript) - 2 :]]
+    grid, block, stream, shared = parts
     blocks, threads = _sizes(grid, "The grid", 0), _sizes(block, "The block", 1)
     words = [*_padded(blocks), *_padded(threads), 1, 1, 1]
     words.append(_count(shared, "The size of dynamic shared memory", 0))

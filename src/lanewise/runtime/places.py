@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import itertools
 import os
 import re
 import sys
@@ -53,6 +55,15 @@ def _open(place: str) -> Device:
     from lanewise.backends.nvidia.device import CudaDevice
 
     return CudaDevice(int(place.partition(":")[2]))
+
+
+def local_devices() -> list[Device]:
+    """Every device of this machine, fastest first."""
+    found = []
+    with contextlib.suppress(LaunchError):
+        for ordinal in itertools.count():
+            found.append(device(f"cuda:{ordinal}"))
+    return [*found, device("cpu")]
 
 
 def available_places() -> list[str]:

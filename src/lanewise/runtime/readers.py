@@ -17,6 +17,7 @@ from lanewise.language.threads import local
 from lanewise.runtime import cpython, record
 from lanewise.runtime.cpython import fields, release, take_int, take_truth, unpack
 from lanewise.runtime.tables import ATTRIBUTE_NAMES, Fetch, Reader, Row
+from lanewise.runtime.torch_layout import DTYPE_AND_DEVICE, Layout
 from lanewise.targets.launch_record import BEYOND, POINTER, SHAPE
 
 _NUMPY_WRITEABLE = 0x400
@@ -96,7 +97,7 @@ def _read_number(row: Row, item: Integer, words: Any) -> Bool:
 def _read_array(address: Integer, item: Integer, words: Any) -> Bool:
     reader = unpack(Row, address).reader
     if reader == Reader.EXCHANGE:
-        fits = _read_tensor(address, item, words)
+        fits = _read_usual_tensor(address, item, words) or _read_tensor(address, item, words)
     elif reader == Reader.NUMPY:
         fits = _read_numpy(unpack(Row, address), item, words)
     else:
@@ -129,6 +130,24 @@ def _read_numpy(row: Row, item: Integer, words: Any) -> Bool:
     return not row.written or flags & _NUMPY_WRITEABLE != 0
 
 
+def _read_usual_tensor(address: Integer, item: Integer, words: Any) -> Bool:
+    row = unpack(Row, address)
+    if not row.layout:
+        return False
+    layout = unpack(Layout, row.layout)
+    body = memory(memory(item)[layout.body])
+    if body[layout.keys] != layout.usual_keys or body[layout.ndim] != row.ndim:
+        return False
+    if body[layout.traits] & DTYPE_AND_DEVICE != layout.usual_traits or not body[layout.storage]:
+        return False
+    storage = memory(body[layout.storage])
+    if storage[layout.deleter] != layout.usual_deleter or not storage[layout.data]:
+        return False
+    words[POINTER] = storage[layout.data] + body[layout.offset] * row.itemsize
+    _copy_axes(words, row.ndim, body[layout.sizes :], body[layout.strides :], row.itemsize)
+    return True
+
+
 def _read_tensor(address: Integer, item: Integer, words: Any) -> Bool:
     tensor = local(6, np.int64)
     if foreign(unpack(Row, address).helper, np.int32, item, tensor):
@@ -141,7 +160,11 @@ def _read_tensor(address: Integer, item: Integer, words: Any) -> Bool:
     _copy_axes(words, row.ndim, memory(shape), memory(strides), row.itemsize)
     if row.is_lazy:
         return take_truth(cpython.call(row.is_lazy, item)) == 0
-    return not memory(memory(item)[row.body_word])[row.keys_word] & row.lazy_bits
+    layout = unpack(Layout, row.layout)
+    body = memory(memory(item)[layout.body])
+    if data == body[layout.offset] * row.itemsize:  # Its storage is empty, or has been freed.
+        words[POINTER] = 0
+    return not body[layout.keys] & layout.lazy_keys
 
 
 def _attribute(owner: Integer, row: Row, name: str) -> Integer:

@@ -6,7 +6,7 @@ import array
 import ctypes
 import functools
 import sys
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -15,8 +15,9 @@ import numpy as np
 from lanewise.backends.cpu.native import load_native
 from lanewise.backends.protocols import Device, Loaded
 from lanewise.compiler.cache import cached
+from lanewise.diagnostics import KernelError, Location
 from lanewise.frontend.reads import Check, Read, Step, same_value
-from lanewise.runtime import arrays, dlpack, launcher, lazy_tensors, places, readers
+from lanewise.runtime import arrays, dlpack, launcher, places, readers, torch_layout
 from lanewise.runtime.binding import Binding, number_bytes
 from lanewise.runtime.configuration import stream_handle
 from lanewise.runtime.repeater import Shortcut, api_address
@@ -51,6 +52,7 @@ class Launch(NamedTuple):
     positional: int
     keywords: tuple[str, ...]
     setting: str | None  # That of the environment, if it chose the place.
+    location: Location
 
 
 @functools.cache
@@ -187,9 +189,17 @@ class _Writer:
             device=device,
             stream=exchange.current_stream * asks,
         )
-        if (flags := lazy_tensors.flags_of(item)) is None:
-            return row._replace(is_lazy=self.address(lazy_tensors.is_lazy))
-        return row._replace(**flags._asdict())
+        if (layout := torch_layout.layout_for(item)) is None:
+            return row._replace(is_lazy=self.address(torch_layout.is_lazy))
+        return row._replace(layout=self.field((ctypes.c_int64 * len(layout))(*layout)))
+
+
+def _located(location: Location, failed: Callable[..., None], *details: int) -> None:
+    try:
+        failed(*details)
+    except KernelError as error:
+        error.locate(location)
+        raise error.with_traceback(None) from None
 
 
 def write(launch: Launch, kind: Hashable) -> Shortcut | None:
@@ -203,6 +213,8 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
     given = launch.device.shortcut(kernel)
     if given is None or len(writer.rows) > MOST_ROWS:
         return None
+    if "failed" in given:
+        given = {**given, "failed": functools.partial(_located, launch.location, given["failed"])}
     if launch.setting is not None:
         texts = {"variable": places.DEFAULT_VARIABLE, "setting": launch.setting}
         given = {**given, **{k: ctypes.create_string_buffer(t.encode()) for k, t in texts.items()}}

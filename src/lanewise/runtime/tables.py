@@ -88,8 +88,5 @@ class Row(NamedTuple):
     device: Any = 0
     written: Any = 0
     stream: Any = 0  # What gives the framework's current stream, in the first row that has it.
-    # For a torch tensor: the fields of `lazy_tensors.Flags`, or else a function to ask.
-    body_word: Any = 0
-    keys_word: Any = 0
-    lazy_bits: Any = 0
+    layout: Any = 0  # For a torch tensor, a `torch_layout.Layout` or else a function to ask.
     is_lazy: Any = 0
