@@ -234,7 +234,7 @@ class CudaDevice:
             call("cuEventDestroy_v2", event)
 
     def keep_until_done(self, stream: int, owners: Sequence[object]) -> None:
-        # Querying an event would ruin a capture, and a graph's owner keeps its arrays alive anyway.
+        # Querying an event would ruin a capture. A graph's owner keeps its arrays alive.
         if self._may_be_capturing(stream):
             return
         with self._lock, self._current():
