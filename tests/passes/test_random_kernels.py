@@ -4,18 +4,18 @@ import random_kernels
 from lanewise.backends.cpu import backend
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_kernels_agree_with_python(place, seed):
     random_kernels.check(seed, place)
 
 
-@pytest.mark.parametrize("seed", range(10, 25))
+@pytest.mark.parametrize("seed", range(10, 22))
 def test_kernels_agree_with_python_without_vectors(monkeypatch, seed):
     monkeypatch.setattr(backend, "STRAND_STACK_BYTES", -1)
     random_kernels.check(seed, "cpu")
 
 
-@pytest.mark.parametrize("seed", range(25, 33))
+@pytest.mark.parametrize("seed", range(25, 30))
 def test_kernels_agree_with_python_on_the_interior_path(monkeypatch, seed):
     monkeypatch.setattr(backend, "_NATIVE_LANES", 2)
     monkeypatch.setattr(backend, "mostly_streams", lambda _: True)

@@ -162,28 +162,35 @@ class Knowledge:
         self.fresh(value, (low, high) if type_.lowest <= low and high <= type_.highest else None)
 
     def assume(self, condition: Value, truth: bool) -> None:
+        pending, done = [(condition, truth)], set()
+        while pending:
+            if (claim := pending.pop()) not in done:
+                done.add(claim)
+                pending += reversed(self._consequences(*claim))
+
+    def _consequences(self, condition: Value, truth: bool) -> list[tuple[Value, bool]]:
+        """Assume what it says about integers, and give what it says about other bools."""
         op = condition.op
         if op is None:
-            return
+            return []
         operands = op.operands
         if op.kind is core.COMPARE and operands[0].type.integer:
             self._assume_comparison(op.attributes["predicate"], *operands, truth=truth)
         elif op.kind is core.XOR and isinstance(operands[1], Constant):
-            self.assume(operands[0], truth != operands[1].number)
+            return [(operands[0], truth != operands[1].number)]
         elif op.kind is (core.AND if truth else core.OR):
-            self.assume(operands[0], truth)
-            self.assume(operands[1], truth)
+            return [(operand, truth) for operand in operands]
         elif op.kind is core.SELECT:
             possible = [arm for arm in (1, 2) if _may_be(operands[arm], truth)]
             if len(possible) == 1:
-                self.assume(operands[0], possible[0] == 1)
-                self.assume(operands[possible[0]], truth)
+                return [(operands[0], possible[0] == 1), (operands[possible[0]], truth)]
         elif condition in self.choices:
             paths = [choice for choice in self.choices[condition] if _may_be(choice[0], truth)]
             if len(paths) == 1:
                 for constraint in paths[0][1]:
                     self.prover.assume(constraint)
-                self.assume(paths[0][0], truth)
+                return [(paths[0][0], truth)]
+        return []
 
     def _assume_comparison(self, predicate: str, *pair: Value, truth: bool) -> None:
         if not truth:

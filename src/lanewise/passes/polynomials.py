@@ -93,10 +93,11 @@ def interval_product(first: Interval, second: Interval) -> Interval:
 def interval(polynomial: Polynomial, intervals: Mapping[int, Interval]) -> Interval:
     low = high = 0
     for term, coefficient in polynomial.items():
-        part = (coefficient, coefficient)
-        for name in term:
+        part = intervals[term[0]] if term else (1, 1)
+        for name in term[1:]:
             part = interval_product(part, intervals[name])
-        low, high = low + part[0], high + part[1]
+        low += coefficient * part[coefficient < 0]
+        high += coefficient * part[coefficient > 0]
     return low, high
 
 

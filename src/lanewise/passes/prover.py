@@ -17,6 +17,7 @@ from lanewise.targets import launch_record
 
 FIRST_LOCAL = launch_record.CAPACITY  # Unknowns from here on are not launch words.
 _STEPS = 120  # For one goal. Giving up costs a check at run time, and nothing else.
+_PATIENCE = 10  # After giving up this often, a kernel gets a quarter of those steps for each goal.
 _LAUNCH_CONDITIONS = 4
 
 # What a proof needs of the launch: in each inner list, some polynomial must not be negative.
@@ -48,7 +49,7 @@ class Prover:
         # Bounds that hold only on this path. Under -1 are the conditions on the launch alone.
         self._assumed: dict[int, list[Bound]] = {}
         self._trail: list[list[int]] = []
-        self._steps = 0
+        self._steps = self._given_up = 0
         self._use_facts = False
 
     def define(
@@ -119,8 +120,10 @@ class Prover:
         self._use_facts = with_facts
         needs: Needs = []
         for goal in goals:
-            self._steps = _STEPS
-            if (more := self._prove(goal)) is None:
+            self._steps = _STEPS if self._given_up < _PATIENCE else _STEPS // 4
+            more = self._prove(goal)
+            self._given_up += self._steps < 0
+            if more is None:
                 return False
             needs += more
         # A fact need not hold for a launch that never gets here.
@@ -139,7 +142,7 @@ class Prover:
             return None
         name = poly.last_unknown(goal)
         if name < FIRST_LOCAL:
-            for condition in self._assumed.get(-1, ()):
+            for condition in self._assumed.get(-1, [])[-3 * _LAUNCH_CONDITIONS :]:
                 if self.interval(poly.gap(goal, condition.rest))[0] >= 0:
                     return []
             return [[goal]] if self._use_facts else None
@@ -147,7 +150,7 @@ class Prover:
             return None
         factor, rest = parts
         best = self._eliminate(name, factor, rest)
-        if best != [] and self._cases[name]:
+        if best != [] and self._cases[name] and self._steps > 0:
             best = _either(best, self._split(self._cases[name], factor, rest))
         return best
 
@@ -162,7 +165,7 @@ class Prover:
             # Over the integers, k * goal > -k is as good as goal >= 0.
             scaled = poly.multiply(bound.size, poly.shifted(rest, 1))
             best = _either(best, self._prove(poly.gap(scaled, poly.multiply(size, bound.rest), 1)))
-            if best == []:
+            if best == [] or self._steps < 0:
                 break
         return None if best is None else for_sign + best
 

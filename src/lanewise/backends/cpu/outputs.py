@@ -24,7 +24,7 @@ class CpuOutputs:
 
     @cached_property
     def code(self) -> bytes:
-        key = "object", machine.VERSION, machine.host(), self.llvm
+        key = "far object", machine.VERSION, machine.host(), self.llvm
         return self._cached(
             key, lambda: machine.object_code(self.llvm, machine.host()), counted=True
         )
@@ -32,6 +32,10 @@ class CpuOutputs:
     @property
     def binary(self) -> bytes:
         return self.code
+
+    @property
+    def disassembly(self) -> str:
+        return self.asm
 
     def resources(self, known: Resources) -> Resources:
         return known
