@@ -38,6 +38,8 @@ def ranges(n, x):
         stepped += k * k
     for k in reversed(range(1, n, 4)):
         backward = backward * 5 + k
+    for k in range(n, 9) if n % 2 else range(n, 0, -2):
+        up = up * 2 + k
     return up, down, stepped, backward, len(range(3, n, 2)), n in range(2, 30, 7), bool(range(n))
 
 

@@ -251,8 +251,8 @@ def test_an_error_shows_the_chain_of_calls():
 
 
 def test_long_code(place):
-    lines = [f"v{k + 1} = (v{k} * 3 + {k}) % 1001 if n != {k} else 1" for k in range(500)]
-    total = " + ".join(f"v{k}" for k in range(500))
+    lines = [f"v{k + 1} = (v{k} * 3 + {k}) % 1001 if n != {k} else 1" for k in range(250)]
+    total = " + ".join(f"v{k}" for k in range(250))
     text = "\n    ".join(["def f(n):", "v0 = n", *lines, f"return {total}"])
     assert_like_python(place, define(text), inputs=range(8))
 

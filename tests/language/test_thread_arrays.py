@@ -75,6 +75,7 @@ def test_reshapes_and_retyped_views(place):
         "x[0, 0] += y[1, 1]; x[-1, -1] //= 2; x[2][3] = x[1][1] = 9; x[0, 1], x[0, 2] = y[0, :2]",
     ],
 )
+@pytest.mark.filterwarnings("ignore::lanewise.PromotionWarning")
 def test_assignment(place, statements):
     f = define(f"def f(x, y): {statements}")
     x, y, expected = CUBE[0].copy(), CUBE[1].astype(np.float32), CUBE[0].copy()

@@ -66,7 +66,7 @@ def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bind
                     return call(tracer, replacement, arguments, keywords)
                 finally:
                     tracer.replacing.pop()
-    callee = tracer.language.implementations.get(id(callee), callee)
+    written, callee = callee, tracer.language.implementations.get(id(callee), callee)
     if isinstance(callee, Macro):
         return _run_macro(callee, arguments, keywords)
     if isinstance(callee, Method):
@@ -74,7 +74,7 @@ def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bind
     target = callee.object if isinstance(callee, Tracked) else callee
     if isinstance(target, Closure) or (isinstance(target, FunctionType) and not _on_host(target)):
         body = body_of(tracer, callee)
-        bound = bind(body, arguments, keywords)
+        bound = bind(body, arguments, keywords, "" if written is callee else written.__name__)
         if recursion.must_outline(tracer, body, bound):
             return recursion.call_outlined(tracer, body, bound, inline)
         return inline(tracer, body, bound)
@@ -89,10 +89,14 @@ def _run_macro(macro: Macro, arguments: tuple[Any, ...], keywords: Bindings) -> 
     try:
         return macro.body(*arguments, **keywords)
     except TypeError:
+        signature = inspect.signature(macro.body)
         try:
-            inspect.signature(macro.body).bind(*arguments, **keywords)
+            signature.bind(*arguments, **keywords)
         except TypeError as error:
-            raise CompileError(f"{macro.name}(): {error}.") from None
+            raise CompileError(
+                f"{macro.name}(): {error}.",
+                f"In a kernel, its parameters are ({', '.join(signature.parameters)}).",
+            ) from None
         raise
 
 
@@ -132,7 +136,10 @@ def _call_object(
     ):
         return call(tracer, method, arguments, keywords)
     if not callable(target):
-        raise CompileError(f"Only a function can be called, and this is {describe(callee)}.")
+        raise CompileError(
+            f"Only a function can be called, and this is {describe(callee)}.",
+            "Use [] to index, and * to multiply.",
+        )
     raise CompileError(
         f"{describe(callee)} is not available in a kernel.",
         "Use gpu.local(shape, dtype) for an array of the thread's own, or pass one in."
@@ -146,7 +153,11 @@ def evaluate_now(function: Callable[..., Any], /, *arguments: Any, **keywords: A
     try:
         result = function(*arguments, **keywords)
     except Exception as error:
-        raise CompileError(f"{type(error).__name__}: {error}") from None
+        raise CompileError(
+            f"{type(error).__name__}: {error}",
+            "Python raises this for these operands. Correct them, or guard the line with a "
+            "condition that is known at compile time.",
+        ) from None
     return tuple(result) if isinstance(result, list) else result
 
 
@@ -178,33 +189,46 @@ def body_of(tracer: Tracer, callee: Any) -> Body:
     return Body(node, source, outer, default)
 
 
-def bind(body: Body, arguments: tuple[Any, ...], keywords: Bindings) -> Bindings:
-    """The value of each parameter, by Python's rules."""
+def bind(body: Body, arguments: tuple[Any, ...], keywords: Bindings, name: str = "") -> Bindings:
+    """The value of each parameter, by Python's rules. An error calls the function `name`."""
+    try:
+        return _bind(body, arguments, keywords)
+    except WrongArguments as error:
+        spec = body.node.args
+        parameters = ", ".join(
+            each.arg for each in (*spec.posonlyargs, *spec.args, *spec.kwonlyargs)
+        )
+        raise WrongArguments(
+            f"{name or body.source.function}() {error.message}.",
+            f"In a kernel, its parameters are ({parameters}).",
+        ) from None
+
+
+def _bind(body: Body, arguments: tuple[Any, ...], keywords: Bindings) -> Bindings:
     spec: ast.arguments = body.node.args
     positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
-    name = body.source.function
     bound = dict(zip(positional, arguments, strict=False))
     if spec.vararg:
         bound[spec.vararg.arg] = arguments[len(positional) :]
     elif len(arguments) > len(positional):
         count = f"{len(positional)} positional argument{'s' * (len(positional) != 1)}"
-        raise WrongArguments(f"{name}() takes {count} but was given {len(arguments)}.")
+        raise WrongArguments(f"takes {count} but was given {len(arguments)}")
     named = [each.arg for each in (*spec.args, *spec.kwonlyargs)]
     if spec.kwarg:
         bound[spec.kwarg.arg] = {key: item for key, item in keywords.items() if key not in named}
     for key, item in keywords.items():
         if key in named and key in bound:
-            raise WrongArguments(f"{name}() was given `{key}` twice.")
+            raise WrongArguments(f"was given `{key}` twice")
         if key in named:
             bound[key] = item
         elif not spec.kwarg:
-            raise WrongArguments(f"{name}() has no parameter `{key}`.")
+            raise WrongArguments(f"has no parameter `{key}`")
     for key in (*positional, *named):
         if key not in bound:
             try:
                 bound[key] = body.default(key)
             except LookupError:
-                raise WrongArguments(f"{name}() is missing its argument `{key}`.") from None
+                raise WrongArguments(f"is missing its argument `{key}`") from None
     return bound
 
 

@@ -1,4 +1,4 @@
-"""Evaluates expressions. Every operator is a call of the function in `operator` that means it."""
+"""Evaluates expressions, and assigns to the targets that are written as expressions."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from lanewise.diagnostics import CompileError, NeedsConstant
 from lanewise.diagnostics.sites import Formatted
 from lanewise.frontend import dtypes, messages, objects
 from lanewise.frontend.frames import Closure, Frame, Stream
+from lanewise.frontend.operators import OPERATORS, operate, store
 from lanewise.frontend.source import FunctionNode
 from lanewise.frontend.values import (
     MAKE_CONSTANT,
@@ -26,20 +27,6 @@ from lanewise.ir import Constant, Value
 if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
 
-# Each operator's function, its special method, and that of the right operand.
-OPERATORS: dict[type, tuple[Callable[..., Any], str, str]] = {
-    node: (getattr(operator, f"__{name}__"), f"__{name}__", f"__{mirror or 'r' + name}__")
-    for node, name, mirror in [
-        *[(ast.Add, "add", ""), (ast.Sub, "sub", ""), (ast.Mult, "mul", "")],
-        *[(ast.Div, "truediv", ""), (ast.FloorDiv, "floordiv", ""), (ast.Mod, "mod", "")],
-        *[(ast.Pow, "pow", ""), (ast.LShift, "lshift", ""), (ast.RShift, "rshift", "")],
-        *[(ast.BitAnd, "and", ""), (ast.BitOr, "or", ""), (ast.BitXor, "xor", "")],
-        *[(ast.USub, "neg", ""), (ast.UAdd, "pos", ""), (ast.Invert, "invert", "")],
-        *[(ast.Lt, "lt", "gt"), (ast.LtE, "le", "ge"), (ast.Gt, "gt", "lt")],
-        *[(ast.GtE, "ge", "le"), (ast.Eq, "eq", "eq"), (ast.NotEq, "ne", "ne")],
-        *[(ast.MatMult, "matmul", ""), (ast.Subscript, "getitem", "")],
-    ]
-}
 _CANNOT_UNPACK = " values cannot be unpacked into {} names"
 _REFUSED = {
     ast.Yield: "Generators are not supported. Return a tuple, or write the loop in the caller.",
@@ -59,18 +46,6 @@ def refuse(frame: Frame, node: ast.AST, remedy: str = "") -> Any:
     sort = "statement" if isinstance(node, ast.stmt) else "expression"
     remedy = remedy or _REFUSED.get(type(node), "Move it out of the kernel.")
     raise CompileError(f"The `{word}` {sort} is not supported in a kernel.", remedy)
-
-
-def operate(frame: Frame, node: ast.AST, operation: type, *operands: Any) -> Any:
-    function, forward, mirror = OPERATORS[operation]
-    frame.at(node)
-    tracer = frame.tracer
-    if type(operands[0]) is not Number or type(operands[-1]) is not Number:
-        if method := objects.special_method(tracer, operands[0], forward):
-            return tracer.call(method, *operands[1:])
-        if method := objects.special_method(tracer, operands[-1], mirror):
-            return tracer.call(method, operands[0])
-    return tracer.call(function, *operands)
 
 
 def condition(frame: Frame, node: ast.expr) -> Value:
@@ -298,14 +273,6 @@ def assign(frame: Frame, target: ast.expr, item: Any) -> None:
         )
 
 
-def store(frame: Frame, node: ast.AST, owner: Any, index: Any, item: Any) -> None:
-    frame.at(node)
-    if method := objects.special_method(frame.tracer, owner, "__setitem__"):
-        frame.tracer.call(method, index, item)
-    else:
-        frame.tracer.call(operator.setitem, owner, index, item)
-
-
 def _exactly(tracer: Tracer, targets: list[ast.expr], iterable: Any) -> tuple[Any, ...]:
     """The items to unpack. If their number is not known yet, the thread checks it."""
     items = tracer.language.iterate(iterable)
@@ -325,7 +292,10 @@ def _unpack(targets: list[ast.expr], items: tuple[Any, ...]) -> Iterator[tuple[a
             targets = [*targets[:position], target.value, *targets[position + 1 :]]
             items = (*items[:position], items[position:end], *items[end:])
     if len(targets) != len(items):
-        raise CompileError(f"{len(items)}{_CANNOT_UNPACK.format(len(targets))}.")
+        raise CompileError(
+            f"{len(items)}{_CANNOT_UNPACK.format(len(targets))}.",
+            "Give one name for each, or gather the others with *rest.",
+        )
     return zip(targets, items, strict=True)
 
 

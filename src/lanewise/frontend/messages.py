@@ -45,11 +45,15 @@ def template(pieces: Sequence[Any]) -> tuple[Template, list[Value]]:
 
     result = Template(tuple(map(piece, pieces)))
     if len(values) > _MOST_VALUES:
-        raise CompileError(f"One message can hold at most {_MOST_VALUES} run-time values.")
+        raise CompileError(
+            f"One message can hold at most {_MOST_VALUES} run-time values.", "Print them in a loop."
+        )
     try:
         result.fill([1] * len(values))
     except (ValueError, TypeError) as error:
-        raise CompileError(f"This cannot be formatted: {error}.") from None
+        raise CompileError(
+            f"This cannot be formatted: {error}.", "Use a format that suits its type."
+        ) from None
     return result, values
 
 

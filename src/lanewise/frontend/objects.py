@@ -53,10 +53,11 @@ def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
         member = inspect.getattr_static(owner, name)
     except AttributeError:
         subject = describe(owner)
+        fields = ", ".join(field_names(type_of(owner)))
         fixed = isinstance(owner, tuple) and hasattr(list, name)
         raise MissingAttribute(
             f"{subject[0].upper()}{subject[1:]} has no attribute `{name}`.",
-            FIXED_CONTAINERS if fixed else "",
+            FIXED_CONTAINERS if fixed else fields and f"Its fields are {fields}.",
         ) from None
     except CompileError:
         raise

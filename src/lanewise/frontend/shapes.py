@@ -15,6 +15,7 @@ from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.reads import Step, same_value
 from lanewise.frontend.values import (
     Array,
+    Iteration,
     Number,
     Scoped,
     Storage,
@@ -68,7 +69,7 @@ class Fixed:
 
 
 class Composite(NamedTuple):
-    """The shape of a tuple, a dataclass, a slice or a dict. `names` are the keys of its items."""
+    """The shape of a tuple, dataclass, slice, range or dict. `names` are the keys of its items."""
 
     cls: Any
     names: tuple[Any, ...]
@@ -97,8 +98,9 @@ def _open(item: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
     if isinstance(item, Tracked) and is_frozen(item.object):
         fields = field_names(type(item.object))
         return fields, [current().recorder.read(item, Step.ATTRIBUTE, name) for name in fields]
-    if isinstance(item, slice) or is_record(item):
-        names = ("start", "stop", "step") if isinstance(item, slice) else field_names(type(item))
+    bounded = isinstance(item, slice) or (isinstance(item, Iteration) and item.item is None)
+    if bounded or is_record(item):
+        names = ("start", "stop", "step") if bounded else field_names(type(item))
         return names, [getattr(item, name) for name in names]
     return None
 
@@ -112,8 +114,8 @@ def assemble(cls: Any, names: Sequence[Any], items: Sequence[Any]) -> Any:
     """A tuple, dataclass, slice or dict with these items. No code of the class runs."""
     if issubclass(cls, tuple):
         return tuple.__new__(cls, items)
-    if cls is slice:
-        return slice(*items)
+    if cls in (slice, Iteration):
+        return cls(*items)
     if cls is dict:
         return dict(zip(names, items, strict=True))
     record = object.__new__(cls)

@@ -16,14 +16,13 @@ from lanewise.frontend.expressions import (
     closure,
     condition,
     evaluate,
-    operate,
     refuse,
-    store,
     subscript_parts,
 )
 from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import RESULT, Join
 from lanewise.frontend.liveness import elif_chain
+from lanewise.frontend.operators import operate, store
 from lanewise.frontend.values import Raised, describe
 from lanewise.ir import Constant
 

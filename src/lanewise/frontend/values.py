@@ -255,7 +255,7 @@ def describe(item: Any) -> str:
     if isinstance(item, Tracked):
         return describe(item.object)
     if isinstance(item, tuple):
-        return f"a tuple of {len(item)}"
+        return f"a {type(item).__name__} of {len(item)}"
     if item is None:
         return "None"
     if hasattr(item, "__name__"):

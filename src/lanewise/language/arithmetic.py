@@ -52,7 +52,9 @@ def _fold(function: Callable[..., Any], left: Any, right: Any) -> Any:
         }
         size = growth.get(function, left.bit_length() + right.bit_length())
         if size > _LARGEST_CONSTANT_BITS:
-            raise CompileError(f"This integer would have over {_LARGEST_CONSTANT_BITS} bits.")
+            raise CompileError(
+                f"This integer would have over {_LARGEST_CONSTANT_BITS} bits.", "Use a float."
+            )
     try:
         result = function(left, right)
     except (ArithmeticError, ValueError, TypeError):
@@ -87,8 +89,10 @@ def _on_objects(function: Callable[..., Any], symbol: str, left: Any, right: Any
         return evaluate_now(function, left, right)
     if function is operator.matmul and all(_is_vector(each) for each in (left, right)):
         return current().call(np.dot, left, right)
-    remedy = ""
-    if isinstance(left, Array) or isinstance(right, Array):
+    remedy = "Work on their fields, or give the class a method for the operator."
+    if left is None or right is None:
+        remedy = "Is a `return` missing?"
+    elif isinstance(left, Array) or isinstance(right, Array):
         remedy = "A thread works on elements: index the array, or loop over it."
     elif isinstance(left, str):
         remedy = "Use an f-string."

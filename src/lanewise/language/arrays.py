@@ -29,18 +29,24 @@ def _one_tuple(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(items[0]) if len(items) == 1 and isinstance(items[0], tuple) else items
 
 
-def _require_array(item: Any) -> None:
+def require_array(item: Any) -> None:
     if not isinstance(item, Array):
-        raise CompileError(f"An array is needed here, and this is {describe(item)}.")
+        raise CompileError(
+            f"An array is needed here, and this is {describe(item)}.",
+            "For numbers and tuples, use Python's builtins, such as sum() and max().",
+        )
 
 
 @macro_for(np.transpose)
 def transpose(array: Array, *axes: Any) -> Array:
-    _require_array(array)
+    require_array(array)
     ndim = len(array.shape)
     order = [constant_int(axis, "An axis") for axis in _one_tuple(axes)] or [*range(ndim)][::-1]
     if sorted(axis + ndim * (axis < 0) for axis in order) != list(range(ndim)):
-        raise CompileError(f"{tuple(order)} does not name each axis of {describe(array)} once.")
+        raise CompileError(
+            f"{tuple(order)} does not name each axis of {describe(array)} once.",
+            f"Give the numbers in range({ndim}), in any order.",
+        )
     shape, strides = (tuple(each[axis] for axis in order) for each in (array.shape, array.strides))
     return Array(array.storage, array.pointer, shape, strides)
 
@@ -55,7 +61,7 @@ def _check_reshape(array: Any, strides: Any, dense: Any, shape: Any) -> None:
 
 @macro_for(np.reshape)
 def reshape(array: Array, *sizes: Any) -> Array:
-    _require_array(array)
+    require_array(array)
     shape = tuple(indexing.as_index(size, "reshape()") for size in _one_tuple(sizes))
     given = [size for size in shape if isinstance(size, Number) or size != -1]
     if len(given) == len(shape) - 1:
@@ -102,7 +108,7 @@ def view(array: Array, dtype: Any) -> Array:
 
 def _imaginary(array: Array) -> Array:
     if array.dtype.kind != "c":
-        raise CompileError(f"{describe(array)} has no imaginary part.")
+        raise CompileError(f"{describe(array)} has no imaginary part.", "Take .imag of an element.")
     result = _retyped(array, array.dtype.real)
     result.pointer = current().build(core.DISPLACE, array.pointer, bytes=result.dtype.itemsize)
     return result
@@ -115,7 +121,7 @@ def fill(array: Array, value: Any) -> None:
 
 def _of_array(name: str) -> Callable[[Any], Any]:
     def body(array: Any, /) -> Any:
-        _require_array(array)
+        require_array(array)
         return ARRAY_ATTRIBUTES[name](array)
 
     return body

@@ -107,7 +107,7 @@ def _float_limits(dtype: Any) -> Any:
         return np.finfo(dtype)
     import ml_dtypes
 
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def _at_compile_time(function: Callable[..., Any], meaning: Any = None) -> None:

@@ -112,7 +112,9 @@ def compare(predicate: str, left: Any, right: Any) -> Any:
             return is_same(left, right) == (predicate == "==")
     raise CompileError(
         f"`{predicate}` does not take {describe(left)} and {describe(right)}.",
-        "A thread works on elements: index the array." if Array in map(type, pair) else "",
+        "A thread works on elements: index the array."
+        if Array in map(type, pair)
+        else "Compare numbers, or tuples of them.",
     )
 
 
@@ -140,7 +142,10 @@ def is_same(left: Any, right: Any, /) -> Any:
             return compare("==", left, right)
         raise CompileError("`is` does not compare run-time numbers.", "Use ==.")
     if isinstance(left, Array) and isinstance(right, Array):
-        raise CompileError("`is` does not compare arrays, since any two arguments may be the same.")
+        raise CompileError(
+            "`is` does not compare arrays, since any two arguments may be the same.",
+            "Pass a flag that says whether they are.",
+        )
     return pinned(left) is pinned(right)
 
 

@@ -60,7 +60,10 @@ def get_item(owner: Any, key: Any, /) -> Any:
         bounds = (key.start, key.stop, key.step)
         key = slice(*(b if b is None else constant_int(b, "A slice of a tuple") for b in bounds))
     if isinstance(owner, Number) or number_type(owner):
-        raise CompileError(f"{describe(owner)} cannot be indexed: it is a number.")
+        raise CompileError(
+            f"{describe(owner)} cannot be indexed: it is a number.",
+            "Drop the index, or pass an array.",
+        )
     if not is_constant(key):
         raise NeedsConstant(
             f"The key of {describe(owner)} must be known at compile time.", MAKE_CONSTANT
@@ -147,7 +150,10 @@ def length(item: Any, /) -> Any:
     if method := special_method(tracer, item, "__len__"):
         return tracer.call(method)
     if not hasattr(item.object if isinstance(item, Tracked) else item, "__len__"):
-        raise CompileError(f"len() does not take {describe(item)}.")
+        raise CompileError(
+            f"len() does not take {describe(item)}.",
+            "It takes an array with at least one axis, a tuple or a range.",
+        )
     if isinstance(item, Tracked):
         return tracer.recorder.read(item, Step.APPLY, len)
     return evaluate_now(len, item)
@@ -188,7 +194,9 @@ def make_range(first: Any, second: Any = None, step: Any = 1, /) -> Iteration:
     bounds = (0, first, step) if second is None else (first, second, step)
     start, stop, step = (indexing.as_index(each, "range()") for each in bounds)
     if not isinstance(step, Number) and step == 0:
-        raise CompileError("The step of a range cannot be zero.")
+        raise CompileError(
+            "The step of a range cannot be zero.", "Use `while` to loop without end."
+        )
     current().fail_unless(truth(step), "ValueError", lambda: ["the step of a range is zero"])
     return Iteration(start, stop, step)
 

@@ -40,7 +40,9 @@ def as_number(item: Any) -> tuple[Any, NumberType]:
     if isinstance(item, Array) and not item.shape:
         item = current().call(operator.getitem, item, ())
     if (type_ := number_type(item)) is None:
-        remedy = "Index it to get an element, or loop over it." if isinstance(item, Array) else ""
+        remedy = "Index it to get an element, or loop over it."
+        if not isinstance(item, Array | tuple):
+            remedy = "Is a `return` missing?" if item is None else "Give a Python or NumPy number."
         raise CompileError(f"A number is needed here, and this is {describe(item)}.", remedy)
     return item, type_
 
@@ -92,7 +94,9 @@ def _constant(item: Any, source: NumberType, wanted: DType) -> Number:
                 "Convert the other operand to a wider type, or mask the constant.",
             )
         if whole.bit_length() > 1023:
-            raise CompileError(f"The Python integer {_brief(whole)} is too large for a float.")
+            raise CompileError(
+                f"The Python integer {_brief(whole)} is too large for a float.", "Use math.inf."
+            )
         dtype = dtypes.FLOAT64 if wanted.narrow_float else wanted.real
     if dtype.narrow_float:
         bits = int(item.view(f"u{dtype.itemsize}"))
@@ -139,12 +143,15 @@ def truth(item: Any) -> Value:
     return Constant(types.BOOL, isinstance(item, Scoped) or bool(item))
 
 
-@macro_for(np.generic)
+@macro
 def cast(dtype: Any, value: Any = 0, /) -> Any:
     """What calling a NumPy scalar type does."""
     if isinstance(value, str):
         value = current().call(float, value)
     return convert(value, NumberType(dtypes.parse(dtype)))
+
+
+register(cast, np.generic)
 
 
 def _python_cast(cls: type) -> None:

@@ -123,8 +123,8 @@ def _folding(function: Any, body: Callable[..., Any]) -> Callable[..., Any]:
 def _define(function: Any, body: Callable[..., Any], *counts: int) -> None:
     def checked(*items: Any) -> Any:
         if counts and len(items) not in counts:
-            wanted = " or ".join(map(str, counts))
-            raise CompileError(f"{function.__name__}() takes {wanted} arguments, not {len(items)}.")
+            wanted = " or ".join(map(str, counts)) + " argument" + "s" * (counts != (1,))
+            raise CompileError(f"{function.__name__}() takes {wanted}, not {len(items)}.")
         return body(*items)
 
     is_numpy = isinstance(function, np.ufunc) or function.__module__.startswith("numpy")
@@ -282,7 +282,9 @@ def _ldexp(typing: Callable[[Any], NumberType]) -> Callable[[Any, Any], Any]:
     def body(item: Any, exponent: Any) -> Any:
         exponent, exponent_type = as_number(exponent)
         if exponent_type.dtype.kind not in "biu":
-            raise CompileError(f"The exponent of ldexp() must be an integer, not {exponent_type}.")
+            raise CompileError(
+                f"The exponent of ldexp() must be an integer, not {exponent_type}.", "Use int()."
+            )
         type_, call = typing((item,)), current().call
         operands = working(item, NumberType(type_.dtype)), call(scalars.modest_exponent, exponent)
         return finished(call(_routine("ldexp", type_), *operands), type_)

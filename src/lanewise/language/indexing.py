@@ -60,7 +60,7 @@ def checked(index: Any, shape: Sequence[Any], axis: int) -> Any:
     """A position along `axis`: counted from the end if negative, and in range."""
     tracer = current()
     index, size, location = as_index(index), shape[axis], tracer.build.location
-    if _is_trusted():
+    if _is_trusted() or (type(size) is int and size == types.I64.highest):  # Or a C pointer.
         return index
     if type(index) is int and type(size) is int and -size <= index < size:
         return index % size
@@ -102,10 +102,13 @@ def _expand(array: Array, key: Any) -> list[Any]:
     entries = list(key) if isinstance(key, tuple) else [key]
     given = sum(entry is not None and entry is not Ellipsis for entry in entries)
     if given > len(array.shape):
-        raise CompileError(f"{given} indices are too many for {describe(array)}.")
+        raise CompileError(
+            f"{given} indices are too many for {describe(array)}.",
+            "Give at most one for each axis.",
+        )
     dots = [position for position, entry in enumerate(entries) if entry is Ellipsis]
     if len(dots) > 1:
-        raise CompileError("An index can have only one ellipsis.")
+        raise CompileError("An index can have only one ellipsis.", "Write `:` for each other axis.")
     at = dots[0] if dots else len(entries)
     entries[at : at + 1] = [slice(None)] * (len(array.shape) - given)
     return entries

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import NumberType
-from lanewise.frontend.values import Array, Iteration, describe, number_type
+from lanewise.frontend.values import Iteration, number_type
 from lanewise.language import containers
 from lanewise.language.arithmetic import is_python_number
-from lanewise.language.arrays import add_methods
+from lanewise.language.arrays import add_methods, require_array
 from lanewise.language.conversions import convert
 from lanewise.language.primitives import apply, select
 from lanewise.language.registry import code_for, macro_for
@@ -131,8 +130,7 @@ def _fold(array: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
 @macro
 def _neutral(array: Any, value: int) -> Any:
     """`value` in the type that sums and products of `array` are kept in."""
-    if not isinstance(array, Array):
-        raise CompileError(f"An array is needed here, and this is {describe(array)}.")
+    require_array(array)
     wide = {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}.get(array.dtype.kind)
     return convert(value, NumberType(wide or dtypes.accumulator(array.dtype)))
 
@@ -204,5 +202,5 @@ def array_all(array: Any) -> Any:
     return _fold(array, np.logical_and, np.True_)
 
 
-add_methods(sum=array_sum, prod=array_product, mean=array_mean, dot=array_dot, min=array_min)
-add_methods(max=array_max, argmin=array_argmin, argmax=array_argmax, any=array_any, all=array_all)
+add_methods(sum=np.sum, prod=np.prod, mean=np.mean, dot=np.dot, min=np.min)
+add_methods(max=np.max, argmin=np.argmin, argmax=np.argmax, any=np.any, all=np.all)

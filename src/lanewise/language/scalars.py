@@ -163,7 +163,7 @@ def lcm(x: Integer, y: Integer) -> Integer:
 
 def _whole(x: Any) -> Integer:
     if not isinstance(x, (int, np.integer)):
-        refuse("An integer is needed here.")
+        refuse("An integer is needed here.", "Use int() to truncate.")
     return int(x)
 
 
