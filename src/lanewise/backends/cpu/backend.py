@@ -79,7 +79,9 @@ def _vectorized(request: Request, entry: Entry, axis: int) -> tuple[Module, int,
         return None
     knows_warps = not survey.kinds.isdisjoint(_WARP_OPS + _WARP_IDS)
     along = None if knows_warps and not _rows_are_whole_warps(request) else axis
-    placed = strands.place_threads(request.module, entry, along, in_lanes=True)
+    trimmed = survey.flat and request.exact_axes
+    module = strands.without_extent_guards(request.module) if trimmed else request.module
+    placed = strands.place_threads(module, entry, along, in_lanes=True)
     streams = mostly_streams(placed.kernel)
     # Several vectors at once spread the cost of a strand, and hide the latency of a loop's trips.
     vectors = 2 if not survey.kinds.isdisjoint(core.LOOPS) else 4 if streams else 1

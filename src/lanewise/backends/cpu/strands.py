@@ -13,7 +13,7 @@ from lanewise.backends.cpu import scheduler
 from lanewise.backends.cpu.scheduler import Entry
 from lanewise.dialects import core, gpu, simd
 from lanewise.ir import Constant, Function, Module, Op, Parameter, Value
-from lanewise.ir.types import GLOBAL, I32, I64, SHARED, U32
+from lanewise.ir.types import BOOL, GLOBAL, I32, I64, SHARED, U32
 from lanewise.passes.rewriting import Rewriter
 from lanewise.passes.vectorize import source_lane
 from lanewise.targets import launch_record
@@ -25,6 +25,21 @@ def new_entry() -> tuple[Entry, list[Value]]:
     """The arguments of a strand, by name and in the scheduler's order."""
     w: Any = tuple(Value(I64) for _ in range(scheduler.ENTRY_WORDS))
     return Entry(w[0], w[1:4], w[4:7], w[7:10], *w[10:]), list(w)
+
+
+def without_extent_guards(module: Module) -> Module:
+    """For a scheduler that starts no thread beyond the extent."""
+    rewriter = Rewriter()
+
+    def compare(op: Op) -> Any:
+        maker, limit = op.operands[0].op, op.operands[1]
+        if maker and maker.kind is gpu.GLOBAL_ID and isinstance(limit, Parameter):
+            if limit.word == launch_record.EXTENT + maker.attributes["axis"]:
+                return Constant(BOOL, op.attributes["predicate"] in ("<", "<=", "!="))
+        return rewriter.copy(op)
+
+    rewriter.handlers[core.COMPARE] = compare
+    return rewriter.module(module)
 
 
 def place_threads(module: Module, entry: Entry, axis: int | None, in_lanes: bool = False) -> Module:
