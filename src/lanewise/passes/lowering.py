@@ -80,8 +80,9 @@ class _Lowering(Rewriter):
         if not op.result.type.integer:
             return self.copy(op)
         to = self.width(op.result, *op.operands)
-        exact = {"exact": True} if self.ranges.notes.get(op) and to.kind == "i" else {}
-        return self.build(op.kind, *(self.use(old, to) for old in op.operands), **exact)
+        exact = self.ranges.notes.get(op) and to.kind == "i"
+        promises: dict[str, Any] = {"exact": True} if exact else {}
+        return self.build(op.kind, *(self.use(old, to) for old in op.operands), **promises)
 
     def compare(self, op: Op) -> Value:
         if (outcome := self.ranges.outcome(op)) is not None:
