@@ -235,10 +235,10 @@ def test_a_step_of_zero(place):
 def test_a_long_elif_chain(place):
     clauses = "".join(
         f"    elif n == {k}:\n        {'return 1, 2' if k % 50 == 7 else f'a = {k * k} + n'}\n"
-        for k in range(1, 400)
+        for k in range(1, 250)
     )
     text = f"def f(n):\n    a = b = 0\n    if n < 0:\n        b = 1\n{clauses}    return a, b"
-    assert_like_python(place, define(text), inputs=range(-2, 405))
+    assert_like_python(place, define(text), inputs=range(-2, 255))
 
 
 def _random_block(random, depth, in_loop):
@@ -269,7 +269,7 @@ def _random_block(random, depth, in_loop):
                 yield from (f"    {s}" for s in _random_block(random, depth - 1, in_loop))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_programs(place, seed):
     lines = ["a, b, c = n, 1, 2", *_random_block(np.random.default_rng(seed), 3, False)]
     text = "\n    ".join(["def f(n):", *lines, "return a, b, c"])

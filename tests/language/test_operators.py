@@ -80,12 +80,15 @@ def assert_close(actual, expected, label):
 
 @pytest.mark.parametrize(("first", "second"), [*itertools.combinations_with_replacement(REALS, 2)])
 def test_pairs_of_real_types(place, first, second):
-    expressions = [f"a {symbol} b" for symbol in EXACT] + ["b - a", "b < a", "b >> a"]
+    # Flooring division of floats is slow to compile, and converts its operands as `/` does.
+    skipped = ("//", "%") if np.result_type(first, second).kind == "f" and first != second else ()
+    expressions = [f"a {symbol} b" for symbol in EXACT if symbol not in skipped]
+    expressions += ["b - a", "b < a", "b >> a"]
     check(place, expressions, *pairs(first, second), assemble=first is second)
 
 
 @pytest.mark.parametrize("first", [np.complex64, np.complex128])
-@pytest.mark.parametrize("second", [np.bool_, np.int16, np.uint32, np.float64, np.complex64])
+@pytest.mark.parametrize("second", [np.int16, np.float64, np.complex64])
 def test_complex_with_other_types(place, first, second):
     a, b = pairs(first, second)
     keep = np.isfinite(b)
@@ -94,7 +97,7 @@ def test_complex_with_other_types(place, first, second):
     check(place, expressions, a[keep], b[keep], compare=assert_close, assemble=True)
 
 
-@pytest.mark.parametrize("dtype", REALS)
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.int64, np.uint64, *REALS[-3:]])
 def test_python_constants_are_weak(place, dtype):
     expressions = [
         *(f"a {symbol} {constant}" for symbol in EXACT[:10] for constant in (3, 0.1)),

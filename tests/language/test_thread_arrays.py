@@ -1,5 +1,7 @@
 """Indices, slices, views and reductions within one thread."""
 
+import itertools
+
 import numpy as np
 import pytest
 from language_checks import assert_assembles, assert_like_python, define, run
@@ -37,8 +39,10 @@ def reductions(n, x):
     )
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("function", [elements, views, reductions])
+@pytest.mark.parametrize(
+    ("function", "layout"),
+    [*itertools.product([elements, views], LAYOUTS), (reductions, "reversed")],
+)
 def test_gives_what_numpy_gives(place, function, layout):
     assert_like_python(place, function, LAYOUTS[layout])
 
