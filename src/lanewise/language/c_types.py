@@ -6,6 +6,8 @@ dataclass with annotated fields, a tuple of types, or a NumPy structured dtype.
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import sys
 import typing
 from collections.abc import Iterator, Sequence
@@ -111,9 +113,9 @@ def _struct(members: Sequence[Layout], least_alignment: int = 1, **holder: Any) 
 
 
 def _of_record_dtype(dtype: np.dtype[Any]) -> Layout:
-    names, fields = dtype.names or (), dtype.fields or {}
-    cls = typing.cast(Any, NamedTuple)("Record", [(name, Any) for name in names])
-    result = _struct([layout_of(fields[name][0]) for name in names], cls=cls, names=names)
+    names, fields = dtype.names or (), typing.cast(Any, dtype.fields)
+    cls = typing.cast(Any, collections.namedtuple)("Record", names, rename=True)
+    result = _struct([layout_of(fields[name][0]) for name in names], cls=cls, names=cls._fields)
     offsets = [offset for offset, _ in result.fields]
     if offsets != [fields[name][1] for name in names] or result.size != dtype.itemsize:
         raise CompileError(
@@ -137,9 +139,10 @@ def layout_of(spec: Any) -> Layout:
         return _struct([layout_of(np.dtype((element, tuple(rest))))] * min(count, _LARGEST + 1))
     if type(spec) is tuple:
         return _struct(list(map(layout_of, spec)))
-    names = getattr(spec, "_fields", None) or getattr(spec, "__dataclass_fields__", None)
-    if isinstance(spec, type) and names:
-        return _of_class(spec, tuple(names))
+    if isinstance(spec, type) and dataclasses.is_dataclass(spec):
+        return _of_class(spec, tuple(field.name for field in dataclasses.fields(spec)))
+    if isinstance(spec, type) and hasattr(spec, "_fields"):
+        return _of_class(spec, spec._fields)
     if spec is int or spec is float:
         raise CompileError(
             f"Python's {spec.__name__} does not say which C type it is.",
@@ -149,21 +152,23 @@ def layout_of(spec: Any) -> Layout:
     return Layout(dtype.itemsize, dtype.itemsize, dtype)
 
 
+def _field_type(cls: type, name: str) -> Any:
+    for owner in cls.__mro__:
+        if name in (hints := getattr(owner, "__annotations__", {})):
+            hint = getattr(hints[name], "__forward_arg__", hints[name])
+            scope = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+            try:
+                return eval(hint, scope) if isinstance(hint, str) else hint
+            except (NameError, AttributeError, SyntaxError) as error:
+                raise CompileError(
+                    f"The annotation of {cls.__name__}.{name} cannot be read: {error}."
+                ) from None
+    raise CompileError(f"{cls.__name__}.{name} needs an annotation that names its C type.")
+
+
 def _of_class(cls: type, names: tuple[str, ...]) -> Layout:
-    try:
-        hints = {
-            name: getattr(hint, "__forward_arg__", hint)
-            for name, hint in cls.__annotations__.items()
-        }
-        scope = vars(sys.modules[cls.__module__]) if cls.__module__ in sys.modules else {}
-        specs = [eval(hints[n], scope) if isinstance(hints[n], str) else hints[n] for n in names]
-    except (KeyError, NameError) as error:
-        raise CompileError(
-            f"The fields of {cls.__name__} need annotations that name their C types: {error!r}."
-        ) from None
-    return _struct(
-        list(map(layout_of, specs)),
-        getattr(cls, "alignment", 1) if "alignment" not in names else 1,
-        cls=cls,
-        names=names,
-    )
+    alignment = 1 if "alignment" in names else getattr(cls, "alignment", 1)
+    if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
+        raise CompileError(f"{cls.__name__}.alignment must be a power of two, not {alignment!r}.")
+    members = [layout_of(_field_type(cls, name)) for name in names]
+    return _struct(members, alignment, cls=cls, names=names)

@@ -45,7 +45,7 @@ def _address(item: Any, pointer: PointerType, what: str, written: set[int]) -> V
     if pointer.writable:
         require_writable(item)
         written |= item.storage.roots
-    return current().build(core.C_ADDRESS, item.pointer, to=types.U64)
+    return current().build(core.C_ADDRESS, item.pointer, to=types.U64, space="generic")
 
 
 def _pieces(

@@ -11,10 +11,14 @@ from typing import Any
 from lanewise.diagnostics import CompileError, UnsupportedFeature
 from lanewise.dialects import core
 from lanewise.frontend.context import Macro, current
+from lanewise.frontend.values import Array
+from lanewise.ir import types
 from lanewise.language import c_values
 from lanewise.language.c_types import Layout, layout_of
 from lanewise.targets import Target
 from lanewise.targets.table import feature_set
+
+_SPACES: dict[Any, str] = {types.GLOBAL: "global", types.SHARED: "shared", types.LOCAL: "local"}
 
 Path = str | os.PathLike[str]
 
@@ -85,7 +89,8 @@ def _link_items(link: Any) -> list[Any]:
     if not isinstance(link, CudaSource | PtxSource | LtoIr) and not callable(link):
         raise CompileError(
             f"A {type(link).__name__} cannot be linked.",
-            "Link paths, lw.CudaSource, lw.PtxSource, lw.LtoIr, or a function from the target to these.",
+            "Link paths, lw.CudaSource, lw.PtxSource, lw.LtoIr, or a function from the target to "
+            "these.",
         )
     return [link]
 
@@ -179,9 +184,16 @@ class Extern(Macro):
             words += c_values.to_words(item, layout, layout.word_size, what, written)
         returns = signature.returns
         results = c_values.word_types(returns, 4) if returns else []
-        op = tracer.build.emit(
-            core.CALL_LINKED, words, results, extern=self, roots=frozenset(written)
-        )
+        # Arrays also pass as addresses within their own spaces, for an inlined body to use.
+        spaces = []
+        for position, item in enumerate(arguments):
+            if isinstance(item, Array) and (space := _SPACES.get(item.pointer.type)):
+                if signature.parameters[position].leaf is not None:
+                    spaces.append((position, space))
+                    within = tracer.build(core.C_ADDRESS, item.pointer, to=types.U64, space=space)
+                    words.append(within)
+        attributes: dict[str, Any] = {"roots": frozenset(written), "spaces": tuple(spaces)}
+        op = tracer.build.emit(core.CALL_LINKED, words, results, extern=self, **attributes)
         return c_values.from_words(op.results, returns) if returns else None
 
     def __repr__(self) -> str:

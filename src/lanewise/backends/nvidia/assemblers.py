@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import hashlib
 import marshal
 import os
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lanewise.backends.nvidia import toolkit
+from lanewise.backends.nvidia import binaries, toolkit
 from lanewise.backends.nvidia.binaries import Binary
 from lanewise.backends.protocols import Cached
 from lanewise.diagnostics import CompileError
+
+_NOISE = re.compile(r"@E@|^(?:ptxas )?(?:info +:| +\.) .*\n?", re.MULTILINE)
+_REMEDIES = {
+    "Undefined reference": 'Add its file to link=, declare it extern "C" __device__ there, and '
+    "build that with -rdc=true.",
+    "Prototype doesn't match": "Make the types given to lw.extern match the C types.",
+}
 
 
 class Output(NamedTuple):
@@ -32,7 +40,7 @@ class Output(NamedTuple):
 
 
 def quote_lines(log: str, ptx: bytes) -> str:
-    """`log`, with each line of PTX that it complains of. The user has no file to look them up in."""
+    """`log`, with each line of PTX that it complains of. The user has no file to find them in."""
     lines = ptx.decode(errors="replace").splitlines()
 
     def quoted(found: re.Match[str]) -> str:
@@ -61,7 +69,10 @@ def assemble(ptx: bytes, architecture: str, cached: Cached) -> Output:
     return Output.unpack(cached(key, lambda: _run_ptxas(program, ptx, architecture)))
 
 
-def link(inputs: Sequence[Binary], options: Sequence[str], cached: Cached) -> Output:
+def _linker(
+    inputs: Sequence[Binary], options: Sequence[str]
+) -> tuple[Sequence[object], Callable[[], bytes]]:
+    """A cache key, and what runs the linker."""
     library = toolkit.library("nvJitLink", "Linking compiled code")
     flags = [option.encode() for option in (*options, "-no-cache", "-verbose")]
     request = library, flags, [(each.kind, each.data, os.fsencode(each.origin)) for each in inputs]
@@ -69,16 +80,44 @@ def link(inputs: Sequence[Binary], options: Sequence[str], cached: Cached) -> Ou
     def run() -> bytes:
         script = os.path.join(os.path.dirname(__file__), "jitlink_process.py")
         command = [sys.executable, "-I", "-S", script]
-        done = subprocess.run(
-            command, input=marshal.dumps(request), capture_output=True, check=False
-        )
-        if done.returncode or not done.stdout:
+        done = subprocess.run(command, input=marshal.dumps(request), capture_output=True)
+        # A prototype that does not match is logged as an error, but the link is said to succeed.
+        if done.returncode or not done.stdout or b"error   :" in done.stderr:
             names = ", ".join(each.origin for each in inputs)
-            log = (
-                done.stderr.decode(errors="replace").strip()
-                or "It crashed, so an input is damaged."
+            log = _NOISE.sub("", done.stderr.decode(errors="replace")).strip()
+            raise CompileError(
+                f"nvJitLink could not link {names}:\n{log or 'It crashed on a damaged input.'}",
+                next((remedy for words, remedy in _REMEDIES.items() if words in log), ""),
             )
-            raise CompileError(f"nvJitLink could not link {names}:\n{log}")
         return done.stderr.replace(b"\0", b"") + b"\0" + done.stdout
 
-    return Output.unpack(cached(("nvJitLink", toolkit.identity(library), request), run))
+    contents = [(each.kind, hashlib.blake2b(each.data).digest()) for each in inputs]
+    return ("nvJitLink", toolkit.identity(library), flags, contents), run
+
+
+def _options(inputs: Sequence[Binary], architecture: str) -> list[str]:
+    groups = (images for each in inputs for images in each.groups)
+    only_lto = (all(image.kind == binaries.LTO_IR for image in images) for images in groups)
+    return [f"-arch={architecture}", *["-lto"] * any(only_lto)]
+
+
+def link(inputs: Sequence[Binary], architecture: str, cached: Cached) -> Output:
+    return Output.unpack(cached(*_linker(inputs, _options(inputs, architecture))))
+
+
+def lower_lto_ir(inputs: Sequence[Binary], architecture: str, cached: Cached) -> bytes:
+    """The inputs, optimised together, as PTX."""
+    return Output.unpack(cached(*_linker(inputs, [f"-arch={architecture}", "-lto", "-ptx"]))).code
+
+
+def undefined_symbols(inputs: Sequence[Binary], architecture: str, cached: Cached) -> set[str]:
+    key, run = _linker(inputs, _options(inputs, architecture))
+
+    def listed() -> bytes:
+        try:
+            run()
+        except CompileError as error:
+            return " ".join(re.findall(r"Undefined reference to '(.+?)'", error.message)).encode()
+        return b""
+
+    return set(cached(("undefined", *key), listed).decode().split())

@@ -17,9 +17,10 @@ from lanewise.targets.nvidia import Architecture
 # The input types of nvJitLink.h.
 CUBIN, PTX, LTO_IR, FATBIN, OBJECT, ARCHIVE = range(1, 7)
 _LTO_MAGIC, _FATBIN_MAGIC = b"\xed\x43\x4e\x7f", b"\x50\xed\x55\xba\x01\x00\x10\x00"
+_CONTAINERS = (b"\x7fELF", OBJECT), (b"!<arch>", ARCHIVE), (_FATBIN_MAGIC, FATBIN)
 _CUDA_MACHINE = 190
 _ENTRY_KINDS = {1: PTX, 2: CUBIN, 8: LTO_IR}
-_LTO_NUMBER_TAG, _LTO_SPECIFIC_TAG, _LTO_FAMILY_TAG = 1, 0x20, 0x2A
+_LTO_NUMBER_TAG, _LTO_SPECIFIC_TAG = 1, 0x20
 _SPECIFIC_FLAG, _FAMILY_FLAG = 0x100000, 0x200000
 
 
@@ -28,8 +29,11 @@ class Image(NamedTuple):
 
     kind: int
     architecture: Architecture
+    one_chip: bool = False
 
     def links_into(self, target: Architecture) -> bool:
+        if self.one_chip and self.architecture.number != target.number:
+            return False
         same_major = self.architecture.number // 10 == target.number // 10
         return self.architecture.fits_in(target) and (self.kind != CUBIN or same_major)
 
@@ -43,27 +47,26 @@ class Binary(NamedTuple):
 
 def _cubin(data: bytes) -> Image:
     (flags,) = struct.unpack_from("<I", data, 48)
-    (table_start,), (entry_size, count) = (
-        struct.unpack_from("<Q", data, 40),
-        struct.unpack_from("<HH", data, 58),
-    )
+    (table_start,) = struct.unpack_from("<Q", data, 40)
+    entry_size, count = struct.unpack_from("<HH", data, 58)
     if table_start + entry_size * count > len(data):
         raise struct.error
     number = flags >> 8 & 0xFF if data[8] >= 8 else flags & 0xFF
     named = re.search(rb"-arch sm_%d([af])" % number, data)
-    return Image(CUBIN, Architecture(number, named[1].decode() if named else ""))
+    # From Blackwell on, the linker takes a cubin for an earlier chip only from within a fatbin.
+    return Image(CUBIN, Architecture(number, named[1].decode() if named else ""), number >= 100)
 
 
 def _lto_ir(data: bytes) -> Image:
-    tags, at = {}, 24
+    """A build for a family target is not marked. Its features show once it has become PTX."""
+    (at,) = struct.unpack_from("<H", data, 12)
+    tags = {}
     while (tag := struct.unpack_from("<HH", data, at))[0]:
         # A value of all ones means that the real one follows, in 32 bits.
         tags[tag[0]], at = tag[1], at + (8 if tag[1] == 0xFFFF else 4)
     if _LTO_NUMBER_TAG not in tags:
         raise struct.error
-    suffix = (
-        "a" if tags.get(_LTO_SPECIFIC_TAG) == 1 else "f" if tags.get(_LTO_FAMILY_TAG) == 1 else ""
-    )
+    suffix = "a" if tags.get(_LTO_SPECIFIC_TAG) == 1 else ""
     return Image(LTO_IR, Architecture(tags[_LTO_NUMBER_TAG] // 10, suffix))
 
 
@@ -74,10 +77,7 @@ def _fatbin(data: bytes, start: int) -> Iterator[Image]:
         raise struct.error
     while at < end:
         kind, _, header, size = struct.unpack_from("<HHIQ", data, at)
-        (number,), (flags,) = (
-            struct.unpack_from("<I", data, at + 28),
-            struct.unpack_from("<Q", data, at + 40),
-        )
+        number, flags = struct.unpack_from("<I8xQ", data, at + 28)
         if header < 48:
             raise struct.error
         if kind in _ENTRY_KINDS:
@@ -99,18 +99,10 @@ def inspect(data: bytes, origin: str) -> Binary:
         raise CompileError(
             f"{origin} is damaged: it ends before its headers say that it does."
         ) from None
-    kind = (
-        OBJECT
-        if is_elf
-        else ARCHIVE
-        if data.startswith(b"!<arch>")
-        else FATBIN
-        if starts[:1] == [0]
-        else None
-    )
+    kind = next((kind for magic, kind in _CONTAINERS if data.startswith(magic)), None)
     if kind is None or not groups:
         raise CompileError(
             f"{origin} is damaged, or holds no device code.",
-            "Link a .cu or .ptx file, or LTO-IR, a cubin, a fatbin, a .o or a .a built with -rdc=true.",
+            "Link a .cu or .ptx file, or LTO-IR, a cubin, a fatbin, a .o or a .a built with -rdc.",
         )
     return Binary(origin, kind, data, groups)

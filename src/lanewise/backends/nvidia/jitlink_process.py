@@ -27,7 +27,8 @@ def main() -> int:
         )
     failed = failed or library.nvJitLinkComplete(handle)
     for log in ("ErrorLog", "InfoLog") if handle else ():
-        sys.stderr.buffer.write(_fetch(library, handle, log).rstrip(b"\0"))
+        if text := _fetch(library, handle, log).rstrip(b"\0"):
+            sys.stderr.buffer.write(text + b"\n")
     if not failed:
         sys.stdout.buffer.write(
             _fetch(library, handle, "LinkedPtx" if b"-ptx" in options else "LinkedCubin")

@@ -1,16 +1,17 @@
 """Makes inline assembly of a PTX function, since ptxas inlines nothing itself.
 
 The function's accesses to its parameters become moves from and to registers that hold their words.
-A function that cannot be inlined is called from a small body, which is then inlined in the same way.
+A function that cannot be inlined is called from a small body, which is inlined in the same way.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lanewise.backends.nvidia.ptx_modules import NAME, Slot
+from lanewise.backends.nvidia import ptx_spaces
+from lanewise.backends.nvidia.ptx_modules import NAME, STATIC_VARIABLE, Slot, declared_registers
 
 _ACCESS = re.compile(
     r"(?<=[;{}:])\s*(?P<how>ld|st)\.param(?:::func)?(?:\.v\d)?\.(?P<kind>[bfsu])(?P<bits>\d+)\s+"
@@ -18,12 +19,11 @@ _ACCESS = re.compile(
     + NAME
     + r")\s*(?:\+\s*(?P<offset>\d+))?\s*\](?P<after>[^;]*);"
 )
-_REGISTERS = re.compile(r"\.reg\s+\.(\w+)\s+([^;]*);")
 _OPCODE = re.compile(r"(?:^|[;{}:])\s*(?:@!?\S+\s+)?([a-z][a-z0-9]*)\b(?!\s*:)")
 _ONLY_COMPUTES = frozenset(
     """abs add addc and bfe bfi bfind bmsk bra brev clz cnot copysign cos cvt div dp2a dp4a ex2 fma
-    fns lg2 lop3 mad mad24 madc max min mov mul mul24 neg not or popc prmt rcp rem ret rsqrt sad selp
-    set setp shf shl shr sin slct sqrt sub subc szext tanh testp xor""".split()
+    fns lg2 lop3 mad mad24 madc max min mov mul mul24 neg not or popc prmt rcp rem ret rsqrt sad
+    selp set setp shf shl shr sin slct sqrt sub subc szext tanh testp xor""".split()
 )
 _CHANGING_REGISTERS = re.compile(r"%(clock|globaltimer|pm\d|smid|warpid)")
 
@@ -33,6 +33,17 @@ class Inlined(NamedTuple):
 
     text: str
     pure: bool
+
+    def given(self, spaces: Mapping[int, str], operands: int) -> Inlined:
+        """For a call where some parameters, by number, are known to point into these spaces.
+
+        Their addresses within the spaces are the last of all the `operands`.
+        """
+        roots = {
+            f"lw_in{number}_0": (space, f"%{position}")
+            for position, (number, space) in enumerate(spaces.items(), operands - len(spaces))
+        }
+        return self._replace(text=ptx_spaces.specialise(self.text, roots)) if roots else self
 
 
 class _NotInlinable(Exception):
@@ -71,10 +82,10 @@ class _Rewriter:
     ) -> None:
         self.result = results[0].name if results else None
         self.parameters = {slot.name: (k, word_sizes[k]) for k, slot in enumerate(parameters)}
-        self.widths: dict[str, int] = {}
-        for kind, names in _REGISTERS.findall(body):
-            bits = 32 if kind.endswith("16x2") else int(re.sub(r"\D", "", kind) or 1)
-            self.widths |= dict.fromkeys(re.findall(rf"({NAME})(?:<\d+>)?", names), bits)
+        self.widths = {
+            name: 32 if kind.endswith("16x2") else int(re.sub(r"\D", "", kind) or 1)
+            for name, kind in declared_registers(body)
+        }
 
     def width(self, operand: str) -> int | None:
         """That of a register. None for a constant."""
@@ -135,7 +146,9 @@ class _Rewriter:
 def inline(
     body: str, results: Sequence[Slot], parameters: Sequence[Slot], word_sizes: Sequence[int]
 ) -> Inlined | None:
-    """None if the body needs its parameters to be in memory."""
+    """None if the body needs its parameters to be in memory, or must not be copied."""
+    if STATIC_VARIABLE.search("{" + body):
+        return None
     try:
         moved = _ACCESS.sub(_Rewriter(body, results, parameters, word_sizes), "{" + body + "}")
     except _NotInlinable:

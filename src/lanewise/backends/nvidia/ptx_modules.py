@@ -7,7 +7,7 @@ relocatable code, and then ignore `setmaxnreg` and serialise `wgmma`.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,9 +17,14 @@ from lanewise.targets.ptx_features import without_comments
 
 NAME = r"[A-Za-z_$%][\w$]*"
 _MENTION = re.compile(r"(?<![\w$.%])[A-Za-z_$][\w$]*(?![\w$.])")
-_LINE_DIRECTIVES = re.compile(r"\.(?:version|target|address_size|file|loc)\b[^\n]*")
+_LINE_DIRECTIVES = re.compile(
+    r"\.(?:version\s+[\d.]+|target\s+\w+(?:\s*,\s*\w+)*|address_size\s+\d+|(?:file|loc)\s[^\n]*)"
+)
+# A variable that is declared in a function, and yet is one for all calls of it.
+STATIC_VARIABLE = re.compile(r"(?<=[;{}:])\s*(\.(?:shared|global|const)\s[^;]*;)")
 _HEADING = re.compile(
-    rf"\.(func|entry)\s*(?:\.attribute\s*\(.*?\)\s*\)?\s*)?(?:\(([^)]*)\))?\s*({NAME})\s*(?:\(([^)]*)\))?",
+    r"\.(func|entry)\s*(?:\.attribute\s*\(.*?\)\s*\)?\s*)?"
+    rf"(?:\(([^)]*)\))?\s*({NAME})\s*(?:\(([^)]*)\))?",
     re.DOTALL,
 )
 _VARIABLE = re.compile(rf"(?:\.alias\s+({NAME})|(?<![\w$.])({NAME})\s*(?:\[[^\]]*\]\s*)*[=;])")
@@ -27,11 +32,19 @@ _PARAMETER = re.compile(
     rf"\.param\s+(?:\.align\s+(\d+)\s+)?\.[a-z]+(\d+)\b.*?(?<![\w$.])({NAME})\s*(?:\[(\d+)\])?\s*$",
     re.DOTALL,
 )
+_REGISTERS = re.compile(r"\.reg\s+\.(\w+)\s+([^;]*);")
+_LINKAGES = (".extern", ".weak", ".visible", ".common")
 _OF_THE_DRIVER = frozenset({"vprintf", "malloc", "free", "__assertfail"})
 
 
 def mentions(text: str) -> frozenset[str]:
     return frozenset(_MENTION.findall(text))
+
+
+def declared_registers(text: str) -> Iterator[tuple[str, str]]:
+    """The name and the type in each declaration. That of `%r<4>` is `%r`."""
+    for kind, names in _REGISTERS.findall(text):
+        yield from ((name, kind) for name in re.findall(NAME, names))
 
 
 class Slot(NamedTuple):
@@ -69,21 +82,19 @@ class Item:
         self.origin = origin
         self.heading, brace, rest = text.partition("{")
         self._function = _HEADING.search(self.heading)
-        variable = None if self._function else _VARIABLE.search(text)
-        if not self._function and not variable:
-            raise CompileError(
-                f"{origin} is not valid PTX. This is not a declaration: `{text[:80]}`."
-            )
-        self.name = self._function[3] if self._function else variable[1] or variable[2]  # type: ignore[index]
+        if self._function:
+            self.name = self._function[3]
+        elif variable := _VARIABLE.search(text):
+            self.name = variable[1] or variable[2]
+        else:
+            raise CompileError(f"{origin} is not valid PTX: `{text[:80]}` is not a declaration.")
         self.body = rest.rstrip()[:-1] if self._function and brace else None
-        self.linkage = next(
-            (
-                word
-                for word in (".extern", ".weak", ".visible", ".common")
-                if word in self.heading.split()
-            ),
-            "",
-        )
+        self.linkage = next((word for word in self.heading.split() if word in _LINKAGES), "")
+
+    def renamed(self, names: dict[str, str]) -> Item:
+        if names.keys().isdisjoint(self.mentions):
+            return self
+        return Item(_MENTION.sub(lambda name: names.get(name[0], name[0]), self.text), self.origin)
 
     @property
     def is_function(self) -> bool:
@@ -123,9 +134,20 @@ def _split(text: str, origin: str) -> Iterator[str]:
         )
 
 
+def _hoist_variables(item: Item) -> list[Item]:
+    """`item` after its static variables. Left inside, they would be copied when it is inlined."""
+    declarations = STATIC_VARIABLE.findall(item.text) if item.body else []
+    variables = [Item(text, item.origin) for text in declarations]
+    names = {each.name: f"{each.name}$in${item.name}" for each in variables}
+    if not names or len(names) < len(variables):  # The same name may be in several scopes.
+        return [item]
+    rest = Item(STATIC_VARIABLE.sub("", item.text), item.origin)
+    return [each.renamed(names) for each in (*variables, rest)]
+
+
 class PtxModule:
     def __init__(self, text: str, origin: str) -> None:
-        text = without_comments(text.rstrip("\0"))
+        text = without_comments(text.removeprefix("\ufeff").rstrip("\0"))
         version = re.search(r"\.version\s+(\d+)\.(\d+)", text)
         target = re.search(r"\.target\s+(sm_\d+[af]?)", text)
         if not version or not target:
@@ -133,8 +155,19 @@ class PtxModule:
         self.origin = origin
         self.version = 10 * int(version[1]) + int(version[2])
         self.architecture = Architecture.parse(target[1])
+        pieces = _split(_LINE_DIRECTIVES.sub("", text), origin)
+        self.items = [item for piece in pieces for item in _hoist_variables(Item(piece, origin))]
+
+    def export(self, names: Collection[str]) -> None:
+        """Show `names` to other modules, and forget kernels and what only they declare."""
+        items = [item for item in self.items if not item.is_kernel]
+        used = {name for item in items if item.defines for name in item.mentions}
         self.items = [
-            Item(piece, origin) for piece in _split(_LINE_DIRECTIVES.sub("", text), origin)
+            Item(f".visible {item.text}", item.origin)
+            if item.name in names and not item.linkage
+            else item
+            for item in items
+            if item.name in used
         ]
 
 
@@ -143,18 +176,18 @@ class Library:
 
     def __init__(self, modules: Sequence[PtxModule]) -> None:
         self.items: dict[str, Item] = {}
+        self.kernels = {item.name for module in modules for item in module.items if item.is_kernel}
         taken = {item.name for module in modules for item in module.items if item.linkage}
         for number, module in enumerate(modules):
             own = {item.name for item in module.items if item.defines and not item.linkage}
-            renamed = {name: f"{name}$of{number}" for name in own & taken}
+            names = {name: f"{name}$of{number}" for name in own & taken}
             taken |= own
             for item in module.items:
-                if not renamed.keys().isdisjoint(item.mentions):
-                    item = Item(
-                        _MENTION.sub(lambda m, r=renamed: r.get(m[0], m[0]), item.text), item.origin
-                    )  # type: ignore[misc]
                 if not item.is_kernel:
-                    self._add(item)
+                    self._add(item.renamed(names) if names else item)
+
+    def exported(self) -> list[Item]:
+        return [item for item in self.items.values() if item.defines and item.linkage]
 
     def _add(self, item: Item) -> None:
         earlier = self.items.get(item.name)
