@@ -42,8 +42,7 @@ def _cubin(source, architecture):
     return cubin
 
 
-def _load_peers():
-    source = Path(__file__).with_name("examples.cu")
+def load_cuda(source):
     module = cupy.cuda.Module()
     module.load(bytes(_cubin(source, f"sm_{cupy.cuda.Device().compute_capability}")))
     return module
@@ -70,7 +69,7 @@ def _cuda_runner(module, workload):
     return run
 
 
-def _gpu_seconds(run):
+def gpu_seconds(run):
     start, end = cupy.cuda.Event(), cupy.cuda.Event()
     run()  # The GPU is busy with this while the rest are queued, so no host time is counted.
     start.record()
@@ -92,11 +91,11 @@ def _times(module, workload):
         result = workload.result(runs[options]).get()
         lw.synchronize()
         check(options, result, expected, workload.tolerance)
-    return interleaved({name: partial(_gpu_seconds, run) for name, run in runs.items()}, ROUNDS)
+    return interleaved({name: partial(gpu_seconds, run) for name, run in runs.items()}, ROUNDS)
 
 
 def measure():
-    module = _load_peers()
+    module = load_cuda(Path(__file__).with_name("examples.cu"))
     measured, errors = [], []
     for name, (make, size) in WORKLOADS.items():
         try:

@@ -11,6 +11,7 @@ SECTIONS = {
     "first_result": True,
     "cubin": False,
     "gpu_kernels": True,
+    "linking": True,
     "cpu_kernels": False,
     "memory": False,
     "leaks": False,
@@ -21,6 +22,8 @@ def run(name, required):
     """Print the rows of a section as they are measured. It starts with an empty disk cache."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["LANEWISE_CACHE_DIR"] = cache
+        os.environ["CUDA_CACHE_DISABLE"] = "1"
+        os.environ["NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS"] = "0"
         os.environ.pop("LANEWISE_PLACE", None)
         import lanewise as lw
 
