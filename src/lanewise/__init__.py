@@ -1,6 +1,6 @@
 """Lanewise compiles Python functions to kernels for GPUs and the CPU."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lanewise import gpu, nvgpu, random
 from lanewise.compiler.cache import cache_info
@@ -23,6 +23,9 @@ from lanewise.language.scalars import cdiv
 from lanewise.runtime.places import available_places, synchronize
 from lanewise.targets import Target, target
 from lanewise.version import __version__
+
+if TYPE_CHECKING:
+    from lanewise.kernels.device_functions import compile_device
 
 __all__ = [
     "Array",
@@ -47,6 +50,7 @@ __all__ = [
     "cache_info",
     "cdiv",
     "compile",
+    "compile_device",
     "device",
     "extern",
     "gpu",
@@ -62,7 +66,11 @@ for _error in (CompileError, KernelError, LaunchError, UnsupportedFeature):
 
 
 def __getattr__(name: str) -> Any:
-    """The scalar types, such as `float32` and `bfloat16`. ml_dtypes is imported only if needed."""
+    """What is slow to import: `compile_device`, and scalar types such as `bfloat16`."""
+    if name == "compile_device":
+        from lanewise.kernels.device_functions import compile_device
+
+        return compile_device
     dtype = dtypes.BY_NAME.get("bool" if name == "bool_" else name)
     if dtype is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from lanewise.frontend.options import Options, Sizes
 from lanewise.frontend.overlays import Overlays
 from lanewise.ir import Module, Op, Parameter
 from lanewise.passes.facts import Facts
@@ -40,6 +41,8 @@ class Request(NamedTuple):
     waits: bool
     linkage: Any
     cached: Cached
+    embedded: bool  # With no channel to report through, a fault traps.
+    options: Options
 
 
 class Program(NamedTuple):
@@ -54,6 +57,10 @@ class Program(NamedTuple):
     folds_rows: bool = False
     cost: int = 0  # Roughly the instructions that a thread runs.
     stack_bytes: int = 0
+    block: Sizes | None = None  # The only shape of block that it runs in.
+    cluster: Sizes = (1, 1, 1)
+    dependent: bool = False  # It may start before the previous kernel of its stream has ended.
+    cooperative: bool = False  # It has a grid barrier, so all its blocks must be resident at once.
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -82,6 +89,9 @@ class Outputs(Protocol):
     def binary(self) -> bytes: ...
 
     @property
+    def disassembly(self) -> str: ...
+
+    @property
     def code(self) -> bytes:
         """What a device loads."""
 
@@ -106,6 +116,7 @@ class Loaded(NamedTuple):
     shared_bytes: int  # The static part.
     reports: bool
     prints: bool
+    linked_shared_bytes: int = 0  # The static arrays of linked code, which come on top.
 
 
 class Device(Protocol):
@@ -119,6 +130,9 @@ class Device(Protocol):
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded: ...
 
     def launch(self, kernel: Loaded, words: list[int], stream: int) -> None: ...
+
+    def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
+        """How many blocks run at once, if a launch asks for `shared_bytes` for each."""
 
     def report(self, stream: int) -> None:
         """Print and raise what earlier launches have reported so far."""

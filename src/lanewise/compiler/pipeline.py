@@ -25,7 +25,7 @@ from lanewise.ir.printer import show
 from lanewise.language.definition import LANGUAGE
 from lanewise.passes import shared_memory, survey
 from lanewise.passes.dead_code import remove_dead_code
-from lanewise.passes.facts import Clause, Facts
+from lanewise.passes.facts import Clause, Everything, Facts
 from lanewise.passes.global_ids import recognise_global_ids
 from lanewise.passes.lowering import lower
 from lanewise.passes.ranges import Ranges
@@ -48,6 +48,7 @@ class Job(NamedTuple):
     doubts: frozenset[Clause] = frozenset()
     # Targets to try in turn if `target`, which is what the kernel sees, lacks what it needs.
     fallbacks: Sequence[Target] = ()
+    embedded: bool = False  # Whether others' kernels will run the code, with no launcher of ours.
 
 
 class Compiled:
@@ -61,16 +62,18 @@ class Compiled:
         self.trace = trace = entry.trace(
             tracer, job.function, job.arguments, job.keywords, job.exact_axes
         )
-        self.facts = facts = Facts(trace.words, job.doubts)
+        self.facts = facts = Facts(trace.words, Everything() if job.embedded else job.doubts)
         try:
             module = remove_dead_code(recognise_global_ids(trace.module))
             self.survey = found = survey.Survey(module)
             waits = found.mark_waiting_loops()
+            implied = requirements.features_of_options(job.options, trace.location)
             target, self.features, linkage = requirements.settle(
-                found, trace.required, [job.target, *job.fallbacks]
+                found, implied | trace.required, [job.target, *job.fallbacks]
             )
             self.target = target
             survey.check_limits(module, found, target)
+            requirements.of_options(job.options, module.kernel.name, found, target, facts)
             linked_bytes = requirements.of_externs(found, linkage, target, facts)
             self.shared = shared_memory.allocate(module, found.ops, target, linked_bytes)
             lowered = lower(module, Ranges(module, target, facts, job.exact_axes > 0))
@@ -86,6 +89,8 @@ class Compiled:
                 waits,
                 linkage,
                 cached,
+                job.embedded,
+                job.options._replace(dependent=requirements.starts_early(job.options, target)),
             )
             self.program = backend.prepare(request)
         except RecursionError:
@@ -139,6 +144,11 @@ class Compiled:
     def binary(self) -> bytes:
         """A cubin, or an object file."""
         return bytes(self._output("binary"))
+
+    @property
+    def disassembly(self) -> str:
+        """The machine code of `binary` as text, which for NVIDIA is SASS."""
+        return str(self._output("disassembly"))
 
     @property
     def resources(self) -> Resources:

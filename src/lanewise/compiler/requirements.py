@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from lanewise.backends import backend_for
 from lanewise.backends.protocols import Linkage
 from lanewise.compiler.cache import cached
-from lanewise.diagnostics import LanewiseError, LaunchError, UnsupportedFeature
+from lanewise.diagnostics import (
+    CompileError,
+    LanewiseError,
+    LaunchError,
+    Location,
+    UnsupportedFeature,
+)
+from lanewise.dialects import nvgpu
+from lanewise.frontend.options import Options
 from lanewise.passes import legality
 from lanewise.passes import polynomials as poly
 from lanewise.passes.facts import Facts
@@ -42,6 +51,60 @@ def settle(
     return targets[-1], *_check(survey, needs, targets[-1])
 
 
+def _require_block(block: Sequence[int], who: str, location: Location | None, facts: Facts) -> None:
+    for axis, size in enumerate(block):
+        excess = poly.shifted(poly.unknown(launch_record.BLOCK + axis), -size)
+        if not all(facts.assume(each, specialise=False) for each in (excess, poly.negated(excess))):
+            raise LaunchError(
+                f"{who} works only in blocks of exactly {block} threads.",
+                f"Launch the kernel as kernel[grid, {block}](...).",
+                location,
+            )
+
+
+def _require_whole_clusters(cluster: Sequence[int], who: str, facts: Facts) -> None:
+    for axis, size in enumerate(cluster):
+        blocks = poly.unknown(launch_record.GRID + axis)
+        if size > 1 and (clusters := facts.quotient(blocks, size)) is not None:
+            no_remainder = poly.add(poly.negated(blocks), poly.unknown(clusters), size)
+            if not facts.assume(no_remainder, specialise=False):
+                raise LaunchError(
+                    f"{who} runs in clusters of {cluster} blocks, and the grid is not a multiple "
+                    f"of {size} along axis {axis}.",
+                    f"Round it up to {size} * lanewise.cdiv(blocks, {size}).",
+                )
+
+
+def features_of_options(options: Options, location: Location) -> Needs:
+    if math.prod(options.cluster or ()) > 1:
+        return {"clusterid": (f"cluster={options.cluster}", location)}
+    return {}
+
+
+def of_options(options: Options, name: str, survey: Survey, target: Target, facts: Facts) -> None:
+    """Make facts of the block and the cluster that a kernel declares, and check `dependent`."""
+    block = options.block or ()
+    if math.prod(block) > target.block_threads or any(
+        size > limit for size, limit in zip(block, target.block_limits, strict=False)
+    ):
+        raise CompileError(
+            f"block={block} is too large. {target} allows {target.block_threads} threads in all, "
+            f"and {target.block_limits} along the axes."
+        )
+    _require_block(block, f"`{name}`", None, facts)
+    _require_whole_clusters(options.cluster or (), f"`{name}`", facts)
+    if starts_early(options, target) and nvgpu.WAIT_FOR_PREVIOUS_GRID not in survey.kinds:
+        raise CompileError(
+            f"With dependent=True, `{name}` may start before the previous kernel has ended, and it "
+            "never waits for that kernel.",
+            "Call nvgpu.wait_for_previous() before it touches any array.",
+        )
+
+
+def starts_early(options: Options, target: Target) -> bool:
+    return bool(options.dependent) and target.has(nvgpu.WAIT_FOR_PREVIOUS_GRID.feature)
+
+
 def of_externs(survey: Survey, linkage: Linkage | None, target: Target, facts: Facts) -> int | None:
     """Make facts of the block shapes that externs declare. Gives the shared bytes that they use."""
     if linkage is None:
@@ -53,15 +116,6 @@ def of_externs(survey: Survey, linkage: Linkage | None, target: Target, facts: F
         block, wanted = extern.block(target), extern.shared_bytes(target)
         shared_bytes = max(shared_bytes, wanted)
         cooperating += [call] * bool(block or wanted)
-        for axis, size in enumerate(block or ()):
-            excess = poly.shifted(poly.unknown(launch_record.BLOCK + axis), -size)
-            if not all(
-                facts.assume(each, specialise=False) for each in (excess, poly.negated(excess))
-            ):
-                raise LaunchError(
-                    f"{extern.name} works only in blocks of exactly {block} threads.",
-                    f"Launch the kernel as kernel[grid, {block}](...).",
-                    call.location,
-                )
+        _require_block(block or (), extern.name, call.location, facts)
     survey.cooperation = survey.cooperation or next(iter(cooperating), None)
     return shared_bytes if shared_bytes or linkage.uses_dynamic_shared else None

@@ -86,6 +86,7 @@ GLOBAL = Pointer("global")
 SHARED = Pointer("shared")
 LOCAL = Pointer("local")
 CONSTANT = Pointer("constant")
+CLUSTER = Pointer("cluster")  # The shared memory of any block of the cluster.
 GENERIC = Pointer("generic")  # What C code passes. It may point into any space.
 
 

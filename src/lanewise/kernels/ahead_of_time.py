@@ -10,7 +10,8 @@ import numpy as np
 from lanewise import targets
 from lanewise.compiler.pipeline import Compiled, Job
 from lanewise.diagnostics import CompileError, LaunchError
-from lanewise.frontend import annotations, dtypes
+from lanewise.frontend import annotations as annotated
+from lanewise.frontend import dtypes
 from lanewise.frontend.annotations import ArrayType
 from lanewise.frontend.reads import ArraySignature
 from lanewise.kernels.kernel import Kernel, kernel
@@ -28,18 +29,20 @@ def _example(item: Any) -> Any:
     if isinstance(item, tuple) and not isinstance(item, ArraySignature):
         return tuple.__new__(type(item), map(_example, item))
     if isinstance(item, type) and (
-        item in dtypes.WEAK or (issubclass(item, np.generic) and dtypes.of_numpy(item))
+        item in dtypes.WEAK or (issubclass(item, np.generic) and dtypes.of_numpy(np.dtype(item)))
     ):
         return item(0)
     return item
 
 
-def _from_annotations(function: FunctionType, given: list[str]) -> dict[str, Any]:
-    """Types for the parameters that have no argument and no default, where they are annotated."""
-    code, hints = function.__code__, annotations.hints(function)
+def annotated_examples(function: FunctionType) -> dict[str, Any]:
+    """For each parameter with no default, a stand-in of its annotated type, or else None."""
+    code, hints = function.__code__, annotated.hints(function)
     required = code.co_varnames[: code.co_argcount - len(function.__defaults__ or ())]
-    examples = {name: _example(hints.get(name)) for name in required if name not in given}
-    return {name: item for name, item in examples.items() if item is not hints.get(name)}
+    keyword_only = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    required += tuple(name for name in keyword_only if name not in (function.__kwdefaults__ or {}))
+    examples = {name: _example(hints.get(name)) for name in required}
+    return {name: None if item is hints.get(name) else item for name, item in examples.items()}
 
 
 def make_job(
@@ -49,13 +52,14 @@ def make_job(
     target: Target,
 ) -> Job:
     chosen = function if isinstance(function, Kernel) else kernel(function)
-    hints = annotations.hints(chosen.function)
-    names = annotations.parameter_names(chosen.function, len(arguments), tuple(keywords))
+    hints = annotated.hints(chosen.function)
+    names = annotated.parameter_names(chosen.function, len(arguments), tuple(keywords))
     items = [
-        item if annotations.is_const(hints.get(name)) else _example(item)
+        item if annotated.is_const(hints.get(name)) else _example(item)
         for name, item in zip(names, (*arguments, *keywords.values()), strict=True)
     ]
-    implied = _from_annotations(chosen.function, names)
+    examples = annotated_examples(chosen.function).items()
+    implied = {name: item for name, item in examples if item is not None and name not in names}
     return Job(
         chosen.function,
         [*items, *implied.values()],
@@ -107,7 +111,7 @@ def compile(
     """Compile a kernel, given example arguments or their types. No GPU is needed.
 
     target: exactly this target, such as "sm_90a". With neither this nor `chip`, the CPU.
-    chip: the most portable of this chip's plain, `f` and `a` targets that has what the kernel needs.
+    chip: the most portable of this chip's plain, `f` and `a` targets that suffices.
     """
     if target is not None and chip is not None:
         raise CompileError("compile() takes target= or chip=, not both.")

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any, overload
 
 import numpy as np
 
-from lanewise.diagnostics import CompileError, LaunchError
+from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.frontend.context import Body
-from lanewise.frontend.options import Options
+from lanewise.frontend.options import Options, three_sizes
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.source import definition_of
-from lanewise.kernels.launching import Launcher
-from lanewise.kernels.variants import Variants
+from lanewise.kernels import residency
+from lanewise.kernels.launching import Launcher, for_the_user
+from lanewise.kernels.variants import Call, Choice, Variants
 from lanewise.runtime import configuration, places
 from lanewise.targets.records import unknown_name
 from lanewise.targets.table import feature_set
+
+_LARGEST_CLUSTER = 8  # The most that every chip with clusters allows.
 
 
 class Kernel:
@@ -60,6 +64,21 @@ class Kernel:
         bound = Kernel(self._variants, places.check_name(place), self._unbound or self)
         return self._bound.setdefault(place, bound)
 
+    def max_grid(
+        self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any
+    ) -> int:
+        """How many such blocks run at once with these arguments. A grid barrier allows no more."""
+
+        def choose(grid: tuple[int, ...]) -> Choice:
+            brackets = configuration.of_brackets((grid, block, None, shared_bytes))
+            items = (*arguments, *keywords.values())
+            return self._variants.choose(Call(brackets, items, tuple(keywords), self.place))
+
+        try:
+            return residency.largest_grid(choose, self.options.cluster or (1,))
+        except LanewiseError as error:
+            raise for_the_user(error, self._variants) from error.__cause__
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Like a function, a kernel is pickled by its name, and is its own copy."""
         return (Kernel.on, (self._unbound, self.place)) if self._unbound else self.__qualname__
@@ -85,6 +104,24 @@ def _require_function(item: Any, decorator: str) -> FunctionType:
     return item
 
 
+def _checked_options(options: dict[str, Any]) -> Options:
+    for name in sorted(options.keys() - Options._fields):
+        raise unknown_name("kernel option", name, frozenset(Options._fields))
+    chosen = Options(**options)
+    if not isinstance(chosen.overlays, Overlays | None):
+        raise CompileError(f"overlays= takes a lanewise.Overlays, not {chosen.overlays!r}.")
+    for name in ("fastmath", "boundscheck", "dependent"):
+        if not isinstance(getattr(chosen, name), int | np.bool_):
+            raise CompileError(f"{name}= takes True or False, not {getattr(chosen, name)!r}.")
+    block, cluster = three_sizes(chosen.block, "block="), three_sizes(chosen.cluster, "cluster=")
+    if cluster and math.prod(cluster) > _LARGEST_CLUSTER:
+        raise CompileError(
+            f"cluster={chosen.cluster} has {math.prod(cluster)} blocks, and a cluster can have "
+            f"{_LARGEST_CLUSTER}."
+        )
+    return chosen._replace(requires=feature_set(chosen.requires), block=block, cluster=cluster)
+
+
 @overload
 def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
 @overload
@@ -96,16 +133,11 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     boundscheck: False removes the index checks that could not be proved.
     overlays: a table of other bodies for functions.
     requires: the features that it needs, beyond those that are inferred.
+    block: the only shape of block that it can be launched with.
+    cluster: the shape, in blocks, of the clusters that it runs in.
+    dependent: let it start before the previous kernel has ended, on chips that can.
     """
-    for name in sorted(options.keys() - Options._fields):
-        raise unknown_name("kernel option", name, frozenset(Options._fields))
-    chosen = Options(**options)
-    if not isinstance(chosen.overlays, Overlays | None):
-        raise CompileError(f"overlays= takes a lanewise.Overlays, not {chosen.overlays!r}.")
-    for name in ("fastmath", "boundscheck"):
-        if not isinstance(getattr(chosen, name), int | np.bool_):
-            raise CompileError(f"{name}= takes True or False, not {getattr(chosen, name)!r}.")
-    chosen = chosen._replace(requires=feature_set(chosen.requires))
+    chosen = _checked_options(options)
 
     def decorate(item: Any) -> Kernel:
         return Kernel(Variants(_require_function(item, "kernel"), chosen))

@@ -7,10 +7,12 @@ from typing import Any, cast
 
 import numpy as np
 
+from lanewise.backends.nvidia import tensor_maps
 from lanewise.backends.protocols import DeviceWithMemory, Loaded
 from lanewise.diagnostics import LanewiseError, LaunchError
+from lanewise.kernels import residency
 from lanewise.kernels.variants import COMPILING, Call, Choice, Variants
-from lanewise.runtime import places, record, staging
+from lanewise.runtime import places, staging
 from lanewise.runtime.configuration import Configuration
 from lanewise.runtime.repeater import Repeater
 
@@ -32,19 +34,15 @@ class Launcher(Repeater):
                 call = Call(configuration, items, tuple(keywords), self._place)
                 self._launch(call, self._variants.choose(call))
         except LanewiseError as error:
-            if error.location is None:
-                error.locate(self._variants.location())
-            # The error shows the user's own lines. Those of the compiler would only bury them.
-            raise error.with_traceback(None) from error.__cause__
+            raise for_the_user(error, self._variants) from error.__cause__
 
     def _launch(self, call: Call, choice: Choice) -> None:
         variant, device, words = choice.variant, choice.device, choice.binding.words
         _refuse_misuse(call, choice)
         variant.compiled.warn(self._variants.warned)
-        kernel = variant.on(device)
-        if kernel.block_threads < choice.limits[record.MOST_THREADS]:
-            choice.limits[record.MOST_THREADS] = kernel.block_threads
-            variant.check_geometry(device, words, choice.limits)
+        kernel = choice.load()
+        if kernel.program.cooperative:
+            residency.require_resident(choice, kernel)
         if device.sees_host_memory:
             device.launch(kernel, words, 0)
         else:
@@ -82,6 +80,13 @@ class Launcher(Repeater):
                 self.add(shortcut)
 
 
+def for_the_user(error: LanewiseError, variants: Variants) -> LanewiseError:
+    """The error shows the user's own lines. Those of the compiler would only bury them."""
+    if error.location is None:
+        error.locate(variants.location())
+    return error.with_traceback(None)
+
+
 def _kind_of(item: Any) -> object:
     """What a shortcut tells apart, beyond what a variant does."""
     if isinstance(item, np.ndarray):
@@ -105,3 +110,6 @@ def _refuse_misuse(call: Call, choice: Choice) -> None:
                 "Pass an array that can be written. Those of JAX never can.",
                 survey.written[read.word],
             )
+        for parameter in choice.variant.maps:
+            if parameter.spec.root == read.word:
+                tensor_maps.check(parameter, choice.binding.words, read.name)

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from lanewise.backends.nvidia import tensor_maps
 from lanewise.backends.protocols import Device, Loaded
 from lanewise.compiler.cache import fork_safe
 from lanewise.compiler.pipeline import Compiled, Job
@@ -62,7 +63,9 @@ class Variant:
         self.changing = changing
         self.facts = record.encode_facts(compiled.facts)
         self.size = compiled.facts.first_derived + len(compiled.facts.quotients)
+        self.maps = tensor_maps.among(compiled.program.parameters)
         self.used = {parameter.word for parameter in compiled.program.parameters}
+        self.used |= {each.spec.root for each in self.maps}
         self.loaded: dict[str, Loaded] = {}
 
     def on(self, device: Device) -> Loaded:
@@ -74,15 +77,16 @@ class Variant:
                 )
         return self.loaded[device.name]
 
-    def limits(self, device: Device, exact_axes: int) -> list[int]:
+    def limits(self, device: Device, exact_axes: int, kernel: Loaded | None = None) -> list[int]:
+        """Only once it is loaded as `kernel` is it known what registers and linked code take."""
         program, target = self.compiled.program, device.target
         spare = device.shared_bytes - self.compiled.shared.static_bytes
         return [
             exact_axes,
             program.first_axis,
             program.folds_rows,
-            target.block_threads,
-            spare,
+            min(target.block_threads, kernel.block_threads) if kernel else target.block_threads,
+            spare - kernel.linked_shared_bytes if kernel else spare,
             *target.block_limits,
             *target.grid_limits,
         ]
@@ -117,6 +121,11 @@ class Variant:
                 "Put the longest axis first, or let each thread loop.",
             )
         dynamic, layout = words[launch_record.DYNAMIC_SHARED], self.compiled.shared
+        if linked := device.shared_bytes - layout.static_bytes - limits[record.MOST_DYNAMIC_SHARED]:
+            layout = layout._replace(
+                static_bytes=layout.static_bytes + linked,
+                arrays=[*layout.arrays, ("the static arrays of linked code", linked, None)],
+            )
         raise LaunchError(*layout.too_large(dynamic, device.shared_bytes, device.name))
 
     def failing_facts(self, words: list[int]) -> list[Clause]:
@@ -142,6 +151,15 @@ class Choice(NamedTuple):
     limits: list[int]
     rivals: list[Variant]  # They assume more, and would have been chosen if that had held.
 
+    def load(self) -> Loaded:
+        """The kernel on its device. The launch is checked against the limits that this reveals."""
+        kernel = self.variant.on(self.device)
+        limits = self.variant.limits(self.device, self.limits[record.EXACT_AXES], kernel)
+        if limits != self.limits:
+            self.limits[:] = limits
+            self.variant.check_geometry(self.device, self.binding.words, limits)
+        return kernel
+
 
 class Variants:
     def __init__(self, function: FunctionType, options: Options) -> None:
@@ -160,6 +178,12 @@ class Variants:
 
     def choose(self, call: Call) -> Choice:
         """The first variant whose reads and facts all hold, compiled now if there is none."""
+        if call.configuration.exact_axes and (self.options.block or self.options.cluster):
+            raise LaunchError(
+                ".over() chooses the blocks itself, so it refuses a kernel that has block= or "
+                "cluster=.",
+                "Launch it as kernel[grid, block](...).",
+            )
         search, known = _Search(call), self._all
         if choice := search.among(known):
             return choice

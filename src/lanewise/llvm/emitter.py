@@ -200,4 +200,5 @@ def _odds(op: Op) -> str:
     rare = [region.ops[-1].attributes.get("rare", False) for region in op.regions]
     if rare[0] == rare[1]:
         return ""
-    return f', !prof !{{!"branch_weights", i32 {1 if rare[0] else 9999}, i32 {1 if rare[1] else 9999}}}'
+    weights = ", ".join(f"i32 {1 if each else 9999}" for each in rare)
+    return f', !prof !{{!"branch_weights", {weights}}}'

@@ -43,14 +43,12 @@ def _initialize() -> None:
 @cache
 def _target_machine(machine: Machine) -> Any:
     _initialize()
-    native = (
-        {"reloc": "pic", "codemodel": "small"}
-        if machine.triple == host().triple
-        else {"codemodel": "default"}
-    )
+    # The loader may put an object's code and its constants gigabytes apart, and it ends the process
+    # if a reference cannot reach that far.
+    model = "large" if machine.triple == host().triple else "default"
     target = llvm.Target.from_triple(machine.triple)
     return target.create_target_machine(
-        machine.processor, machine.features, machine.level, **native
+        machine.processor, machine.features, machine.level, codemodel=model
     )
 
 

@@ -197,18 +197,18 @@ def _compare_exchange(out: Emitter, op: Op) -> str:
     return out.emit(f"extractvalue {{{out.type(op.result.type)}, i1}} {pair}, 0")
 
 
+def _atomically(out: Emitter, type_: types.Type) -> str:
+    return f"{out.atomic_ordering}, align {type_.bits // 8}"
+
+
 def _atomic_load(out: Emitter, op: Op) -> str:
     to = op.result.type
-    return out.emit(
-        f"load atomic {out.type(to)}, {out.typed(*op.operands)} {out.atomic_ordering}, align {to.bits // 8}"
-    )
+    return out.emit(f"load atomic {out.type(to)}, {out.typed(*op.operands)} {_atomically(out, to)}")
 
 
 def _atomic_store(out: Emitter, op: Op) -> None:
     pointer, value = op.operands
-    out.do(
-        f"store atomic {out.typed(value, pointer)} {out.atomic_ordering}, align {value.type.bits // 8}"
-    )
+    out.do(f"store atomic {out.typed(value, pointer)} {_atomically(out, value.type)}")
 
 
 def invoke(

@@ -33,7 +33,7 @@ def _problem(
     else:
         message = f"{what} needs {feature}, which {target} ({target.generation}) does not have."
     ways = [way for start, way in _PORTABLE_WAYS.items() if feature.startswith(start)]
-    choice = f"To stay portable, keep it behind `if gpu.has({feature!r}):` and give the other targets their own code."
+    choice = f"`if gpu.has({feature!r}):` lets other targets run other code."
     remedy = " ".join([f"It is available {nvidia.availability(feature)}.", *ways]) + f"\n{choice}"
     return UnsupportedFeature(message, remedy, location, feature=feature, target=target)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.backends.nvidia.emitter import NvidiaEmitter
+from lanewise.backends.nvidia.grid_barriers import lower_grid_barriers
 from lanewise.backends.nvidia.outputs import NvidiaOutputs
 from lanewise.backends.nvidia.overlays import OVERLAYS
 from lanewise.backends.protocols import Cached, Linkage, Program, Request
-from lanewise.dialects import nvgpu
+from lanewise.dialects import gpu, nvgpu
 from lanewise.ir import Op
 from lanewise.llvm.emitter import symbol
 from lanewise.passes.closures import close_functions
@@ -35,9 +36,15 @@ class NvidiaBackend:
         first_axis = best_axis(module.kernel) if regroups else 0
         first_axis *= first_axis < request.exact_axes
         folds_rows = regroups and request.exact_axes == 2
-        final = lower_reports(add_masks(module, target.warp_size), target)
+        final = add_masks(module, target.warp_size)
+        final = final if request.embedded else lower_reports(final, target)
+        cooperative = gpu.GRID_BARRIER in request.survey.kinds
+        final = lower_grid_barriers(final, request.embedded) if cooperative else final
         final = remove_dead_code(close_functions(final))
-        emitter = NvidiaEmitter(request.unaliased, linked, first_axis, folds_rows)
+        options = request.options
+        # The load of an array that is taken to be constant could move above the wait for its writer.
+        unaliased = {} if options.dependent else request.unaliased
+        emitter = NvidiaEmitter(unaliased, linked, first_axis, folds_rows, options)
         has_asm = not request.survey.kinds.isdisjoint((nvgpu.ASM, nvgpu.PURE_ASM))
         outputs = NvidiaOutputs(
             lambda: emitter.module(final), target, linked, request.cached, has_asm
@@ -45,7 +52,16 @@ class NvidiaBackend:
         stack = target.stack_bytes + _FRAME_ALLOWANCE + 2 * request.survey.local_bytes
         name = symbol(final.kernel.name)
         return Program(
-            final, name, outputs, first_axis, folds_rows, stack_bytes=stack if final.helpers else 0
+            final,
+            name,
+            outputs,
+            first_axis,
+            folds_rows,
+            stack_bytes=stack if final.helpers else 0,
+            block=options.block,
+            cluster=options.cluster or (1, 1, 1),
+            dependent=options.dependent,
+            cooperative=cooperative,
         )
 
 

@@ -7,6 +7,7 @@ so it learns of a report without waiting for the GPU, and a graph replay reports
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,14 +17,15 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends import channels
-from lanewise.backends.nvidia import driver
+from lanewise.backends.nvidia import driver, launch_config, tensor_maps
 from lanewise.backends.nvidia.driver import DriverError, call, fetch
 from lanewise.backends.protocols import Loaded, Program
 from lanewise.diagnostics import CompileError, KernelError, LaunchError
+from lanewise.dialects.nvgpu import TensorMapParameter
 from lanewise.targets import launch_record, nvidia, target
 
 # The numbers of cuda.h.
-_COMPUTE_MAJOR, _COMPUTE_MINOR, _SHARED_OPT_IN = 75, 76, 97
+_PROCESSORS, _COMPUTE_MAJOR, _COMPUTE_MINOR, _SHARED_OPT_IN = 16, 75, 76, 97
 _MAX_THREADS, _STATIC_SHARED, _LOCAL_BYTES, _MAX_DYNAMIC_SHARED = 0, 1, 3, 8
 _ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
 _STACK_LIMIT = 0
@@ -41,9 +43,9 @@ class CudaDevice:
             raise LaunchError(f"There is no cuda:{ordinal}. This machine has {count} NVIDIA GPUs.")
         self.name = f"cuda:{ordinal}"
         handle = fetch("cuDeviceGet", ordinal)
-        major, minor, self.shared_bytes = (
+        self._processors, major, minor, self.shared_bytes = (
             fetch("cuDeviceGetAttribute", attribute, handle)
-            for attribute in (_COMPUTE_MAJOR, _COMPUTE_MINOR, _SHARED_OPT_IN)
+            for attribute in (_PROCESSORS, _COMPUTE_MAJOR, _COMPUTE_MINOR, _SHARED_OPT_IN)
         )
         if (name := nvidia.best_for_device(10 * major + minor)) is None:
             raise LaunchError(
@@ -53,10 +55,11 @@ class CudaDevice:
         self._context = fetch("cuDevicePrimaryCtxRetain", handle)
         self._lock = threading.RLock()
         self._modules: dict[bytes, int] = {}  # Never unloaded, since a graph may hold a kernel.
+        self._plans: dict[tuple[object, ...], Any] = {}  # For the tensor maps of Python's launches.
         self._borrowed: deque[tuple[int, Sequence[object]]] = deque()
         # A pointer, so that shortcuts written before the channel is opened come to see it.
         self._doorbell = ctypes.pointer(ctypes.c_int64())
-        self._stream = self._faults = self._output = 0
+        self._stream = self._faults = self._output = self._spare = 0
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -116,11 +119,13 @@ class CudaDevice:
             if prints and not self._output:
                 self._output = self.allocate(8 * channels.OUTPUT_ALLOCATION)
                 self._write(self._output, [0])
+            if tensor_maps.among(program.parameters) and not self._spare:
+                self._spare = self.allocate(tensor_maps.SPARE_BYTES)
+                self._write(self._spare, [0] * (tensor_maps.SPARE_BYTES // 8))
             threads = fetch("cuFuncGetAttribute", _MAX_THREADS, function)
-        return Loaded(function, program, threads, shared_bytes, reports, prints)
+        return Loaded(function, program, threads, shared_bytes, reports, prints, linked_shared)
 
     def _open_fault_channel(self) -> None:
-        self._stream = fetch("cuStreamCreate", _NON_BLOCKING)
         host = fetch("cuMemHostAlloc", 8, _PORTABLE_AND_MAPPED)
         ctypes.memset(host, 0, 8)
         self._doorbell.contents = ctypes.c_int64.from_address(host)
@@ -128,6 +133,8 @@ class CudaDevice:
         self._write(self._faults, [fetch("cuMemHostGetDevicePointer_v2", host, 0), 0])
 
     def _write(self, address: int, words: Sequence[int]) -> None:
+        # Not the default stream, which would wait for the others, and ruin a capture.
+        self._stream = self._stream or fetch("cuStreamCreate", _NON_BLOCKING)
         data = np.array(words, np.uint64)
         self.copy_in(address, data.ctypes.data, data.nbytes, self._stream)
         self.wait(self._stream)
@@ -140,23 +147,41 @@ class CudaDevice:
 
     def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
         words[launch_record.FAULTS], words[launch_record.OUTPUT] = self._faults, self._output
+        parameters = kernel.program.parameters
+        if maps := tensor_maps.among(parameters):
+            self._fill_maps(maps, words)
         record = (ctypes.c_int64 * len(words))(*words)
-        places = [ctypes.addressof(record) + 8 * each.word for each in kernel.program.parameters]
+        places = [ctypes.addressof(record) + 8 * each.word for each in parameters]
         shared = kernel.shared_bytes + words[launch_record.DYNAMIC_SHARED]
         pointers = (ctypes.c_uint64 * len(places))(*places)
+        sizes = words[: launch_record.EXTENT]
         with self._current():
-            call(
-                "cuLaunchKernel",
-                kernel.handle,
-                *words[: launch_record.EXTENT],
-                shared,
-                stream,
-                pointers,
-                0,
-            )
+            if attributes := launch_config.attributes_of(kernel.program):
+                config = launch_config.config(sizes, shared, stream, attributes)
+                call("cuLaunchKernelEx", config, kernel.handle, pointers, 0)
+            else:
+                call("cuLaunchKernel", kernel.handle, *sizes, shared, stream, pointers, 0)
+
+    def _fill_maps(self, maps: Sequence[TensorMapParameter], words: list[int]) -> None:
+        key = tuple((each.word, each.spec) for each in maps)
+        with self._lock, self._current():
+            if key not in self._plans:
+                self._plans[key] = tensor_maps.plans(maps, self._spare)
+            tensor_maps.fill(self._plans[key], words)
+
+    def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
+        cluster, shared = kernel.program.cluster, kernel.shared_bytes + shared_bytes
+        with self._current():
+            if max(cluster) == 1:
+                query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+                return self._processors * fetch(query, kernel.handle, threads, shared)
+            attributes = launch_config.attributes({launch_config.CLUSTER_DIMENSION: cluster})
+            sizes = *cluster, *(kernel.program.block or (threads, 1, 1))
+            config = launch_config.config(sizes, shared, 0, attributes)
+            return math.prod(cluster) * fetch("cuOccupancyMaxActiveClusters", kernel.handle, config)
 
     def shortcut(self, kernel: Loaded) -> Mapping[str, Any]:
-        return {
+        found: dict[str, Any] = {
             "launch": driver.address_of("cuLaunchKernel"),
             "get_context": driver.address_of("cuCtxGetCurrent"),
             "set_context": driver.address_of("cuCtxSetCurrent"),
@@ -165,6 +190,13 @@ class CudaDevice:
             "output": self._output,
             "doorbell": self._doorbell,
         }
+        if attributes := launch_config.attributes_of(kernel.program):
+            found["launch"] = driver.address_of("cuLaunchKernelEx")
+            found["attributes"], found["attribute_count"] = attributes, len(attributes)
+        if maps := tensor_maps.among(kernel.program.parameters):
+            found["plans"] = tensor_maps.plans(maps, self._spare)
+            found["encode"] = driver.address_of("cuTensorMapEncodeTiled")
+        return found
 
     def _may_be_capturing(self, stream: int) -> bool:
         capturing = ctypes.c_int()
@@ -198,7 +230,7 @@ class CudaDevice:
             if not 700 <= error.code < 720:
                 raise
             raise KernelError(
-                f"A kernel crashed {self.name}, which this process cannot use again. {error.message}",
+                f"A kernel crashed {self.name}, which is now unusable. {error.message}",
                 "If a kernel has boundscheck=False, remove that to find the line.",
             ) from None
 

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from lanewise.dialects import core, gpu, nvgpu
-from lanewise.ir import Module, Op, OpKind
-from lanewise.ir.types import F32, F64, Type
+from lanewise.frontend.options import Options
+from lanewise.ir import Module, Op, OpKind, Value
+from lanewise.ir.types import F32, Type
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering, symbol
 
@@ -71,6 +72,13 @@ def _barrier(out: Emitter, op: Op) -> None:
     out.do(f"call void @llvm.nvvm.barrier.cta.sync{aligned}.all(i32 0)")
 
 
+def _grid_state(out: Emitter, _: Op) -> str:
+    """The second word of the workspace in cooperative_groups/details/driver_abi.h."""
+    high, low = (out.emit(f"zext i32 {_register(out, f'envreg{k}')} to i64") for k in (1, 2))
+    address = out.emit(f"or i64 {out.emit(f'shl i64 {high}, 32')}, {low}")
+    return out.emit(f"inttoptr i64 {out.emit(f'add i64 {address}, 4')} to ptr addrspace(1)")
+
+
 def _shuffle(out: Emitter, op: Op) -> str:
     value, lane, mask = op.operands
     mode = op.attributes["mode"]
@@ -96,8 +104,14 @@ def _fence(out: Emitter, op: Op) -> None:
     out.do(f'call void asm sideeffect "membar.{level};", "~{{memory}}"()')
 
 
+def _trap(out: Emitter, _: Op) -> None:
+    out.do("call void @llvm.trap()")
+    out.do("unreachable")
+
+
 def _constraint(type_: Type) -> str:
-    return {F32: "f", F64: "d"}.get(type_) or {1: "b", 16: "h", 32: "r", 64: "l"}[type_.bits]
+    letters = {32: "f", 64: "d"} if type_.kind == "f" else {1: "b", 16: "h", 32: "r", 64: "l"}
+    return letters[type_.bits]
 
 
 def _assembly(
@@ -121,16 +135,18 @@ def _user_assembly(out: Emitter, op: Op) -> Sequence[str]:
 
 def _call_linked(out: NvidiaEmitter, op: Op) -> Sequence[str]:
     extern = op.attributes["extern"]
-    text, pure = out.linked.inlined[extern]
+    operands = len(op.results) + len(op.operands)
+    text, pure = out.linked.inlined[extern].given(dict(op.attributes["spaces"]), operands)
     return _assembly(out, op, text, pure=pure, converges=out.linked.may_converge(extern))
 
 
 def _c_address(out: Emitter, op: Op) -> str:
     (pointer,) = op.operands
-    generic = out.name(pointer)
-    if out.type(pointer.type) != "ptr":
-        generic = out.emit(f"addrspacecast {out.typed(pointer)} to ptr")
-    return out.emit(f"ptrtoint ptr {generic} to i64")
+    space = {"generic": 0, "global": 1, "shared": 3, "local": 5}[op.attributes["space"]]
+    wanted, address = f"ptr addrspace({space})" if space else "ptr", out.name(pointer)
+    if out.type(pointer.type) != wanted:
+        address = out.emit(f"addrspacecast {out.typed(pointer)} to {wanted}")
+    return out.emit(f"ptrtoint {wanted} {address} to i64")
 
 
 def _approximate(out: Emitter, op: Op) -> Sequence[str]:
@@ -170,6 +186,7 @@ class NvidiaEmitter(Emitter):
         core.CAST: _cast,
         core.C_ADDRESS: _c_address,
         core.CALL_LINKED: _call_linked,
+        core.FAULT: _trap,
         core.FENCE: _fence,
         gpu.THREAD_ID: _special("tid"),
         gpu.BLOCK_ID: _special("ctaid"),
@@ -186,6 +203,7 @@ class NvidiaEmitter(Emitter):
         nvgpu.ASM: _user_assembly,
         nvgpu.PURE_ASM: _user_assembly,
         nvgpu.CLUSTER_ID: _special("clusterid"),
+        nvgpu.GRID_STATE: _grid_state,
         nvgpu.APPROXIMATE: _approximate,
         nvgpu.MATCH: _with_mask("match.any.sync.i32"),
         nvgpu.REDUCE: _reduce,
@@ -199,12 +217,32 @@ class NvidiaEmitter(Emitter):
         linked: Any,
         first_axis: int = 0,
         folds_rows: bool = False,
+        options: Options | None = None,
     ) -> None:
         super().__init__(unaliased)
         self.linked = linked
         self.first_axis = first_axis
         self.folds_rows = folds_rows
+        self.options = options or Options()
+
+    def parameter(self, value: Value) -> str:
+        if not isinstance(value, nvgpu.TensorMapParameter):
+            return super().parameter(value)
+        self.names[value] = self.fresh()
+        traits = f'byval([{8 * nvgpu.TENSOR_MAP_WORDS} x i8]) align 64 "nvvm.grid_constant"'
+        return f"ptr readonly {traits} {self.names[value]}"
+
+    def _launch_bounds(self) -> str:
+        block, cluster, bounds = self.options.block, self.options.cluster, {}
+        if block:
+            # With both, ptxas knows how many registers a thread starts with, as setmaxnreg needs.
+            bounds |= {"reqntid": ",".join(map(str, block)), "minctasm": "1"}
+        if cluster and max(cluster) > 1:
+            bounds["cluster_dim"] = ",".join(map(str, cluster))
+        return " ".join(f'"nvvm.{name}"="{value}"' for name, value in bounds.items())
 
     def module(self, module: Module) -> str:
         self.symbols[module.kernel] = symbol(module.kernel.name)
-        return self.assemble(self.define_helpers(module), self.define(module.kernel, "ptx_kernel"))
+        helpers = self.define_helpers(module)
+        kernel = self.define(module.kernel, "ptx_kernel", self._launch_bounds())
+        return self.assemble(helpers, kernel)

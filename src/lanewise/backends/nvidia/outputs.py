@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from lanewise.backends.nvidia import ptx_repairs
 from lanewise.backends.protocols import Cached, Resources
 from lanewise.llvm import machine
 from lanewise.targets import Target, nvidia
@@ -46,6 +47,7 @@ class NvidiaOutputs:
         ptx = self._cached(
             key, lambda: machine.assembly(self.llvm, chip).encode(), counted=True
         ).decode()
+        ptx = ptx_repairs.repair(ptx)
         if self._linked is None:
             return ptx
         major, minor = divmod(max(self._version, self._linked.version), 10)
@@ -64,12 +66,7 @@ class NvidiaOutputs:
             binaries.Binary("the kernel", binaries.PTX, ptx + b"\0", []),
             *self._linked.machine_code,
         ]
-        only_lto = (
-            all(i.kind == binaries.LTO_IR for i in group)
-            for each in inputs
-            for group in each.groups
-        )
-        return assemblers.link(inputs, [f"-arch={name}", *["-lto"] * any(only_lto)], self._cached)
+        return assemblers.link(inputs, name, self._cached)
 
     @property
     def binary(self) -> bytes:
@@ -79,6 +76,12 @@ class NvidiaOutputs:
     def code(self) -> bytes:
         """PTX if that is all there is, since the driver assembles it with no toolkit."""
         return self.binary if self._linked and self._linked.machine_code else self.asm.encode()
+
+    @property
+    def disassembly(self) -> str:
+        from lanewise.backends.nvidia.disassembly import disassemble
+
+        return disassemble(self.binary)
 
     def resources(self, known: Resources) -> Resources:
         figure = self._assembled.figure

@@ -1,0 +1,41 @@
+"""`lanewise targets`."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+
+from lanewise.cli import tables
+from lanewise.runtime import places
+from lanewise.targets import all_targets, known_features
+
+
+def run(options: Namespace) -> int:
+    chosen = options.targets or all_targets()
+    devices = {device.name: device.target.name for device in places.local_devices()}
+    if options.json:
+        described = {
+            each.name: {
+                "vendor": each.vendor,
+                "generation": each.generation,
+                "shared_bytes": each.shared_bytes,
+                "warp_size": each.warp_size,
+                "features": sorted(each.features),
+            }
+            for each in chosen
+        }
+        print(json.dumps({"targets": described, "devices": devices}, indent=2))
+        return 0
+    rows = [["feature", *(each.name for each in chosen)]]
+    rows += [
+        [name, *("x" if each.has(name) else "." for each in chosen)]
+        for name in sorted(known_features())
+    ]
+    rows.append(["shared KiB in a block", *(str(each.shared_bytes // 1024) for each in chosen)])
+    print(tables.render(rows, gap=1))
+    print("\nThis machine:")
+    for place, name in devices.items():
+        print(f"  {place} runs {name}")
+    if len(devices) == 1:
+        print("  no GPU was found")
+    return 0
