@@ -1,4 +1,4 @@
-"""The host time of launching a kernel with three arrays."""
+"""The host time of launching a kernel with three arrays, or with three tensor maps."""
 
 import ctypes
 import timeit
@@ -13,9 +13,10 @@ import triton.language as tl
 import lanewise as lw
 from benchmarks import table
 from benchmarks.measuring import allow_numba, check, interleaved, seconds
-from lanewise import gpu
+from lanewise import gpu, nvgpu
 
 THREADS = 256
+TILE = 16, 16
 BATCH = 200  # Too few to fill the driver's queue, so that no launch waits for the GPU.
 ROUNDS = 101
 
@@ -32,6 +33,24 @@ def add(a, b, c):
     i = gpu.global_id(0)
     if i < len(c):
         c[i] = a[i] + b[i]
+
+
+@lw.kernel
+def add_tiles(a, b, c):
+    tiles, landed = gpu.shared((2, *TILE), lw.float32), nvgpu.mbarriers(1)[0]
+    row, column = divmod(gpu.thread_id(0), TILE[1])
+    if gpu.thread_id(0) == 0:
+        landed.arrive(expect=2 * 4 * THREADS)
+        nvgpu.tma_load(tiles[0], a, (0, 0), landed)
+        nvgpu.tma_load(tiles[1], b, (0, 0), landed)
+    landed.wait(0)
+    tiles[0, row, column] += tiles[1, row, column]
+    nvgpu.proxy_fence()
+    gpu.barrier()
+    if gpu.thread_id(0) == 0:
+        nvgpu.tma_store(c, (0, 0), tiles[0])
+        nvgpu.tma_commit()
+        nvgpu.tma_wait()
 
 
 @triton.jit
@@ -84,6 +103,17 @@ def measure():
         "RawKernel": _python_loop(f"kernel((1,), ({THREADS},), (a, b, c))", raw, arrays),
         "cuLaunchKernel in a native loop": _native_loop(raw, arrays),
     }
+    rows = [
+        ("torch", "Triton", 3, None),
+        ("torch", "cuLaunchKernel in a native loop", None, 1 / 1.1),
+        ("CuPy", "Triton", 2, None),
+        ("CuPy", "RawKernel", None, 1),
+    ]
+    titles = {"torch": "torch arrays", "CuPy": "CuPy arrays", "maps": "three tensor maps"}
+    if torch.cuda.get_device_capability() >= (9, 0):
+        tiles = [tensor.view(TILE) for tensor in tensors]
+        loops["maps"] = _python_loop(f"kernel[1, {THREADS}](a, b, c)", add_tiles, tiles)
+        rows.append(("maps", "Triton", 2, None))
     for name, loop in loops.items():
         loop(BATCH)
         tensors[2].fill_(np.nan)
@@ -91,12 +121,7 @@ def measure():
         a, b, c = (tensor.cpu().numpy() for tensor in tensors)
         check(name, c, a + b)
     times = interleaved({name: partial(_per_launch, loop) for name, loop in loops.items()}, ROUNDS)
-    for kind, peer, floor, goal in (
-        ("torch", "Triton", 3, None),
-        ("torch", "cuLaunchKernel in a native loop", None, 1 / 1.1),
-        ("CuPy", "Triton", 2, None),
-        ("CuPy", "RawKernel", None, 1),
-    ):
+    for kind, peer, floor, goal in rows:
         yield table.comparison(
-            f"Launch, {kind} arrays", times[kind], peer, times[peer], floor, goal
+            f"Launch, {titles[kind]}", times[kind], peer, times[peer], floor, goal
         )

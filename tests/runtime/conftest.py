@@ -1,4 +1,29 @@
+import sys
+import types
+
 import pytest
+from fake_driver import FakeDriver
+
+from lanewise.backends.nvidia import driver
+from lanewise.runtime import places
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """Puts a `FakeDriver` behind cuda:0, and makes `DeviceArray` pass for CuPy's array."""
+    library = FakeDriver()
+    cuda = types.SimpleNamespace(get_current_stream=lambda ordinal: types.SimpleNamespace(ptr=0))
+    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(driver, "library", lambda: library)
+    monkeypatch.setattr(places, "_devices", {})
+    return library
+
+
+@pytest.fixture
+def hopper(cuda):
+    if not places.device(cuda).target.has("clusterid"):
+        pytest.skip("needs sm_90 or later")
+    return cuda
 
 
 @pytest.fixture

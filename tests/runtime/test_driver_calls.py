@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import pytest
+from fake_driver import DeviceArray
 from launch_kit import REPEATS, copy, copy_2d, fresh, is_native, saxpy
 
 import lanewise as lw
@@ -77,18 +78,6 @@ class StandIn(CpuDevice):
 
     def wait(self, stream):
         pass
-
-
-class DeviceArray:
-    """Has the attributes of a CuPy array, over host memory."""
-
-    __module__ = "cupy"
-    strides = ()
-
-    def __init__(self, array):
-        self.array = array
-        self.data = types.SimpleNamespace(ptr=array.ctypes.data, device_id=0)
-        self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
 
 
 @pytest.fixture

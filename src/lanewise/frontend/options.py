@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import operator
+from typing import Any, NamedTuple
 
+from lanewise.diagnostics import CompileError
 from lanewise.frontend.overlays import Overlays
+
+Sizes = tuple[int, int, int]
 
 
 class Options(NamedTuple):
@@ -12,3 +16,20 @@ class Options(NamedTuple):
     boundscheck: bool = True
     overlays: Overlays | None = None
     requires: frozenset[str] = frozenset()
+    block: Sizes | None = None
+    cluster: Sizes | None = None
+    dependent: bool = False
+
+
+def three_sizes(given: Any, what: str) -> Sizes | None:
+    """The shape of a block or a cluster, from an int or a tuple of up to three."""
+    if given is None:
+        return None
+    try:
+        sizes = list(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
+    except TypeError:
+        sizes = []
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 1:
+        raise CompileError(f"{what} must be one to three sizes, not {given!r}.")
+    x, y, z, *_ = *sizes, 1, 1
+    return x, y, z

@@ -11,6 +11,7 @@ from typing import Any
 from lanewise.diagnostics import CompileError, UnsupportedFeature
 from lanewise.dialects import core
 from lanewise.frontend.context import Macro, current
+from lanewise.frontend.options import three_sizes
 from lanewise.frontend.values import Array
 from lanewise.ir import types
 from lanewise.language import c_values
@@ -160,14 +161,7 @@ class Extern(Macro):
         return int(size)
 
     def block(self, target: Target) -> tuple[int, ...] | None:
-        if (block := self._for(target, self._block)) is None:
-            return None
-        sizes = tuple(block) if isinstance(block, tuple | list) else (block,)
-        if not 1 <= len(sizes) <= 3 or not all(hasattr(n, "__index__") and n > 0 for n in sizes):
-            raise CompileError(
-                f"The block of {self.name} must be one to three sizes, not {block!r}."
-            )
-        return (*map(int, sizes), 1, 1)[:3]
+        return three_sizes(self._for(target, self._block), f"The block of {self.name}")
 
     def _call(self, arguments: Sequence[Any]) -> Any:
         tracer, signature = current(), self.signature

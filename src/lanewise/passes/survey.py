@@ -80,8 +80,10 @@ class Survey:
             return {}
         arrays = [parameter.word for parameter in self.parameters if parameter.type is GLOBAL]
         alone = set(arrays)
+        # These are written through tensor maps, and have no pointer among the parameters.
+        mapped = [word for word in self.written if word >= 0 and word not in alone]
         for position, first in enumerate(arrays):
-            for second in arrays[:position]:
+            for second in (*mapped, *arrays[:position]):
                 if first in self.written or second in self.written:
                     if not facts.assume(_before(first, second), _before(second, first)):
                         alone -= {first, second}

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.cpu import pool
+from lanewise.backends.cpu import pool, scheduler
+from lanewise.backends.nvidia import launch_config
 from lanewise.language.native import address_of, foreign, memory
 from lanewise.language.primitives import Bool, Integer
 from lanewise.language.threads import local
@@ -90,6 +91,18 @@ def _best_for(address: Integer, words: Any) -> Bool:
     return offsets[position + 1] == 0
 
 
+def _call_driver(table: Table, words: Any, stream: Integer, places: Any) -> Integer:
+    shared_bytes = table.shared_bytes + words[DYNAMIC_SHARED]
+    if table.attributes:
+        config = local(launch_config.CONFIG_WORDS, np.int64)
+        config[:] = launch_config.config_words(
+            words, shared_bytes, stream, table.attributes, table.attribute_count
+        )
+        return int(foreign(table.launch, np.int32, config, table.kernel, places, 0))
+    sizes = [np.uint32(size) for size in (*words[:EXTENT], shared_bytes)]
+    return int(foreign(table.launch, np.int32, table.kernel, *sizes, stream, places, 0))
+
+
 def _launch_on_gpu(address: Integer, words: Any, stream: Integer) -> Integer:
     table, context = unpack(Table, address), local(1, np.int64)
     if memory(memory(table.doorbell)[0])[0] or foreign(table.get_context, np.int32, context):
@@ -100,12 +113,12 @@ def _launch_on_gpu(address: Integer, words: Any, stream: Integer) -> Integer:
         places[position] = address_of(words) + 8 * parameters[position]
     if context[0] != table.context:
         foreign(table.set_context, np.int32, table.context)
-    shared_bytes = table.shared_bytes + words[DYNAMIC_SHARED]
-    sizes = [np.uint32(size) for size in (*words[:EXTENT], shared_bytes)]
-    # The driver blocks when its queue is full, and other threads must be able to run then.
-    thread = foreign("PyEval_SaveThread", int)
-    status = foreign(table.launch, np.int32, table.kernel, *sizes, stream, places, 0)
-    foreign("PyEval_RestoreThread", None, thread)
+    status = foreign(table.fill_maps, int, table.plans, words, table.encode) if table.plans else 0
+    if not status:
+        # The driver blocks when its queue is full, and other threads must be able to run then.
+        thread = foreign("PyEval_SaveThread", int)
+        status = _call_driver(table, words, stream, places)
+        foreign("PyEval_RestoreThread", None, thread)
     if context[0] and context[0] != table.context:
         foreign(table.set_context, np.int32, context[0])
     return _MISSED if status else _LAUNCHED
@@ -127,6 +140,8 @@ def _launch_on_cpu(table: Table, words: Any) -> Integer:
     foreign("PyEval_RestoreThread", None, thread)
     if not outcome and not faults[launch_record.CLAIMED]:
         return _LAUNCHED
+    if outcome == scheduler.TOO_MANY_BLOCKS:  # Nothing has run.
+        return _MISSED
     numbers = [foreign("PyLong_FromLongLong", int, each) for each in (outcome, address_of(faults))]
     release(cpython.call(table.failed, *numbers))
     for number in numbers:

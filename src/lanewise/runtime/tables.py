@@ -45,6 +45,11 @@ class Table(NamedTuple):
     faults: Any = 0
     output: Any = 0
     doorbell: Any = 0  # A word that holds the doorbell's address, since that may change.
+    attributes: Any = 0  # With any, `launch` is cuLaunchKernelEx.
+    attribute_count: Any = 0
+    plans: Any = 0  # For tensor maps: the arguments of `fill_maps`, and that function.
+    encode: Any = 0
+    fill_maps: Any = 0
     # On the CPU.
     pool: Any = 0
     shared_from: Any = 0
