@@ -20,6 +20,11 @@ SHARED_BASE = OpKind("shared_base", "", "?")  # What SHARED becomes once all arr
 
 # `aligned=True` promises that the lanes of a warp that have not ended reach it together.
 BARRIER = OpKind("barrier", "", "-", Effect.ORDERS | Effect.CONVERGENT)
+# A barrier among all the threads of the launch that have not ended. The operand is the same
+# GRID_BARRIER_BYTES of shared memory for all those of a kernel, for the back end to use.
+GRID_BARRIER = OpKind("grid_barrier", "P", "-", Effect.ORDERS | Effect.CONVERGENT)
+GRID_BARRIER_BYTES = 8
+BARRIERS = (BARRIER, GRID_BARRIER)
 
 _WARP = Effect.CONVERGENT | Effect.PER_THREAD
 # (32 bits, lane): `mode` says how the lane is given: index, xor, up or down. A lane outside the

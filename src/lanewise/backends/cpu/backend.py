@@ -89,7 +89,7 @@ def _vectorized(request: Request, entry: Entry, axis: int) -> tuple[Module, int,
     lanes = target.warp_size if knows_warps else min(_NATIVE_LANES * vectors, most)
     strides = lane_strides(placed.kernel, lanes)
     if survey.local_bytes * lanes > STRAND_STACK_BYTES or any(
-        op.kind is gpu.BARRIER and strides.is_guarded(op) for op in strides.enclosing
+        op.kind in gpu.BARRIERS and strides.is_guarded(op) for op in strides.enclosing
     ):
         return None
     if streams:
@@ -113,7 +113,8 @@ class CpuBackend:
             first_axis,
         )
         final = lower_reports(final, target)
-        resumable = request.waits or has_warp_ops or gpu.BARRIER in survey.kinds
+        cooperative = gpu.GRID_BARRIER in survey.kinds
+        resumable = request.waits or has_warp_ops or not survey.kinds.isdisjoint(gpu.BARRIERS)
         if resumable:
             final = strands.suspend_at_waits(final, entry)
         final = remove_dead_code(close_functions(final))
@@ -124,6 +125,7 @@ class CpuBackend:
                 run = _scheduler(scheduler.run_flat, lanes=lanes, axis=axis)
             else:
                 choices = {"in_rows": axis is not None, "resumable": resumable}
+                choices["cooperative"] = cooperative
                 run = _scheduler(scheduler.run_blocks, lanes=lanes, waits=request.waits, **choices)
             advance = _scheduler(scheduler.advance, warps=has_warp_ops) if resumable else None
             emitter = CpuEmitter(final, request.unaliased, resumable)
@@ -131,7 +133,8 @@ class CpuBackend:
 
         has_loops = not survey.kinds.isdisjoint((*core.LOOPS, core.CALL))
         cost = len(survey.ops) + _COST_OF_A_LOOP * has_loops
-        return Program(final, RUN, CpuOutputs(llvm, request.cached), cost=cost)
+        outputs = CpuOutputs(llvm, request.cached)
+        return Program(final, RUN, outputs, cost=cost, cooperative=cooperative)
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:
         return None

@@ -29,8 +29,9 @@ def raise_failure(outcome: int, fault_channel: int) -> None:
         raise KernelError("There is not enough memory for the local arrays of a block.")
     if outcome == scheduler.DEADLOCK:
         raise KernelError(
-            "Deadlock: threads at a barrier and lanes in a warp operation wait for each other.",
-            "Make all the lanes of a warp reach barriers and warp operations in the same order.",
+            "Deadlock: threads at a barrier wait for others that are in a warp operation or at "
+            "another kind of barrier.",
+            "Make all threads reach barriers, grid barriers and warp operations in the same order.",
         )
 
 
@@ -86,6 +87,9 @@ class CpuDevice:
             "shared_from": self._shared_from(kernel),
             "failed": raise_failure,
         }
+
+    def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
+        return int(scheduler.resident_blocks(threads, kernel.shared_bytes + shared_bytes))
 
     def report(self, stream: int) -> None:
         pass

@@ -14,13 +14,16 @@ from lanewise.language.native import foreign, memory
 from lanewise.language.primitives import Integer, trailing_zeros
 from lanewise.targets.launch_record import BLOCK, DYNAMIC_SHARED, EXTENT, GRID
 
-FINISHED, DEADLOCK, OUT_OF_MEMORY, UNFINISHED = range(4)  # `run` returns one of the first three.
+# The outcome of several blocks is the highest of theirs. `run` never gives HELD or UNFINISHED.
+FINISHED, HELD, DEADLOCK, OUT_OF_MEMORY, TOO_MANY_BLOCKS, UNFINISHED = range(6)
 # The words of a resumable strand's state.
 STATUS, MASK, OFFERED, SOURCE, RECEIVED, VOTES = range(6)
 STATE_WORDS = 6
-RUNNABLE, AT_BARRIER, IN_WARP_OP, ENDED = range(4)
+RUNNABLE, AT_BARRIER, AT_GRID_BARRIER, IN_WARP_OP, ENDED = range(5)
 _WARP = 32
 _RESIDENT_BYTES = 64 << 20
+# More than any GPU holds, so that a grid barrier that works there works here.
+_RESIDENT_THREADS, _RESIDENT_BLOCKS = 1 << 19, 1 << 13
 _LINE = 256  # Coroutine frames hold whole vectors, and this is enough alignment for any.
 
 
@@ -77,6 +80,12 @@ def _rounded(size: Integer) -> Integer:
     return (size + _LINE - 1) & -_LINE
 
 
+def resident_blocks(threads: Integer, shared_bytes: Integer) -> Integer:
+    """The largest grid that can have a grid barrier. This is ordinary Python too."""
+    by_memory = _RESIDENT_BYTES // max(shared_bytes, 1)
+    return min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS, by_memory)
+
+
 def run_blocks(
     address: Integer,
     part: Integer,
@@ -86,6 +95,7 @@ def run_blocks(
     in_rows: bool,
     resumable: bool,
     waits: bool,
+    cooperative: bool,
 ) -> Integer:
     """Run whole blocks. Without `in_rows`, strands take threads by rank alone."""
     words = memory(address)
@@ -95,12 +105,15 @@ def run_blocks(
     blocks, strands = grid[0] * grid[1] * grid[2], (width + lanes - 1) // lanes * height * depth
     frame_size = _rounded(_enter(address, Entry(0, (0, 0, 0)))) if resumable else 0
     # A block's memory holds its shared arrays, then its strands' frames, then their states.
-    frames = _rounded(foreign("static_shared", int) + words[DYNAMIC_SHARED])
+    shared_bytes = foreign("static_shared", int) + words[DYNAMIC_SHARED]
+    frames = _rounded(shared_bytes)
     states = frames + strands * frame_size
     block_size = _rounded(states + strands * 8 * STATE_WORDS)
     first, last = _share(blocks, part, parts)
     resident = 1
-    if waits and blocks <= _RESIDENT_BYTES // block_size:
+    if cooperative and blocks > resident_blocks(width * height * depth, shared_bytes):
+        return TOO_MANY_BLOCKS
+    if cooperative or (waits and blocks <= _RESIDENT_BYTES // block_size):
         # As on a GPU, the blocks of a small grid all run at once, and so may wait for each other.
         first, last, resident = 0, 0 if part else blocks, blocks
     if first == last:
@@ -129,10 +142,20 @@ def run_blocks(
                 base = lowest + slot * block_size
                 arguments = base + states, strands, base + frames, frame_size
                 outcome = max(outcome, int(foreign("advance", int, *arguments)))
+            if cooperative and outcome == HELD:
+                for slot in range(resident):
+                    _open_grid_barrier(memory(lowest + slot * block_size + states), strands)
+                outcome = UNFINISHED
         if outcome == DEADLOCK:
             break
     foreign("free", None, scratch)
     return outcome
+
+
+def _open_grid_barrier(states: Any, strands: Integer) -> None:
+    for strand in range(strands):
+        if states[strand * STATE_WORDS + STATUS] == AT_GRID_BARRIER:
+            states[strand * STATE_WORDS + STATUS] = RUNNABLE
 
 
 def _following(place: Any, step: int, width: Integer, height: Integer) -> Any:
@@ -152,8 +175,10 @@ def advance(
             _release_lanes(states[first * STATE_WORDS :], min(strands - first, _WARP))
     seen = 0
     for strand in range(strands):
-        seen |= 1 << int(states[strand * STATE_WORDS + STATUS] & 3)
+        seen |= 1 << int(states[strand * STATE_WORDS + STATUS] & 7)
     seen &= ~(1 << ENDED)
+    if seen == 1 << AT_GRID_BARRIER:
+        return HELD
     if not seen & (1 << RUNNABLE) and seen != 1 << AT_BARRIER:
         return DEADLOCK if seen else FINISHED
     wanted = RUNNABLE if seen & (1 << RUNNABLE) else AT_BARRIER

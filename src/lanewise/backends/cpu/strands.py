@@ -118,6 +118,7 @@ class _Suspension(Rewriter):
             core.EXIT: self.end,
             core.YIELD: self.next_trip,
             gpu.BARRIER: lambda _: self.wait(scheduler.AT_BARRIER),
+            gpu.GRID_BARRIER: lambda _: self.wait(scheduler.AT_GRID_BARRIER),
             gpu.BALLOT: self.ballot,
             gpu.SHUFFLE: self.shuffle,
             gpu.SYNC_WARP: lambda op: self.exchange(op, Constant(U32, 0), Constant(U32, 0)),

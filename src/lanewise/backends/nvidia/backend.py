@@ -16,6 +16,7 @@ from lanewise.passes.closures import close_functions
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.divergence import best_axis
 from lanewise.passes.masks import add_masks
+from lanewise.passes.perseverance import watch_for_faults
 from lanewise.passes.reports import lower_reports
 from lanewise.targets import Target
 
@@ -36,13 +37,13 @@ class NvidiaBackend:
         first_axis = best_axis(module.kernel) if regroups else 0
         first_axis *= first_axis < request.exact_axes
         folds_rows = regroups and request.exact_axes == 2
-        final = add_masks(module, target.warp_size)
+        final = add_masks(watch_for_faults(module), target.warp_size)
         final = final if request.embedded else lower_reports(final, target)
         cooperative = gpu.GRID_BARRIER in request.survey.kinds
         final = lower_grid_barriers(final, request.embedded) if cooperative else final
         final = remove_dead_code(close_functions(final))
         options = request.options
-        # The load of an array that is taken to be constant could move above the wait for its writer.
+        # A load from an array that is taken for constant could move above the wait for its writer.
         unaliased = {} if options.dependent else request.unaliased
         emitter = NvidiaEmitter(unaliased, linked, first_axis, folds_rows, options)
         has_asm = not request.survey.kinds.isdisjoint((nvgpu.ASM, nvgpu.PURE_ASM))
