@@ -12,6 +12,7 @@ SECTIONS = {
     "cubin": False,
     "gpu_kernels": True,
     "linking": True,
+    "gemm": True,
     "cpu_kernels": False,
     "memory": False,
     "leaks": False,

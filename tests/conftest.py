@@ -16,6 +16,10 @@ import lanewise as lw  # noqa: E402
 from lanewise.compiler.pipeline import Compiled  # noqa: E402
 from lanewise.dialects.verifier import verify  # noqa: E402
 
+# Those processes must find this copy of the package, whatever their working directory.
+_paths = os.path.dirname(lw.__path__[0]), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -26,6 +26,7 @@ from lanewise.language.collectives import (
     warp_scan,
     warp_sum,
 )
+from lanewise.language.fragments import load_fragment, mma, store_fragment, zero_fragment
 from lanewise.language.primitives import (
     fma,
     leading_zeros,
@@ -34,6 +35,7 @@ from lanewise.language.primitives import (
     reverse_bits,
     trailing_zeros,
 )
+from lanewise.language.rings import ring
 from lanewise.language.scalars import rsqrt
 from lanewise.language.threads import (
     barrier,
@@ -43,6 +45,7 @@ from lanewise.language.threads import (
     fence,
     global_id,
     global_size,
+    grid_barrier,
     grid_dim,
     has,
     lane_id,
@@ -85,21 +88,26 @@ __all__ = [
     "fma",
     "global_id",
     "global_size",
+    "grid_barrier",
     "grid_dim",
     "has",
     "lane_id",
     "leading_zeros",
+    "load_fragment",
     "local",
     "match",
+    "mma",
     "multiply_high",
     "popcount",
     "reverse_bits",
+    "ring",
     "rsqrt",
     "shared",
     "shuffle",
     "shuffle_down",
     "shuffle_up",
     "shuffle_xor",
+    "store_fragment",
     "sync_warp",
     "thread_id",
     "trailing_zeros",
@@ -111,4 +119,5 @@ __all__ = [
     "warp_scan",
     "warp_size",
     "warp_sum",
+    "zero_fragment",
 ]

@@ -117,4 +117,6 @@ def test_script_runs_on_the_fastest_place(script, tmp_path, monkeypatch, capsys)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
-    assert lw.available_places()[0] in capsys.readouterr().out
+    place = lw.available_places()[0]
+    needs_gpu = script.stem.endswith("_gemm") and place == "cpu"
+    assert ("sim:" if needs_gpu else place) in capsys.readouterr().out

@@ -6,9 +6,9 @@ program. Everything from LLVM on is made on first use, and cached under its inpu
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from lanewise.backends import backend_for
@@ -28,6 +28,7 @@ from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.facts import Clause, Everything, Facts
 from lanewise.passes.global_ids import recognise_global_ids
 from lanewise.passes.lowering import lower
+from lanewise.passes.perseverance import COUNTED_WAITS, persevere
 from lanewise.passes.ranges import Ranges
 from lanewise.targets import Target
 
@@ -37,7 +38,7 @@ _MOST_PARAMETERS = 500  # They take 8 bytes each, and a GPU allows 4 KiB.
 class Job(NamedTuple):
     """All that decides the code of a kernel, besides what its function reads."""
 
-    function: FunctionType
+    function: Any  # A plain function.
     arguments: Sequence[Any]
     signature_of: Callable[[Any], ArraySignature | None]
     target: Target
@@ -76,7 +77,11 @@ class Compiled:
             requirements.of_options(job.options, module.kernel.name, found, target, facts)
             linked_bytes = requirements.of_externs(found, linkage, target, facts)
             self.shared = shared_memory.allocate(module, found.ops, target, linked_bytes)
-            lowered = lower(module, Ranges(module, target, facts, job.exact_axes > 0))
+            analyse = functools.partial(
+                Ranges, target=target, facts=facts, exact=job.exact_axes > 0
+            )
+            awaited = not found.kinds.isdisjoint(COUNTED_WAITS)
+            lowered = lower(*(persevere(module, analyse) if awaited else (module, analyse(module))))
             shared_bytes, unaliased = self.shared.static_bytes, found.unaliased(facts)
             request = Request(
                 lowered,

@@ -98,6 +98,7 @@ LEAVE = OpKind("leave", "*", "-", Effect.TERMINATES)  # To the results of the en
 RETURN = OpKind("return", "*", "-", Effect.TERMINATES)
 EXIT = OpKind("exit", "", "-", Effect.TERMINATES)  # The thread ends.
 FAULT = OpKind("fault", "*", "-", Effect.TERMINATES)  # The thread ends and `site` is reported.
+REPORT = OpKind("report", "*", "-", Effect.WRITES | Effect.PER_THREAD)  # FAULT, but it goes on.
 UNREACHABLE = OpKind("unreachable", "", "-", Effect.TERMINATES)
 PRINT = OpKind("print", "*", "-", Effect.WRITES | Effect.PER_THREAD)  # `site` formats the operands.
 

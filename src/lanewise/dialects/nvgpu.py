@@ -15,6 +15,8 @@ REDUCE = OpKind("nvgpu.reduce", "T*", "T", Effect.CONVERGENT, feature="redux_int
 # Narrowing saturates at the largest finite value.
 NARROW_FLOAT8 = OpKind("nvgpu.narrow_float8", "A", "?", feature="cvt_fp8")
 WIDEN_FLOAT8 = OpKind("nvgpu.widen_float8", "I", "?", feature="cvt_fp8")
+# Two float32s as the low and the high half of a uint32, in `format`: float16 or bfloat16.
+NARROW_PAIR = OpKind("nvgpu.narrow_pair", "TT", "?", feature="cvt_bf16")
 CLUSTER_ID = OpKind("nvgpu.cluster_id", "", "?", feature="clusterid")  # It takes an `axis`.
 
 # PTX that a user wrote: `text` refers to the results and then the operands as %0, %1 and so on.
@@ -28,7 +30,7 @@ ASM = OpKind(
 PURE_ASM = OpKind("nvgpu.asm", "*", "?", Effect.PER_THREAD, "baseline")
 
 # The rest are PTX's instructions one for one, with the meaning that the PTX ISA gives them. Counts
-# and sizes are uint32. Those marked "warp" are `.sync.aligned`: all 32 lanes must run them together.
+# and sizes are uint32. Those marked "warp" are `.sync.aligned`: all lanes must run them together.
 _ACTS = Effect.READS | Effect.WRITES | Effect.ORDERS | Effect.PER_THREAD
 
 
@@ -79,14 +81,15 @@ TENSOR_MAP_PUBLISH = _instruction("tensormap_publish", "PP", "tensormap_replace"
 TENSOR_MAP_ACQUIRE = _instruction("tensormap_acquire", "P", "tensormap_replace")
 
 CLUSTER_RANK = OpKind("nvgpu.cluster_rank", "", "?", feature="clusterid")
-CLUSTER_ARRIVE = _instruction("cluster_arrive", "", "barrier_cluster")  # It releases.
+# It releases. With `relaxed`, it releases only what MBARRIER_INIT_FENCE has covered.
+CLUSTER_ARRIVE = _instruction("cluster_arrive", "", "barrier_cluster")
 CLUSTER_WAIT = _instruction("cluster_wait", "", "barrier_cluster")  # It acquires.
 MAP_SHARED = OpKind("nvgpu.remote", "PI", "?", feature="mapa")  # (address, rank), to CLUSTER.
 
 # Warp, and the four warps of a warpgroup must all run each.
 WGMMA_FENCE = _instruction("wgmma_fence", "", "wgmma_f16")
 # (whether to add to D, B's descriptor, A's descriptor or else its four registers, *D) gives D, of
-# 64 x `n`. `types` are those of A, B and D, and `transposed` says of A and B whether it is MN-major.
+# 64 x `n`. `types` are those of A, B and D, and `transposed` says if A and B are MN-major.
 WGMMA = _instruction("wgmma", "B*", "wgmma_f16")
 WGMMA_COMMIT = _instruction("wgmma_commit", "", "wgmma_f16")
 # All but `pending` groups. It gives back its operands, which may be read only after it.

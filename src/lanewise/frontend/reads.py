@@ -218,14 +218,18 @@ class Recorder:
         return Tracked(item, read)
 
     def _reserve(self, read: Read, check: int, expected: Any, count: int) -> int:
-        read.check, read.expected, read.word = check, expected, self.words
+        read.check, read.expected, read.word = check, expected, self.reserve(count)
+        return read.word
+
+    def reserve(self, count: int) -> int:
+        """The first of `count` new words of the launch record."""
         self.words += count
         if self.words > launch_record.CAPACITY // 2:
             raise CompileError(
                 f"The kernel's arguments take more than {launch_record.CAPACITY // 2} words.",
                 "Gather many numbers, or many small arrays, into one array.",
             )
-        return read.word
+        return self.words - count
 
     def _pass_number(self, read: Read, type_: NumberType) -> Number:
         dtype = type_.dtype

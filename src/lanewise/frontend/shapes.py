@@ -194,8 +194,9 @@ def _join_numbers(first: Any, second: Any, accumulate: bool) -> NumberType | Non
 def _join_arrays(first: ArrayShape, second: ArrayShape) -> ArrayShape:
     ours, theirs = first.storage, second.storage
     count = len(first.layout.items)
-    if (ours.dtype, first.pointer, count) != (
+    if (ours.dtype, ours.swizzle, first.pointer, count) != (
         theirs.dtype,
+        theirs.swizzle,
         second.pointer,
         len(second.layout.items),
     ):
@@ -204,7 +205,7 @@ def _join_arrays(first: ArrayShape, second: ArrayShape) -> ArrayShape:
     if ours.unit != theirs.unit:
         layout = layout._replace(items=(dtypes.WEAK[int],) * count)
     unit, readonly = min(ours.unit, theirs.unit), ours.readonly or theirs.readonly
-    storage = Storage(ours.dtype, unit, ours.roots | theirs.roots, readonly)
+    storage = Storage(ours.dtype, unit, ours.roots | theirs.roots, readonly, ours.swizzle)
     return ArrayShape(storage, first.pointer, layout)
 
 

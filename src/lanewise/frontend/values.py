@@ -124,6 +124,7 @@ class Storage(NamedTuple):
     unit: int  # Strides count in this many bytes, and every element is aligned to it.
     roots: frozenset[int] = frozenset()  # The launch words of the arguments that it may be part of.
     readonly: bool = False
+    swizzle: int = 0  # The bytes in a row, if addresses are swizzled when they are used.
 
 
 class Array:
@@ -251,6 +252,7 @@ def describe(item: Any) -> str:
     if isinstance(item, Array):
         space = getattr(item.pointer.type, "space", "")
         where = f" in {space} memory" if space != "global" else ""
+        where += " with a swizzle" * bool(item.storage.swizzle)
         return f"a {len(item.shape)}-D array of {item.dtype}{where}"
     if isinstance(item, Tracked):
         return describe(item.object)

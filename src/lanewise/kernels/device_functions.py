@@ -113,7 +113,7 @@ def compile_device(
     if chosen.vendor != "nvidia":
         raise CompileError(f"A device function is compiled for an NVIDIA target, not for {chosen}.")
     signature = Signature(name or re.sub(r"[<>]", "", function.__name__), returns, params)
-    job = Job(_as_kernel, (function, signature), arrays.signature_of, chosen, checked.options)  # type: ignore[arg-type]
+    job = Job(_as_kernel, (function, signature), arrays.signature_of, chosen, checked.options)
     compiled = Compiled(job._replace(embedded=True))
     compiled.warn(set())
     for what, location in _refusals(compiled):

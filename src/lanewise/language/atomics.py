@@ -38,7 +38,7 @@ def _cell(array: Any, index: Any, whole: bool = True) -> Array:
     if cell.storage.unit < size:
         raise CompileError(f"An atomic needs an array whose elements are aligned to {size} bytes.")
     indexing.require_writable(cell)
-    return cell
+    return indexing.unswizzled(cell)
 
 
 def _bits(cell: Array, item: Any) -> Value:

@@ -33,6 +33,8 @@ def _address(item: Any, pointer: PointerType, what: str, written: set[int]) -> V
         raise CompileError(
             f"{what} is a pointer to {pointer.dtype or 'void'}, and was given {describe(item)}."
         )
+    if item.storage.swizzle:
+        raise CompileError(f"{what} is a pointer, and was given a swizzled array.", _DENSE_REMEDY)
     itemsize, unit = item.dtype.itemsize, item.storage.unit
     if unit < itemsize:
         raise CompileError(f"{what} is a pointer, and the array's elements are not aligned.")

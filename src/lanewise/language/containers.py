@@ -234,7 +234,10 @@ def make_reversed(iterable: Any, /) -> Any:
 
 @macro_for(map)
 def make_map(function: Any, /, *iterables: Any) -> Any:
-    call, rows = current().call, make_zip(*iterables)
+    call = current().call
+    if len(iterables) == 1 and isinstance(items := iterate(iterables[0]), Iteration):
+        return Iteration(items.start, items.stop, items.step, lambda k: call(function, items.at(k)))
+    rows = make_zip(*iterables)
     if isinstance(rows, tuple):
         return tuple(call(function, *row) for row in rows)
     return Iteration(rows.start, rows.stop, 1, lambda k: call(function, *rows.at(k)))

@@ -17,6 +17,7 @@ from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Array, Number, describe, known, number_type, weak_int
 from lanewise.ir import Constant, Value, types
 from lanewise.language.conversions import convert, finished
+from lanewise.layout import swizzles
 
 _INDEX = dtypes.WEAK[int]
 
@@ -144,6 +145,21 @@ def subscript(array: Array, key: Any, trusted: bool = False) -> Array:
     return Array(storage, pointer, tuple(shape), tuple(strides))
 
 
+def unswizzled(cell: Array) -> Array:
+    """The same element, or run within 16 bytes, at the address where it really is."""
+    if not (width := cell.storage.swizzle):
+        return cell
+    build = current().build
+    address = build(core.CAST, build(core.BITCAST, cell.pointer, to=types.U64), to=types.U32)
+    row = build(core.RAW_SHIFT_RIGHT, address, Constant(types.U32, 3))
+    moved = build(
+        core.XOR, address, build(core.AND, row, Constant(types.U32, swizzles.mask(width)))
+    )
+    distance = build(core.CAST, build(core.SUBTRACT, moved, address), to=types.I32)
+    pointer = build(core.OFFSET, cell.pointer, build(core.CAST, distance, to=types.I64), unit=1)
+    return Array(cell.storage._replace(swizzle=0), pointer, cell.shape, cell.strides)
+
+
 def part_addresses(cell: Array) -> tuple[list[Value], int]:
     """The address of each part of an element, and their alignment."""
     if cell.dtype.kind != "c":
@@ -154,7 +170,7 @@ def part_addresses(cell: Array) -> tuple[list[Value], int]:
 
 
 def load(cell: Array) -> Number:
-    build, dtype = current().build, cell.dtype
+    build, dtype, cell = current().build, cell.dtype, unswizzled(cell)
     addresses, alignment = part_addresses(cell)
     if dtype is dtypes.BOOL:
         byte = build(core.LOAD, cell.pointer, to=types.U8, alignment=1)
@@ -169,7 +185,7 @@ def require_writable(array: Array) -> None:
 
 
 def store(cell: Array, item: Any) -> None:
-    build = current().build
+    build, cell = current().build, unswizzled(cell)
     require_writable(cell)
     parts = convert(item, NumberType(cell.dtype)).parts
     if cell.dtype is dtypes.BOOL:

@@ -13,6 +13,7 @@ from lanewise.frontend.entry import extent
 from lanewise.frontend.values import Array, Storage, constant_int, describe, weak_int
 from lanewise.ir import types
 from lanewise.language.arrays import dense_strides
+from lanewise.layout import swizzles
 from lanewise.targets import launch_record
 
 _SCOPES = ("block", "device", "system")
@@ -101,12 +102,23 @@ def _static_shape(shape: Any) -> tuple[int, ...]:
 
 
 @macro
-def shared(shape: Any, dtype: Any) -> Any:
-    """An array that the threads of a block share. It starts with arbitrary contents."""
+def shared(shape: Any, dtype: Any, swizzle: bool = False) -> Any:
+    """An array that the threads of a block share. It starts with arbitrary contents.
+
+    With `swizzle`, its rows are permuted in memory so that columns spread over the banks.
+    """
     sizes, element = _static_shape(shape), dtypes.parse(dtype)
     size, label = math.prod(sizes) * element.itemsize, f"{element}{list(sizes)}"
-    pointer = current().build(gpu.SHARED, to=types.SHARED, bytes=size, label=label)
-    return Array(Storage(element, element.itemsize), pointer, sizes, dense_strides(sizes))
+    width = math.prod(sizes[-1:]) * element.itemsize if constant_int(swizzle, "swizzle=") else 0
+    if swizzle and (width not in swizzles.WIDTHS or size % 128):
+        raise CompileError(
+            f"{label} cannot be swizzled: it has rows of {width} bytes, and {size} bytes in all.",
+            "Rows take 32, 64 or 128 bytes, and the whole a multiple of 128. Split a wider tile "
+            "into panels along a first axis.",
+        )
+    pointer = current().build(gpu.SHARED, to=types.SHARED, bytes=size, label=label, swizzle=width)
+    storage = Storage(element, element.itemsize, swizzle=width)
+    return Array(storage, pointer, sizes, dense_strides(sizes))
 
 
 @macro
@@ -134,6 +146,14 @@ def local(shape: Any, dtype: Any) -> Any:
 def barrier() -> None:
     """Wait for the block's other threads, and see what they wrote. Ended threads do not count."""
     current().build.emit(gpu.BARRIER)
+
+
+@macro
+def grid_barrier() -> None:
+    """Wait for all the launch's threads, and see what they wrote. Ended threads do not count."""
+    tracer, size = current(), gpu.GRID_BARRIER_BYTES
+    scratch = tracer.everywhere(gpu.SHARED, types.SHARED, bytes=size, label="grid barriers")
+    tracer.build.emit(gpu.GRID_BARRIER, [scratch])
 
 
 @macro

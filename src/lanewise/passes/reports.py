@@ -17,7 +17,7 @@ from lanewise.targets import Target, launch_record
 
 
 def lower_reports(module: Module, target: Target) -> Module:
-    kinds = (core.FAULT, core.PRINT, core.CALL)
+    kinds = (core.FAULT, core.REPORT, core.PRINT, core.CALL)
     if not any(op.kind in kinds or "waits" in op.attributes for op in module.walk()):
         return module
     return _Reports(target).module(module)
@@ -36,6 +36,9 @@ class _Reports(Rewriter):
             core.CALL: self.call,
             core.FAULT: lambda op: self.fault(op.attributes["site"], self.operands(op)),
             core.PRINT: self.print,
+            core.REPORT: lambda op: self.claim(
+                self.record(op.attributes["site"], self.operands(op))
+            ),
             core.RETURN: self.return_alive,
             core.YIELD: self.next_trip,
         }
@@ -57,12 +60,15 @@ class _Reports(Rewriter):
             if self.helper:
                 self.check_stack(old, self.stack_base)
             self.ops(old.body.ops)
-        one = Constant(I64, 1)
-        claimed = self.word(self.faults, launch_record.CLAIMED)
-        earlier = build(core.ATOMIC, claimed, one, operation="exchange")
-        with core.when(build, core.compare(build, earlier, "==", 0)):
-            self.write(self.word(self.faults, launch_record.FAULT_SITE), self.tail.results)
+        self.claim(self.tail.results)
         self.end_thread()
+
+    def claim(self, words: Sequence[Value]) -> None:
+        """Report a fault, if it is the first."""
+        build, claimed = self.build, self.word(self.faults, launch_record.CLAIMED)
+        earlier = build(core.ATOMIC, claimed, Constant(I64, 1), operation="exchange")
+        with core.when(build, core.compare(build, earlier, "==", 0)):
+            self.write(self.word(self.faults, launch_record.FAULT_SITE), words)
 
     def check_stack(self, function: Function, base: Value) -> None:
         build = self.build

@@ -9,10 +9,11 @@ from lanewise.diagnostics import CompileError, Location
 from lanewise.dialects import core, gpu
 from lanewise.ir import Builder, Constant, Module, Op, Parameter, Value
 from lanewise.ir.types import I64, SHARED
+from lanewise.layout import swizzles
 from lanewise.targets import Target, launch_record
 
 ALIGNMENT = 16
-WIDEST_ALIGNMENT = 128  # What tensor maps and bulk copies need.
+_BULK_ALIGNMENT = 128  # What tensor maps and bulk copies need.
 
 
 class SharedLayout(NamedTuple):
@@ -33,13 +34,21 @@ class SharedLayout(NamedTuple):
         )
 
 
+def alignment_of(request: Op) -> int:
+    """What the address of a SHARED op will be a multiple of."""
+    size = request.attributes["bytes"]
+    if request.attributes.get("swizzle"):
+        return swizzles.ALIGNMENT
+    return _BULK_ALIGNMENT if size and size % _BULK_ALIGNMENT == 0 else ALIGNMENT
+
+
 def _past_dynamic(build: Builder, module: Module, start: Value) -> Value:
     """The first aligned address after the bytes that the launch asks for."""
     size = Parameter(I64, launch_record.DYNAMIC_SHARED, "shared", natural=True)
     module.kernel.body.arguments.append(size)
-    padded = build(core.ADD, size, Constant(I64, WIDEST_ALIGNMENT - 1))
+    padded = build(core.ADD, size, Constant(I64, swizzles.ALIGNMENT - 1))
     return build(
-        core.OFFSET, start, build(core.AND, padded, Constant(I64, -WIDEST_ALIGNMENT)), unit=1
+        core.OFFSET, start, build(core.AND, padded, Constant(I64, -swizzles.ALIGNMENT)), unit=1
     )
 
 
@@ -56,7 +65,7 @@ def allocate(
         return SharedLayout(0, ())
     prologue = Builder()
     base = static_base = prologue(gpu.SHARED_BASE, to=SHARED)
-    reserved = -(-(linked_bytes or 0) // WIDEST_ALIGNMENT) * WIDEST_ALIGNMENT
+    reserved = -(-(linked_bytes or 0) // _BULK_ALIGNMENT) * _BULK_ALIGNMENT
     arrays: list[tuple[str, int, Location | None]] = [("linked code", reserved, None)] * bool(
         reserved
     )
@@ -64,9 +73,10 @@ def allocate(
     total = reserved
     if linked_bytes is not None and statics:
         static_base = _past_dynamic(prologue, module, base)
-    # Whole multiples of the widest alignment go first, and so have it at no cost.
-    for op in sorted(statics, key=lambda op: op.attributes["bytes"] % WIDEST_ALIGNMENT != 0):
+    # In this order, most arrays are aligned with no padding.
+    for op in sorted(statics, key=alignment_of, reverse=True):
         size = op.attributes["bytes"]
+        total += -total % alignment_of(op)
         arrays.append((op.attributes["label"], size, op.location))
         op.kind, op.operands, op.attributes = core.DISPLACE, [static_base], {"bytes": total}
         total += -(-size // ALIGNMENT) * ALIGNMENT
@@ -74,7 +84,7 @@ def allocate(
         start = total if linked_bytes is None else reserved
         op.kind, op.operands, op.attributes = core.DISPLACE, [base], {"bytes": start}
     module.kernel.body.ops[:0] = prologue.region.ops
-    total += WIDEST_ALIGNMENT * (static_base is not base)
+    total += swizzles.ALIGNMENT * (static_base is not base)
     layout = SharedLayout(total, arrays)
     if total > target.shared_bytes:
         largest = max(arrays, key=lambda array: array[1])

@@ -16,7 +16,8 @@ from lanewise.runtime import dlpack
 
 DTYPE_AND_DEVICE = 0xFF_FFFF_FFFF  # The first two bytes of the traits, and the next three.
 _MOST_INLINE_AXES = 5  # Torch keeps any more sizes and strides elsewhere.
-_TENSOR_WORDS, _STORAGE_WORDS = 22, 8  # A TensorImpl and a StorageImpl have at least so many.
+_WORDS_FROM_SIZES = 14  # A TensorImpl has at least so many from its sizes on.
+_STORAGE_WORDS = 8
 
 
 class Layout(NamedTuple):
@@ -51,11 +52,14 @@ def _words(address: int, count: int) -> list[int]:
 def _search(torch: Any) -> Layout:
     core = torch._C
     probe = torch.empty(999, dtype=torch.int16, device="cpu").as_strided((3, 5), (71, 11), 137)
-    storage, body = probe.untyped_storage(), _words(probe._cdata, _TENSOR_WORDS)
+    storage = probe.untyped_storage()
     in_storage = _words(storage._cdata, _STORAGE_WORDS)
     exchange: Any = dlpack.exchange_of(torch.Tensor)
     shape, strides = (ctypes.c_int64 * 5).from_buffer(exchange.tensor(probe))[3:]
-    sizes, keys = (shape - probe._cdata) // 8, body.index(core._dispatch_keys(probe).raw_repr())
+    if (sizes := (shape - probe._cdata) // 8) not in range(32):
+        raise ValueError
+    body = _words(probe._cdata, sizes + _WORDS_FROM_SIZES)
+    keys = body.index(core._dispatch_keys(probe).raw_repr())
     data = in_storage.index(storage.data_ptr())
     (deleter,) = (at for at in (data + 1, data + 2) if in_storage[at] != storage.data_ptr())
     lazy = core.DispatchKeySet(core.DispatchKey.Negative).add(core.DispatchKey.Conjugate)
@@ -93,7 +97,7 @@ def layout_for(tensor: Any) -> Layout | None:
     """The layout, in which the usual tensors are those of the same sort as this one."""
     if (layout := _layout()) is None:
         return None
-    body = _words(tensor._cdata, _TENSOR_WORDS)
+    body = _words(tensor._cdata, layout.keys + 1)
     # A subclass that dispatches in Python may have sizes of its own.
     if body[layout.ndim] > _MOST_INLINE_AXES or body[layout.keys] & layout.python_key:
         return layout

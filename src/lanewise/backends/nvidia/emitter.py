@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from lanewise.backends.nvidia import instructions
+from lanewise.backends.nvidia.inline_assembly import assembly
 from lanewise.dialects import core, gpu, nvgpu
 from lanewise.frontend.options import Options
 from lanewise.ir import Module, Op, OpKind, Value
-from lanewise.ir.types import F32, Type
+from lanewise.ir.types import F32
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering, symbol
 
@@ -59,11 +60,14 @@ def _warp_id(out: Emitter, op: Op) -> str:
         thread = _linear(
             out, "i32", thread, _register(out, f"ntid.{letter}"), _register(out, f"tid.{letter}")
         )
-    return _as_result(out, op, out.emit(f"lshr i32 {thread}, 5"))
+    warp = out.emit(f"lshr i32 {thread}, 5")
+    if op.attributes.get("uniform"):  # What comes from one lane, ptxas keeps in a uniform register.
+        warp = out.emit(f"call i32 @llvm.nvvm.shfl.sync.idx.i32(i32 -1, i32 {warp}, i32 0, i32 31)")
+    return _as_result(out, op, warp)
 
 
 def _shared_base(out: Emitter, _: Op) -> str:
-    out.top_level["shared"] = "@lanewise_shared = external addrspace(3) global [0 x i8], align 128"
+    out.top_level["shared"] = "@lanewise_shared = external addrspace(3) global [0 x i8], align 1024"
     return "@lanewise_shared"
 
 
@@ -109,35 +113,17 @@ def _trap(out: Emitter, _: Op) -> None:
     out.do("unreachable")
 
 
-def _constraint(type_: Type) -> str:
-    letters = {32: "f", 64: "d"} if type_.kind == "f" else {1: "b", 16: "h", 32: "r", 64: "l"}
-    return letters[type_.bits]
-
-
-def _assembly(
-    out: Emitter, op: Op, text: str, *, pure: bool, converges: bool = False
-) -> Sequence[str]:
-    """Inline PTX, in which %0, %1, ... are the results of `op` and then its operands."""
-    escaped = re.sub(r"%(\d+)", r"${\1}", text.replace("$", "$$")).encode(errors="replace")
-    quoted = re.sub(rb'[^ -~]|["\\]', lambda odd: b"\\%02X" % odd[0][0], escaped).decode()
-    constraints = [f"={_constraint(value.type)}" for value in op.results]
-    constraints += [_constraint(value.type) for value in op.operands] + ["~{memory}"] * (not pure)
-    callee = f'asm{"" if pure else " sideeffect"} "{quoted}", "{",".join(constraints)}"'
-    traits = " memory(none) nounwind willreturn" * pure + " convergent" * converges
-    return operations.invoke(out, op, callee, op.operands, traits)
-
-
 def _user_assembly(out: Emitter, op: Op) -> Sequence[str]:
     converges = op.attributes["cooperates"]
     pure = op.kind is nvgpu.PURE_ASM and not converges
-    return _assembly(out, op, op.attributes["text"], pure=pure, converges=converges)
+    return assembly(out, op, op.attributes["text"], pure=pure, converges=converges)
 
 
 def _call_linked(out: NvidiaEmitter, op: Op) -> Sequence[str]:
     extern = op.attributes["extern"]
     operands = len(op.results) + len(op.operands)
     text, pure = out.linked.inlined[extern].given(dict(op.attributes["spaces"]), operands)
-    return _assembly(out, op, text, pure=pure, converges=out.linked.may_converge(extern))
+    return assembly(out, op, text, pure=pure, converges=out.linked.may_converge(extern))
 
 
 def _c_address(out: Emitter, op: Op) -> str:
@@ -151,7 +137,7 @@ def _c_address(out: Emitter, op: Op) -> str:
 
 def _approximate(out: Emitter, op: Op) -> Sequence[str]:
     flush = ".ftz" if op.attributes["flush"] else ""
-    return _assembly(out, op, f"{op.attributes['function']}.approx{flush}.f32 %0, %1;", pure=True)
+    return assembly(out, op, f"{op.attributes['function']}.approx{flush}.f32 %0, %1;", pure=True)
 
 
 def _narrow_float8(out: Emitter, op: Op) -> str:
@@ -172,21 +158,28 @@ def _cast(out: Emitter, op: Op) -> Sequence[str] | str:
     (value,), to = op.operands, op.result.type
     if value.type is F32 and to.integer and to.bits == 32:
         # Only between these types does cvt both saturate and turn NaN into 0.
-        return _assembly(
+        return assembly(
             out, op, f"cvt.rzi.{'s' if to.kind == 'i' else 'u'}32.f32 %0, %1;", pure=True
         )
     return operations.cast(out, op)
 
 
 class NvidiaEmitter(Emitter):
-    address_spaces: ClassVar[Mapping[str, int]] = {"global": 1, "constant": 1, "shared": 3}
+    address_spaces: ClassVar[Mapping[str, int]] = {
+        "global": 1,
+        "constant": 1,
+        "shared": 3,
+        "cluster": 7,
+    }
     atomic_ordering = 'syncscope("device") monotonic'
     lowerings: ClassVar[Mapping[OpKind, Lowering]] = {
         **operations.COMMON,
+        **instructions.LOWERINGS,
         core.CAST: _cast,
         core.C_ADDRESS: _c_address,
         core.CALL_LINKED: _call_linked,
         core.FAULT: _trap,
+        core.REPORT: lambda out, _: out.do("call void @llvm.trap()"),
         core.FENCE: _fence,
         gpu.THREAD_ID: _special("tid"),
         gpu.BLOCK_ID: _special("ctaid"),
@@ -202,6 +195,7 @@ class NvidiaEmitter(Emitter):
         ),
         nvgpu.ASM: _user_assembly,
         nvgpu.PURE_ASM: _user_assembly,
+        nvgpu.CLUSTER_RANK: _special("cluster.ctarank"),
         nvgpu.CLUSTER_ID: _special("clusterid"),
         nvgpu.GRID_STATE: _grid_state,
         nvgpu.APPROXIMATE: _approximate,
@@ -233,7 +227,7 @@ class NvidiaEmitter(Emitter):
         return f"ptr readonly {traits} {self.names[value]}"
 
     def _launch_bounds(self) -> str:
-        block, cluster, bounds = self.options.block, self.options.cluster, {}
+        block, cluster, bounds = self.options.block, self.options.cluster, dict[str, str]()
         if block:
             # With both, ptxas knows how many registers a thread starts with, as setmaxnreg needs.
             bounds |= {"reqntid": ",".join(map(str, block)), "minctasm": "1"}

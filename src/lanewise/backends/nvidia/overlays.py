@@ -13,8 +13,9 @@ from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.values import strong
 from lanewise.ir import types
-from lanewise.language import atomics, collectives, narrow_floats, scalars, warps
+from lanewise.language import atomics, collectives, fragments, narrow_floats, scalars, warps
 from lanewise.language.math import exponential, hyperbolic, logarithm, powers, trigonometric
+from lanewise.language.nvidia import matrices
 from lanewise.language.primitives import Float, Integer, fastmath, fma, rounded_product, select
 from lanewise.language.threads import has
 
@@ -86,6 +87,13 @@ def warp_reduce(value: Any, combine: Any) -> Any:
 @macro
 def _reduction(combine: Any) -> str:
     return next((name for known, name in _REDUCTIONS.items() if known is combine), "")
+
+
+@OVERLAYS.replace(fragments.multiply)
+def multiply(a: Any, b: Any, c: Any, tf32: bool) -> Any:
+    if matrices.has_instruction(a, b, tf32):
+        return matrices.mma(a, b, c)
+    return fragments.multiply(a, b, c, tf32)
 
 
 @OVERLAYS.replace(scalars.rsqrt)

@@ -1,0 +1,239 @@
+"""Matrices that the 32 lanes of a warp hold together, and their product.
+
+All lanes of the warp must call these together. The product here works on every target, through
+shuffles. A target with matrix instructions replaces `multiply` by an overlay.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from lanewise.diagnostics import CompileError
+from lanewise.frontend import dtypes
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.values import Array, constant_int, describe
+from lanewise.language.conversions import as_number, convert
+from lanewise.language.primitives import like
+from lanewise.language.threads import lane_id
+from lanewise.language.warps import shuffle
+from lanewise.layout.fragments import ROLES, FragmentLayout, granule, layout_of
+
+_MOST_VALUES = 512  # In a lane. That is twice as many as it has registers.
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """A warp's matrix: the left ("a") or right ("b") operand of a product, or its result ("c").
+
+    `values` are this lane's elements, and `positions` their rows and columns.
+    """
+
+    layout: FragmentLayout
+    values: tuple[Any, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.values[0].dtype
+
+    @property
+    def positions(self) -> Any:
+        return _positions(self.layout)
+
+    def astype(self, dtype: Any, role: str | None = None) -> Fragment:
+        """With `role="a"`, a result becomes the 16-bit left operand of another product."""
+        return _remade(self, role or self.layout.role, [x.astype(dtype) for x in self.values])
+
+    def map(self, function: Any) -> Fragment:
+        """`function` of each element."""
+        return _remade(self, self.layout.role, [function(x) for x in self.values])
+
+    def __getitem__(self, key: Any) -> Fragment:
+        return _sliced(self, key)
+
+
+def element_type(fragment: Fragment) -> DType:
+    return as_number(fragment.values[0])[1].dtype
+
+
+def checked_layout(role: Any, shape: Any, dtype: DType) -> FragmentLayout:
+    if not isinstance(role, str) or role not in ROLES:
+        raise CompileError('The role of a fragment is "a", "b" or "c", as in c += a @ b.')
+    if not isinstance(shape, tuple) or len(shape) != 2:
+        raise CompileError(f"The shape of a fragment is two sizes, not {describe(shape)}.")
+    rows, columns = (constant_int(size, "The shape of a fragment") for size in shape)
+    unit = granule(role, dtype.itemsize)
+    if dtype.kind in "bc" or rows < 1 or columns < 1 or rows % unit[0] or columns % unit[1]:
+        raise CompileError(
+            f'A fragment "{role}" of {dtype} cannot have the shape {(rows, columns)}.',
+            f"It holds integers or floats, and its shape is a multiple of {unit}.",
+        )
+    if rows * columns > 32 * _MOST_VALUES:
+        raise CompileError(
+            f"A fragment can have at most {32 * _MOST_VALUES:,} elements.", "Loop over parts."
+        )
+    return layout_of(role, (rows, columns), dtype.itemsize)
+
+
+def require_fragment(item: Any, role: str, what: str) -> Fragment:
+    if not isinstance(item, Fragment):
+        raise CompileError(f'{what} must be a fragment "{role}", and is {describe(item)}.')
+    if role and item.layout.role != role:
+        raise CompileError(
+            f'{what} must be a fragment "{role}", and is a fragment "{item.layout.role}".'
+        )
+    return item
+
+
+@macro
+def _positions(layout: FragmentLayout) -> Any:
+    down, right = layout.lane_offset(lane_id())
+    return tuple((down + row, right + column) for row, column in layout.positions)
+
+
+@macro
+def _remade(fragment: Fragment, role: str, values: Any) -> Fragment:
+    type_ = NumberType(as_number(values[0])[1].dtype)
+    old, new = fragment.layout, checked_layout(role, fragment.layout.shape, type_.dtype)
+    if (old.run, old.run_axis) != (new.run, new.run_axis):
+        raise CompileError(
+            f'As a fragment "{role}" of {type_}, the elements would belong to other lanes.',
+            "Store it to shared memory, and load it again.",
+        )
+    return Fragment(new, tuple(convert(value, type_) for value in values))
+
+
+@macro
+def _sliced(fragment: Fragment, key: Any) -> Fragment:
+    old, parts = fragment.layout, key if isinstance(key, tuple) else (key, slice(None))
+    if len(parts) != 2 or not all(isinstance(part, slice) and part.step is None for part in parts):
+        raise CompileError(
+            "A fragment takes slices with no step.", "Its .values are this lane's elements."
+        )
+    spans = [
+        range(size)[
+            slice(
+                *(
+                    b if b is None else constant_int(b, "A slice of a fragment")
+                    for b in (part.start, part.stop)
+                )
+            )
+        ]
+        for size, part in zip(old.shape, parts, strict=True)
+    ]
+    new = checked_layout(old.role, tuple(map(len, spans)), element_type(fragment))
+    wanted = [(spans[0].start + row, spans[1].start + column) for row, column in new.positions]
+    if not old.index.keys() >= set(wanted):
+        raise CompileError(
+            "This slice would move elements to other lanes.", "Start it at a multiple of its size."
+        )
+    return Fragment(new, tuple(fragment.values[old.index[position]] for position in wanted))
+
+
+@macro
+def zero_fragment(shape: Any, dtype: Any, role: str = "c") -> Fragment:
+    """A fragment of zeros."""
+    element = dtypes.parse(dtype)
+    layout = checked_layout(role, shape, element)
+    return Fragment(layout, (convert(0, NumberType(element)),) * len(layout.positions))
+
+
+@macro
+def _matrix(array: Any) -> Any:
+    if not isinstance(array, Array) or len(array.shape) != 2:
+        raise CompileError(
+            f"A fragment is loaded from or stored to a 2-D array, not {describe(array)}."
+        )
+    return array
+
+
+def _is_inside(array: Any, row: Any, column: Any) -> Any:
+    return (row >= 0) & (row < array.shape[0]) & (column >= 0) & (column < array.shape[1])
+
+
+def _element(array: Any, row: Any, column: Any, zero: Any) -> Any:
+    return array[row, column] if _is_inside(array, row, column) else zero
+
+
+def load_fragment(role: str, array: Any, start: Any = (0, 0), shape: Any = None) -> Fragment:
+    """The part of `array` of this shape at `start`, or all of it. What lies outside reads as 0."""
+    zeros = zero_fragment(shape or _matrix(array).shape, _matrix(array).dtype, role)
+    values = [
+        _element(array, start[0] + r, start[1] + c, zeros.values[0]) for r, c in zeros.positions
+    ]
+    return Fragment(zeros.layout, tuple(values))
+
+
+@macro
+def _stored(fragment: Any) -> Fragment:
+    return require_fragment(fragment, "", "What is stored")
+
+
+def store_fragment(array: Any, start: Any, fragment: Fragment) -> None:
+    """Write `fragment` to `array` at `start`, converting it. What lies outside is not written."""
+    for (row, column), value in zip(_stored(fragment).positions, fragment.values):  # noqa: B905
+        if _is_inside(_matrix(array), start[0] + row, start[1] + column):
+            array[start[0] + row, start[1] + column] = value
+
+
+def accumulator_for(left: DType, right: DType) -> DType:
+    eight_bits = left.itemsize == right.itemsize == 1 and (left.kind == "f") == (right.kind == "f")
+    if not eight_bits and (left is not right or left.kind != "f"):
+        raise CompileError(
+            f"There is no matrix product of {left} and {right}.",
+            "The operands are floats of one type, two float8 types, or two 8-bit integer types.",
+        )
+    return dtypes.INT32 if left.kind != "f" else dtypes.accumulator(left)
+
+
+@macro
+def product_operands(a: Any, b: Any, c: Any) -> tuple[Fragment, Fragment, Fragment]:
+    """The three fragments, checked against each other. A missing `c` is zero."""
+    a, b = (
+        require_fragment(a, "a", "The left operand"),
+        require_fragment(b, "b", "The right operand"),
+    )
+    (rows, depth), (other_depth, columns) = a.layout.shape, b.layout.shape
+    wanted = accumulator_for(element_type(a), element_type(b))
+    c = zero_fragment((rows, columns), wanted) if c is None else require_fragment(c, "c", "The sum")
+    if depth != other_depth or c.layout.shape != (rows, columns) or element_type(c) is not wanted:
+        raise CompileError(
+            f"{a.layout.shape} times {b.layout.shape} cannot be added to "
+            f"{c.layout.shape} of {element_type(c)}.",
+            f"The shapes are (m, k), (k, n) and (m, n), and this sum is of {wanted}.",
+        )
+    return a, b, c
+
+
+@macro
+def _add_runs(a: Fragment, b: Fragment, c: Fragment, left: Any, rights: Any) -> Fragment:
+    """Add the products over the runs that one lane of each group of four holds."""
+    call, sums = current().call, []
+    depths = sorted({depth for _, depth in a.layout.positions})
+    for (row, column), total in zip(c.layout.positions, c.values, strict=True):
+        for depth in depths:
+            right = rights[column % 2][b.layout.index[depth, column - column % 2]]
+            total = call(operator.add, total, left[a.layout.index[row, depth]] * right)
+        sums.append(total)
+    return Fragment(c.layout, tuple(sums))
+
+
+def multiply(a: Fragment, b: Fragment, c: Fragment, tf32: bool) -> Fragment:
+    left, right = ([like(c.values[0], x) for x in each.values] for each in (a, b))
+    lane = lane_id()
+    for run in range(4):
+        rights = [shuffle(right, lane % 4 * 8 + 4 * column + run) for column in (0, 1)]
+        c = _add_runs(a, b, c, shuffle(left, lane - lane % 4 + run), rights)
+    return c
+
+
+def mma(a: Fragment, b: Fragment, c: Fragment | None = None, *, tf32: bool = False) -> Fragment:
+    """a @ b + c. With `tf32`, float32 operands may be cut to 10 bits of fraction for speed."""
+    a, b, c = product_operands(a, b, c)
+    return multiply(a, b, c, tf32)

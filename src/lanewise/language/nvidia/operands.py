@@ -1,0 +1,109 @@
+"""From a kernel's values to the operands of NVIDIA's instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise.diagnostics import CompileError, NeedsConstant
+from lanewise.dialects import core, nvgpu
+from lanewise.frontend.context import current
+from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.values import Array, Number, constant_int, describe
+from lanewise.ir import Constant, Op, OpKind, Value, types
+from lanewise.ir.types import U32, Type
+from lanewise.language.fragments import Fragment
+from lanewise.language.indexing import as_index, index_value
+from lanewise.layout.fragments import Position
+
+PTX_TYPES = {
+    **{"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "float64": "f64"},
+    **{"int8": "s8", "uint8": "u8", "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"},
+}
+PTX_SUM_TYPES = {"float32": "f32", "float64": "f64", "int32": "s32"}
+
+
+def emit(kind: OpKind, *operands: Value, results: Sequence[Type] = (), **attributes: Any) -> Op:
+    return current().build.emit(kind, operands, results, cooperates=True, **attributes)
+
+
+def integer(item: Any, what: str, to: Type = U32) -> Value:
+    return current().build(core.CAST, index_value(as_index(item, what)), to=to)
+
+
+def within(item: Any, what: str, allowed: range, to: Type = U32) -> Value:
+    """An integer operand. A constant must be in `allowed`."""
+    if not isinstance(item, Number):
+        bounded(item, what, allowed)
+    return integer(item, what, to)
+
+
+def bounded(item: Any, what: str, allowed: range) -> int:
+    number = constant_int(item, what)
+    if number not in allowed:
+        steps = f" in steps of {allowed.step}" * (allowed.step > 1)
+        raise CompileError(
+            f"{what} must be from {allowed[0]} to {allowed[-1]:,}{steps}, not {number}."
+        )
+    return number
+
+
+def array_in(item: Any, space: types.Pointer, what: str) -> Array:
+    if not isinstance(item, Array) or item.pointer.type is not space:
+        raise CompileError(
+            f"{what} must be an array in {space.space} memory, and is {describe(item)}."
+        )
+    return item
+
+
+def static_layout(item: Any, what: str) -> tuple[Array, list[int], list[int]]:
+    """A shared array, with its shape and its strides in bytes, which must be constants."""
+    array = array_in(item, types.SHARED, what)
+    if any(isinstance(each, Number) for each in (*array.shape, *array.strides)):
+        remedy = "To pick a part at run time, reshape the array and index its first axes."
+        raise NeedsConstant(
+            f"The shape of {what[0].lower()}{what[1:]} must be known at compile time.", remedy
+        )
+    return array, list(array.shape), [stride * array.storage.unit for stride in array.strides]
+
+
+def ptx_type(dtype: DType) -> str:
+    if dtype.name not in PTX_TYPES:
+        raise CompileError(
+            f"No matrix instruction takes {dtype}.", f"They take {', '.join(PTX_TYPES)}."
+        )
+    return PTX_TYPES[dtype.name]
+
+
+def run_at(fragment: Fragment, origin: Position) -> list[Value]:
+    return [
+        fragment.values[fragment.layout.index[each]].value
+        for each in fragment.layout.run_at(origin)
+    ]
+
+
+def packed(run: Sequence[Value]) -> Value:
+    """A run of elements as one register."""
+    build, sources = current().build, [value.op for value in run]
+    if run[0].type.bits == 64:
+        return run[0]
+    narrowed = [op for op in sources if op is not None and op.kind is core.NARROW_FLOAT]
+    if len(narrowed) == len(run) == 2 and current().target.has("cvt_bf16"):
+        floats = (op.operands[0] for op in narrowed)
+        return build(nvgpu.NARROW_PAIR, *floats, to=U32, format=narrowed[0].attributes["format"])
+    word: Value = Constant(U32, 0)
+    for position, value in enumerate(run):
+        bits = build(
+            core.CAST, build(core.BITCAST, value, to=types.unsigned(value.type.bits)), to=U32
+        )
+        word = build(
+            core.OR, word, build(core.SHIFT_LEFT, bits, Constant(U32, position * value.type.bits))
+        )
+    return word
+
+
+def unpacked(word: Value, dtype: DType) -> list[Number]:
+    build, bits = current().build, 8 * dtype.itemsize
+    shifted = (build(core.SHIFT_RIGHT, word, Constant(U32, shift)) for shift in range(0, 32, bits))
+    parts = (build(core.CAST, each, to=types.unsigned(bits)) for each in shifted)
+    return [Number(NumberType(dtype), build(core.BITCAST, part, to=dtype.part)) for part in parts]

@@ -1,0 +1,1 @@
+"""Which thread and register holds which element. This package works on integers only."""

@@ -1,0 +1,60 @@
+"""How the 32 lanes of a warp hold a matrix, as NVIDIA's matrix instructions want it.
+
+A matrix is cut into pieces of 8 rows by 4 runs, where a run is the elements that share a register.
+Lane 4g + t holds run t of row g of every piece. The right operand of a product is held as its
+transpose would be. See "Matrix Fragments for mma.m16n8k16" in the PTX ISA.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+Position = tuple[int, int]
+ROLES = ("a", "b", "c")
+
+
+def run_length(role: str, itemsize: int) -> int:
+    return 2 if role == "c" else max(4 // itemsize, 1)
+
+
+class FragmentLayout:
+    """Lane 0 holds the elements at `positions`, in runs that start at `origins`."""
+
+    def __init__(self, role: str, shape: Position, run: int) -> None:
+        self.role, self.shape, self.run = role, shape, run
+        self.run_axis = 0 if role == "b" else 1
+        across, along = shape[1 - self.run_axis], shape[self.run_axis]
+        # For the shape of one instruction, this is the order of its registers.
+        self.origins = [
+            self._oriented(row, start)
+            for start in range(0, along, 4 * run)
+            for row in range(0, across, 8)
+        ]
+        self.positions = [each for origin in self.origins for each in self.run_at(origin)]
+        self.index = {position: number for number, position in enumerate(self.positions)}
+
+    def _oriented(self, across: Any, along: Any) -> tuple[Any, Any]:
+        return (across, along) if self.run_axis else (along, across)
+
+    def run_at(self, origin: Position) -> list[Position]:
+        steps = (self._oriented(0, step) for step in range(self.run))
+        return [(origin[0] + down, origin[1] + right) for down, right in steps]
+
+    def lane_offset(self, lane: Any) -> tuple[Any, Any]:
+        """What to add to lane 0's positions to get those of `lane`."""
+        return self._oriented(lane // 4, lane % 4 * self.run)
+
+    def __repr__(self) -> str:
+        return f"{self.role}{list(self.shape)}"
+
+
+@cache
+def layout_of(role: str, shape: Position, itemsize: int) -> FragmentLayout:
+    return FragmentLayout(role, shape, run_length(role, itemsize))
+
+
+def granule(role: str, itemsize: int) -> Position:
+    """The shape of one instruction's operand. Every fragment is made of these."""
+    depth = 8 * run_length("a", itemsize)
+    return {"a": (16, depth), "b": (depth, 8), "c": (16, 8)}[role]

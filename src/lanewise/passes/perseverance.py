@@ -1,0 +1,142 @@
+"""Keeps a failing thread running where its ending would not release those that wait for it.
+
+That is so at mbarriers, named barriers and warpgroup operations. There, a bad index is reported,
+its load gives 0 and its store is dropped, and a failed assert or raise is reported and passed over.
+What cannot be passed over still ends the thread, so waits at mbarriers then also watch for faults.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lanewise.dialects import core, nvgpu
+from lanewise.ir import Constant, Module, Op, Value
+from lanewise.ir.types import BOOL, I64
+from lanewise.passes.ranges import Ranges
+from lanewise.passes.rewriting import Rewriter
+
+COUNTED_WAITS = (
+    nvgpu.MBARRIER_WAIT,
+    nvgpu.MBARRIER_TEST,
+    nvgpu.NAMED_BARRIER,
+    nvgpu.WGMMA,
+    nvgpu.CLUSTER_WAIT,
+)
+_ACCESSES = (
+    core.LOAD,
+    core.STORE,
+    core.ATOMIC,
+    core.COMPARE_EXCHANGE,
+    core.ATOMIC_LOAD,
+    core.ATOMIC_STORE,
+    nvgpu.COPY_ASYNC,
+)
+
+
+def persevere(module: Module, analyse: Callable[[Module], Ranges]) -> tuple[Module, Ranges]:
+    """The module, with its ranges. Each check that goes may have been what proved another."""
+    checks: set[Op] = set()
+    while True:
+        module = _Perseverance(checks).module(module)
+        ranges = analyse(module)
+        checks = {
+            op for op in module.walk() if op.kind is core.INDEX and ranges.notes[op].may_be_outside
+        }
+        if not checks:
+            return module, ranges
+
+
+def watch_for_faults(module: Module) -> Module:
+    """On lowered IR, where the faults that are left are known."""
+    kinds = {op.kind for op in module.walk()}
+    return _Watching().module(module) if {core.FAULT, nvgpu.MBARRIER_WAIT} <= kinds else module
+
+
+class _Perseverance(Rewriter):
+    def __init__(self, checks: set[Op]) -> None:
+        super().__init__()
+        self.checks = checks
+        self.valid: dict[Value, Value] = {}  # For an index or an address: whether it may be used.
+        self.handlers = {
+            **dict.fromkeys(_ACCESSES, self.access),
+            **dict.fromkeys(
+                (core.ELEMENT, core.DISPLACE, core.OFFSET, nvgpu.MAP_SHARED), self.address
+            ),
+            core.FAULT: self.fault,
+            core.INDEX: self.index,
+        }
+
+    def index(self, op: Op) -> Any:
+        if op not in self.checks:
+            return self.address(op)
+        build, (index, size, *shape) = self.build, self.operands(op)
+        above = core.compare(build, index, ">=", build(core.NEGATE, size))
+        inside = self.valid[op.result] = build(
+            core.AND, above, core.compare(build, index, "<", size)
+        )
+        with core.when(build, core.invert(build, inside)):
+            build.emit(core.REPORT, [index, *shape], site=op.attributes["site"])
+        return build(
+            core.INDEX, build(core.SELECT, inside, index, Constant(I64, 0)), size, to=I64, site=None
+        )
+
+    def validity(self, op: Op) -> Value | None:
+        result = None
+        for condition in (self.valid[value] for value in op.operands if value in self.valid):
+            result = condition if result is None else self.build(core.AND, result, condition)
+        return result
+
+    def address(self, op: Op) -> Any:
+        if (valid := self.validity(op)) is not None:
+            self.valid[op.result] = valid
+        return self.copy(op)
+
+    def access(self, op: Op) -> Any:
+        if (valid := self.validity(op)) is None:
+            return self.copy(op)
+        branch = core.branch(self.build, valid, [result.type for result in op.results])
+        with self.build.inside(branch.regions[0]):
+            self.build.emit(
+                core.YIELD,
+                self.emit_like(op, self.operands(op), [v.type for v in op.results]).results,
+            )
+        with self.build.inside(branch.regions[1]):
+            self.build.emit(core.YIELD, _zeros(op.results))
+        return branch.results
+
+    def fault(self, op: Op) -> Any:
+        site, parent = op.attributes["site"], self.parents[-1] if self.parents else None
+        stated = site.exception == "AssertionError" or isinstance(site.location.span, ast.Raise)
+        has_way_on = (
+            parent is not None
+            and parent.kind is core.IF
+            and any(r.ops[-1].kind is core.YIELD for r in parent.regions)
+        )
+        if (
+            not (parent and stated and has_way_on)
+            or site.location.source.internal
+            or any(v.type.kind == "p" for v in parent.results)
+        ):
+            return self.copy(op)
+        self.build.emit(core.REPORT, self.operands(op), site=site)
+        self.build.emit(core.YIELD, _zeros(parent.results))
+        return None
+
+
+def _zeros(values: Sequence[Value]) -> list[Value]:
+    return [Constant(value.type, 0) for value in values]
+
+
+class _Watching(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.handlers = {nvgpu.MBARRIER_WAIT: self.wait}
+
+    def wait(self, op: Op) -> None:
+        build, loop = self.build, core.loop(self.build)
+        loop.attributes["waits"] = True
+        with core.filling(build, loop.regions[0]):
+            with core.when(build, build(nvgpu.MBARRIER_TEST, *self.operands(op), to=BOOL)):
+                core.leave(build, loop)
