@@ -56,6 +56,7 @@ class Tracer:
         # The user's overlays come before the target's.
         self.overlays = [table for table in (options.overlays, overlays) if table is not None]
         self.build = Builder()
+        self.body = self.build.region
         self.prologue = Builder()  # Its values are visible in the whole kernel.
         self.recorder = Recorder(self.prologue, signature_of, self._is_builtin, changing)
         self.arrivals: list[Join] = []

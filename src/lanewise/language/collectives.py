@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.dialects import core
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import NumberType
@@ -19,7 +20,7 @@ from lanewise.language import indexing
 from lanewise.language.atomics import atomic_or
 from lanewise.language.conversions import as_number, convert
 from lanewise.language.primitives import leading_zeros, like, select, trailing_zeros
-from lanewise.language.threads import barrier, lane_id, shared, warp_id, warp_size
+from lanewise.language.threads import barrier, block_dim, lane_id, shared, warp_id, warp_size
 from lanewise.language.warps import ballot, shuffle, shuffle_up, shuffle_xor, split
 
 Combine = Callable[[Any, Any], Any]
@@ -87,11 +88,46 @@ def _highest(lanes: Any) -> Any:
     return 63 - int(leading_zeros(lanes))
 
 
+def _combine_slots(slots: Any, warps: Any, total: Any, combine: Combine) -> tuple[Any, Any]:
+    found, result = warps != 0, total
+    if found:
+        result = _get(slots, trailing_zeros(warps), total)
+        while warps := warps & (warps - 1):
+            result = combine(result, _get(slots, trailing_zeros(warps), total))
+    return found, result
+
+
+@macro
+def _everyone_comes_once() -> bool:
+    """Whether this point is outside all branches and loops, and no thread can have left before it."""
+    tracer = current()
+    if tracer.build.region is not tracer.body:
+        return False
+    inner = (region for op in tracer.body.walk() for region in op.regions)
+    return all(region.terminated and region.ops[-1].kind is not core.EXIT for region in inner)
+
+
+def _across_all_warps(total: Any, combine: Combine, earlier_only: bool) -> tuple[Any, Any]:
+    """`_across_warps` with one barrier, for when it is known which warps there are."""
+    slots, warp, lane = _slots_for(total), warp_id(), lane_id()
+    threads = block_dim(0) * block_dim(1) * block_dim(2)
+    if lane == min(threads - warp * warp_size(), warp_size()) - 1:
+        _put(slots, warp, total)
+    barrier()
+    count = warp if earlier_only else (threads - 1) // warp_size() + 1
+    if threads % warp_size() == 0 and combine is operator.add:
+        part = _get(slots, lane, total) if lane < count else -like(total, 0)
+        return count > 0, warp_reduce(part, combine)
+    return _combine_slots(slots, np.uint32((1 << count) - 1), total, combine)
+
+
 def _across_warps(total: Any, combine: Combine, earlier_only: bool) -> tuple[Any, Any]:
     """Whether there is any such warp, and `total` combined over all warps or the earlier ones.
 
     The highest lane of each warp supplies its total.
     """
+    if _everyone_comes_once():
+        return _across_all_warps(total, combine, earlier_only)
     slots, present = _slots_for(total), shared(1, np.uint32)
     warp, supplies = warp_id(), lane_id() == _highest(ballot(True))
     if supplies:
@@ -102,11 +138,7 @@ def _across_warps(total: Any, combine: Combine, earlier_only: bool) -> tuple[Any
         atomic_or(present, 0, np.uint32(1) << warp)
     barrier()
     warps = present[0] & ((np.uint32(1) << warp) - 1) if earlier_only else present[0]
-    found, result = warps != 0, total
-    if found:
-        result = _get(slots, trailing_zeros(warps), total)
-        while warps := warps & (warps - 1):
-            result = combine(result, _get(slots, trailing_zeros(warps), total))
+    found, result = _combine_slots(slots, warps, total, combine)
     barrier()  # A later trip of an enclosing loop uses the same slots.
     return found, result
 
