@@ -25,6 +25,7 @@ from lanewise.targets import Target, target
 from lanewise.version import __version__
 
 if TYPE_CHECKING:
+    from lanewise.backends.sim.counting import count_accesses
     from lanewise.kernels.device_functions import compile_device
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "cdiv",
     "compile",
     "compile_device",
+    "count_accesses",
     "device",
     "extern",
     "gpu",
@@ -66,11 +68,15 @@ for _error in (CompileError, KernelError, LaunchError, UnsupportedFeature):
 
 
 def __getattr__(name: str) -> Any:
-    """What is slow to import: `compile_device`, and scalar types such as `bfloat16`."""
+    """What is slow to import: two functions, and scalar types such as `bfloat16`."""
     if name == "compile_device":
         from lanewise.kernels.device_functions import compile_device
 
         return compile_device
+    if name == "count_accesses":
+        from lanewise.backends.sim.counting import count_accesses
+
+        return count_accesses
     dtype = dtypes.BY_NAME.get("bool" if name == "bool_" else name)
     if dtype is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -110,7 +110,7 @@ class Backend(Protocol):
 class Loaded(NamedTuple):
     """A kernel on a device."""
 
-    handle: int
+    handle: Any  # Whatever the device knows it by.
     program: Program
     block_threads: int  # The most that a block can have, given the registers that a thread takes.
     shared_bytes: int  # The static part.
@@ -126,6 +126,7 @@ class Device(Protocol):
     target: Target
     shared_bytes: int
     sees_host_memory: bool
+    runs_ir: bool  # It needs the program alone, and is given no code.
 
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded: ...
 

@@ -35,6 +35,14 @@ class Field(NamedTuple):
         return number.item() if self.weak else number
 
 
+class ArrayField(NamedTuple):
+    """An array that a thread supplies: its address, shape, and strides in `unit` bytes."""
+
+    scalar_type: Any
+    ndim: int
+    unit: int
+
+
 class Formatted(NamedTuple):
     """One replacement field of an f-string."""
 

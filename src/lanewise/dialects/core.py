@@ -101,6 +101,8 @@ FAULT = OpKind("fault", "*", "-", Effect.TERMINATES)  # The thread ends and `sit
 REPORT = OpKind("report", "*", "-", Effect.WRITES | Effect.PER_THREAD)  # FAULT, but it goes on.
 UNREACHABLE = OpKind("unreachable", "", "-", Effect.TERMINATES)
 PRINT = OpKind("print", "*", "-", Effect.WRITES | Effect.PER_THREAD)  # `site` formats the operands.
+# Only the simulator stops here. `variables` says how to rebuild each from the operands.
+BREAKPOINT = OpKind("breakpoint", "*", "-", Effect.WRITES | Effect.PER_THREAD)
 
 _OPAQUE = Effect.READS | Effect.WRITES | Effect.PER_THREAD
 CALL = OpKind("call", "*", "?", _OPAQUE)  # Of `callee`, a function of the module.

@@ -52,6 +52,7 @@ class Frame:
     def at(self, node: ast.AST) -> None:
         """Attribute what is emitted next, and any error, to `node`."""
         self.tracer.build.location = Location(self.source, node, self.caller)
+        self.tracer.frame = self
 
     def child(self, variables: Bindings) -> Frame:
         """A frame for the variables of a comprehension."""

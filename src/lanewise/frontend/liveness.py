@@ -88,6 +88,8 @@ class Liveness:
         # An inner function reads its variables when it is called, which may be at any time.
         scopes = (part for each in body for part in ast.walk(each) if isinstance(part, _SCOPES))
         self._captured = _NOTHING.union(*map(_read, scopes))
+        if any("breakpoint" in _read(each) for each in body):  # It reads them all.
+            self._captured |= assigned(body)
         self._flow(body, _NOTHING, (_NOTHING, _NOTHING), record=True)
 
     def inputs(self, loop: ast.For | ast.While) -> Names:

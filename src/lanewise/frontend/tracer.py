@@ -12,6 +12,7 @@ from lanewise.dialects import core
 from lanewise.frontend import calls, messages
 from lanewise.frontend.context import DeadEnd, Macro
 from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import Join, fork
 from lanewise.frontend.options import Options
 from lanewise.frontend.overlays import Overlays
@@ -59,6 +60,7 @@ class Tracer:
         self.body = self.build.region
         self.prologue = Builder()  # Its values are visible in the whole kernel.
         self.recorder = Recorder(self.prologue, signature_of, self._is_builtin, changing)
+        self.frame: Frame | None = None  # That of the code being walked.
         self.arrivals: list[Join] = []
         self.activations: list[calls.Activation] = []
         self.outlines: dict[Hashable, Any] = {}

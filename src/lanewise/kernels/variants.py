@@ -72,8 +72,9 @@ class Variant:
         if device.name not in self.loaded:
             with COMPILING:
                 compiled = self.compiled
+                code = b"" if device.runs_ir else compiled.code
                 self.loaded[device.name] = device.load(
-                    compiled.code, compiled.program, compiled.shared.static_bytes
+                    code, compiled.program, compiled.shared.static_bytes
                 )
         return self.loaded[device.name]
 

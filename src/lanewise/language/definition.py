@@ -14,6 +14,7 @@ from lanewise.language import (
     comparisons,
     containers,
     conversions,
+    debugging,
     functions,
     reductions,
 )
@@ -25,7 +26,7 @@ from lanewise.language.registry import (
 )
 
 # Importing each of these registers its builtins.
-MODULES = (arithmetic, arrays, builtins, comparisons, containers, functions, reductions)
+MODULES = (arithmetic, arrays, builtins, comparisons, containers, debugging, functions, reductions)
 
 
 def _attribute(owner: Any, name: str) -> Any:

@@ -359,6 +359,7 @@ COMMON: dict[OpKind, Lowering] = {
     core.CALL: lambda out, op: invoke(
         out, op, f"@{out.symbols[op.attributes['callee']]}", op.operands
     ),
+    core.BREAKPOINT: lambda out, op: None,
     core.CALL_FOREIGN: _call_foreign,
     core.RETURN: _return,
     core.EXIT: _return,

@@ -52,6 +52,12 @@ def _past_dynamic(build: Builder, module: Module, start: Value) -> Value:
     )
 
 
+def _place(op: Op, base: Value, start: int) -> None:
+    """The array's `label` and `size` stay, for the simulator to check and name accesses by."""
+    described = {"label": op.attributes["label"], "size": op.attributes["bytes"]}
+    op.kind, op.operands, op.attributes = core.DISPLACE, [base], {"bytes": start, **described}
+
+
 def allocate(
     module: Module, ops: Sequence[Op], target: Target, linked_bytes: int | None = None
 ) -> SharedLayout:
@@ -78,11 +84,10 @@ def allocate(
         size = op.attributes["bytes"]
         total += -total % alignment_of(op)
         arrays.append((op.attributes["label"], size, op.location))
-        op.kind, op.operands, op.attributes = core.DISPLACE, [static_base], {"bytes": total}
+        _place(op, static_base, total)
         total += -(-size // ALIGNMENT) * ALIGNMENT
     for op in (op for op in requests if op.kind is gpu.SHARED):
-        start = total if linked_bytes is None else reserved
-        op.kind, op.operands, op.attributes = core.DISPLACE, [base], {"bytes": start}
+        _place(op, base, total if linked_bytes is None else reserved)
     module.kernel.body.ops[:0] = prologue.region.ops
     total += swizzles.ALIGNMENT * (static_base is not base)
     layout = SharedLayout(total, arrays)

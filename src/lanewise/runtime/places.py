@@ -15,19 +15,27 @@ from lanewise.backends.protocols import Device
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, LanewiseError, LaunchError
 from lanewise.runtime.arrays import View
+from lanewise.targets import Target
+from lanewise.targets.table import all_targets
 
 DEFAULT_VARIABLE = "LANEWISE_PLACE"
+_REAL_PLACES = r"cpu|cuda(:(0|[1-9][0-9]{0,3}))?"
 _devices: dict[str, Device] = {}
 _lock = threading.Lock()
 
 
 def check_name(place: object, source: str = "") -> str:
-    if not isinstance(place, str) or not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]{0,3}))?", place):
-        raise LaunchError(
-            f"{source}{place!r} is not a place where kernels can run.",
-            'The places are "cpu", "cuda", and "cuda:0" and so on.',
-        )
-    return place
+    if isinstance(place, str) and (re.fullmatch(_REAL_PLACES, place) or place in _simulated()):
+        return place
+    raise LaunchError(
+        f"{source}{place!r} is not a place where kernels can run.",
+        'The places are "cpu", "cuda", "cuda:0" and so on, and "sim:" followed by the name of a '
+        'GPU target, as in "sim:sm_90a".',
+    )
+
+
+def _simulated() -> dict[str, Target]:
+    return {f"sim:{each}": each for each in all_targets() if each.vendor == "nvidia"}
 
 
 def default() -> str:
@@ -52,6 +60,10 @@ def _open(place: str) -> Device:
         from lanewise.backends.cpu.device import CpuDevice
 
         return CpuDevice(cached)
+    if place.startswith("sim:"):
+        from lanewise.backends.sim.device import SimulatedDevice
+
+        return SimulatedDevice(_simulated()[place])
     from lanewise.backends.nvidia.device import CudaDevice
 
     return CudaDevice(int(place.partition(":")[2]))

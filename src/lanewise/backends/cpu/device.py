@@ -40,6 +40,7 @@ class CpuDevice:
     target = CPU
     shared_bytes = CPU.shared_bytes
     sees_host_memory = True
+    runs_ir = False
 
     def __init__(self, cached: Cached) -> None:
         self._pool = pool.Pool(cached)

@@ -37,6 +37,7 @@ _UNSUPPORTED_PTX = 222
 
 class CudaDevice:
     sees_host_memory = False
+    runs_ir = False
 
     def __init__(self, ordinal: int) -> None:
         if ordinal >= (count := fetch("cuDeviceGetCount")):

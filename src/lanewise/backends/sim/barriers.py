@@ -1,0 +1,192 @@
+"""The barriers of a block, named barriers, and the barrier of a cluster.
+
+Threads that have ended do not hold up a block or a cluster, and what they did is seen afterwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lanewise.backends.sim.batch import Batch, Here, Launch, source_of
+from lanewise.backends.sim.clocks import EMPTY, Clock, join
+from lanewise.backends.sim.instructions import Gate, runs
+from lanewise.backends.sim.lanes import WARP, Data, groups, run_starts
+from lanewise.backends.sim.ordering import Ordering
+from lanewise.backends.sim.races import Visits
+from lanewise.backends.sim.threads import LIVING_WARP
+from lanewise.diagnostics import KernelError
+from lanewise.dialects import core, gpu, nvgpu
+from lanewise.ir import Op, Region
+
+_NAMED_BARRIERS = 16
+_Path = tuple[tuple[Op, Region], ...]
+
+
+def _paths(launch: Launch) -> dict[Op, _Path]:
+    """The ops that lead to each op of the kernel, each with the region that it is in."""
+
+    def walk(region: Region, outer: _Path) -> Iterator[tuple[Op, _Path]]:
+        for op in region.ops:
+            yield op, (path := (*outer, (op, region)))
+            for inner in op.regions:
+                yield from walk(inner, path)
+
+    return dict(walk(launch.program.module.kernel.body, ()))
+
+
+def _follows(launch: Launch, later: Op, earlier: Op) -> bool:
+    """Whether `later` is in a statement after that of `earlier`, with no loop around both."""
+    paths = launch.part(_paths)
+    for (one, region), (other, beside) in zip(paths.get(later, ()), paths[earlier], strict=False):
+        if one is not other:
+            return region is beside and region.ops.index(one) > region.ops.index(other)
+        if one.kind is core.LOOP:
+            break
+    return False
+
+
+class Stores:
+    """When each lane last stored, which tells one that skipped a barrier from one that returned."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._times = np.zeros(batch.size, np.int64)
+
+    def note(self, here: Here) -> None:
+        self._times[here.lanes.index] = here.batch.launch.now
+
+    def require_none_skipped(self, here: Here, blocks: Data) -> None:
+        batch, launch = here.batch, here.batch.launch
+        ended = np.flatnonzero(~batch.alive & (self._times > 0))
+        ended = ended[np.isin(ended // batch.width, blocks)]
+        for time, positions in groups(self._times[ended]):
+            if _follows(launch, store := launch.history[time], here.op):
+                raise KernelError(
+                    f"Divergent barrier: {batch.thread_name(ended[positions[0]])} skips a barrier "
+                    "at which other threads of its block wait.",
+                    f"It has not returned, but goes on to this line:\n{source_of(store)}\n"
+                    "Move the barrier to where all threads reach it, or return before it.",
+                    here.op.location,
+                )
+
+
+def _block_is_here(here: Here) -> Data:
+    batch = here.batch
+    if here.lanes.size == batch.living:
+        return True
+    blocks = here.lanes.index // batch.width
+    return (np.bincount(blocks, minlength=batch.blocks) == batch.living_in(batch.width))[blocks]
+
+
+@runs(gpu.BARRIER, after=Gate(_block_is_here, lambda _: "at a barrier for the rest of the block"))
+def _barrier(here: Here) -> None:
+    batch = here.batch
+    blocks = here.lanes.index // batch.width
+    blocks = blocks[run_starts(blocks)]
+    if here.lanes.size < len(blocks) * batch.launch.threads:
+        batch.part(Stores).require_none_skipped(here, blocks)
+    batch.part(Ordering).synchronize_blocks(blocks)
+
+
+@dataclass
+class _Meeting:
+    """One use of a named barrier."""
+
+    expected: int
+    first: Op
+    arrived: int = 0
+    clock: Clock = EMPTY
+    waiting: list[Data] = field(default_factory=list)
+
+
+class _Named:
+    def __init__(self, batch: Batch) -> None:
+        self.meetings: dict[tuple[int, int], _Meeting] = {}  # By block and number.
+        self.held = np.zeros(batch.size, bool)
+
+
+@runs(nvgpu.NAMED_BARRIER, after=LIVING_WARP)
+def _arrive_at_named(here: Here, numbers: Data, counts: Data) -> None:
+    batch, index = here.batch, here.lanes.index
+    named, ordering = batch.part(_Named), batch.part(Ordering)
+    numbers, counts = here.lanes.spread(numbers), here.lanes.spread(counts)
+    for _, positions in groups(index // WARP):
+        lanes, number, count = (
+            index[positions],
+            int(numbers[positions[0]]),
+            int(counts[positions[0]]),
+        )
+        if number >= _NAMED_BARRIERS or count % WARP or not count:
+            problem = f"asks for {count} threads at named barrier {number}."
+            raise here.error(lanes[0], problem, "They are 0 to 15, and count whole warps.")
+        key = int(lanes[0]) // batch.width, number
+        meeting = named.meetings.setdefault(key, _Meeting(count, here.op))
+        if meeting.expected != count:
+            raise here.error(
+                lanes[0],
+                f"expects {count} threads at named barrier {number}.",
+                f"Another warp there expects {meeting.expected}:\n{source_of(meeting.first)}",
+            )
+        meeting.arrived += WARP
+        meeting.clock = join([meeting.clock, ordering.release(lanes)])
+        if here.op.attributes.get("waits_for_others"):
+            named.held[lanes] = True
+            meeting.waiting.append(lanes)
+        if meeting.arrived == count:
+            waiting = np.concatenate([lanes[:0], *named.meetings.pop(key).waiting])
+            named.held[waiting] = False
+            ordering.acquire(waiting, meeting.clock)
+
+
+def _awaited_at_named(here: Here, numbers: Data, _: Data) -> str:
+    key = int(here.lanes.index[0]) // here.batch.width, int(numbers[0])
+    meeting = here.batch.part(_Named).meetings[key]
+    return f"at named barrier {key[1]}, which has {meeting.arrived} of {meeting.expected} threads"
+
+
+_MET = Gate(lambda here, *_: ~here.batch.part(_Named).held[here.lanes.index], _awaited_at_named)
+runs(nvgpu.NAMED_BARRIER, after=_MET)(lambda *_: None)
+
+
+class _Clusters:
+    def __init__(self, batch: Batch) -> None:
+        self.width = batch.width * batch.launch.cluster_blocks
+        self.arrivals, self.waits = np.zeros((2, batch.size), np.int64)
+        self.clocks: dict[tuple[int, int], Clock] = {}  # By cluster and round.
+
+
+@runs(nvgpu.CLUSTER_ARRIVE)
+def _arrive_at_cluster(here: Here) -> None:
+    state, index = here.batch.part(_Clusters), here.lanes.index
+    for lane in index[state.arrivals[index] > state.waits[index]]:
+        raise here.error(lane, "arrives at the cluster's barrier twice, with no wait between.")
+    for cluster, positions in groups(index // state.width):
+        key = cluster, int(state.arrivals[index[positions[0]]])
+        released = here.batch.part(Ordering).release(index[positions])
+        state.clocks[key] = join([state.clocks.get(key, EMPTY), released])
+    state.arrivals[index] += 1
+
+
+def _cluster_has_arrived(here: Here) -> Data:
+    state, index = here.batch.part(_Clusters), here.lanes.index
+    arrivals = np.where(here.batch.alive, state.arrivals, np.iinfo(np.int64).max)
+    return arrivals.reshape(-1, state.width).min(axis=1)[index // state.width] > state.waits[index]
+
+
+_ARRIVED = Gate(_cluster_has_arrived, lambda _: "at a cluster barrier for the rest of the cluster")
+
+
+@runs(nvgpu.CLUSTER_WAIT, after=_ARRIVED)
+def _wait_for_cluster(here: Here) -> None:
+    batch, index = here.batch, here.lanes.index
+    state, ordering = batch.part(_Clusters), batch.part(Ordering)
+    for key, positions in groups(index // state.width << 32 | state.waits[index]):
+        cluster, round_ = divmod(key, 1 << 32)
+        members = np.arange(state.width) + cluster * state.width
+        ended = ordering.release(members[state.arrivals[members] <= round_])
+        ordering.acquire(index[positions], join([state.clocks[cluster, round_], ended]))
+        state.clocks.pop((cluster, round_ - 2), None)
+    state.waits[index] += 1
+    batch.part(Visits).started[index // batch.width] = True

@@ -1,0 +1,186 @@
+"""Flattens a module into straight segments, numbered in the order of the source.
+
+Running the lowest-numbered segment first makes lanes that parted meet again at the end of the
+statement. A group can wait only at the start of a segment, so most values never leave theirs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.backends.sim import accumulators, arithmetic, spinning
+from lanewise.backends.sim.instructions import STAGES, Gate
+from lanewise.backends.sim.lanes import Data
+from lanewise.diagnostics import LaunchError
+from lanewise.dialects import core, simd
+from lanewise.ir import Constant, Function, Module, Op, Region, Value
+from lanewise.ir.types import Vector
+
+
+class Step(NamedTuple):
+    function: Callable[..., Any]
+    operands: Sequence[Value]
+    results: Sequence[Value]
+    op: Op | None  # With one, `function` is an action and takes a `Here` first.
+
+
+@dataclass
+class Segment:
+    """It leaves through `end`: to its one target, or to one of two by the first of `passed`."""
+
+    watched: bool  # Whether it is in a loop that may be a spin-wait.
+    gate: tuple[Gate, Op] | None = None
+    steps: list[Step] = field(default_factory=list)
+    end: Op | None = None
+    passed: Sequence[Value] = ()
+    targets: list[int] = field(default_factory=list)
+    watch: spinning.Watch | None = None  # If it ends a trip of such a loop.
+    constants: dict[Value, Data] = field(default_factory=dict)
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+
+
+def _same(*values: Data) -> Any:
+    return list(values)
+
+
+class Plan:
+    def __init__(self, module: Module) -> None:
+        self.segments: list[Segment] = []
+        self.entries: dict[Function, int] = {}
+        self.fault_path: set[int] = set()  # The segments in which a thread reports its fault.
+        self._tags = accumulators.Tags(module)
+        self._jumps: dict[Op, list[Segment]] = {}  # To the end of each control op.
+        self._loops: list[tuple[int, spinning.Watch | None]] = []
+        for function in module.functions:
+            self._flows = core.sources(function.body)
+            self.entries[function] = self._start()
+            self._region(function.body, None)
+            if tail := [number for number in self.fault_path if number > self.entries[function]]:
+                self.fault_path.update(range(min(tail), len(self.segments)))
+        self.values = sum(len(each.steps) for each in self.segments)
+        self._connect()
+
+    def _start(self) -> int:
+        self.segments.append(Segment(any(watch for _, watch in self._loops)))
+        return len(self.segments) - 1
+
+    def _continue(self) -> int:
+        self.segments[-1].targets = [len(self.segments)]
+        return self._start()
+
+    def _add(self, *step: Any) -> None:
+        self.segments[-1].steps.append(Step(*step))
+
+    def _move(self, sources: Sequence[Value], receivers: Sequence[Value]) -> None:
+        if receivers:
+            self._add(_same, *self._tags.moved(sources, receivers), None)
+
+    def _region(self, region: Region, parent: Op | None) -> None:
+        for op in region.ops:
+            if op.regions:
+                self._control(op)
+            elif op.kind is core.YIELD or op.kind is core.LEAVE:
+                self._jump(op, parent)
+            elif op.kind is core.CALL or op is region.ops[-1]:
+                self.segments[-1].end, self.segments[-1].passed = op, op.operands
+                if op.kind is core.CALL:
+                    self._continue()
+            elif (move := self._tags.move_of(op)) is not None and op.kind not in STAGES:
+                self._move(*move)
+            elif op.kind is simd.VARIABLE:
+                self._move([Constant(op.attributes["holds"], 0)], op.results)
+            else:
+                self._instruction(op)
+
+    def _instruction(self, op: Op) -> None:
+        if tags := self._tags.read_by(op):
+            self._add(accumulators.require_complete, tags, (), op)
+        if (pure := arithmetic.function_of(op)) is not None:
+            self._add(*pure, op.results, None)
+            return
+        if op.kind not in STAGES:
+            raise _refusal(op)
+        operands, results = self._tags.around(op)
+        for position, stage in enumerate(STAGES[op.kind], start=1):
+            if isinstance(stage, Gate):
+                self.segments[self._continue()].gate = stage, op
+            else:
+                self._add(stage, operands, results * (position == len(STAGES[op.kind])), op)
+        if (move := self._tags.move_of(op)) is not None:
+            self._move(*move)
+        for _, watch in self._loops:
+            if watch and op in watch.reads:
+                self._add(watch.observe, op.results, (), op)
+
+    def _control(self, op: Op) -> None:
+        jumps = self._jumps[op] = []
+        if op.kind is core.IF:
+            fork = self.segments[-1]
+            fork.end, fork.passed = op, op.operands
+            for region in op.regions:
+                fork.targets.append(self._start())
+                self._region(region, op)
+        elif op.kind is core.LOOP:
+            self._move(op.operands, core.carried(op))
+            self._loops.append((len(self.segments), spinning.watch_for(op, self._flows)))
+            self._continue()
+            self._region(op.regions[0], op)
+            self._loops.pop()
+        else:
+            self._region(op.regions[0], op)
+        end = self._start()
+        for segment in jumps:
+            segment.targets = [end]
+            if segment.end and segment.end.attributes.get("rare"):
+                self.fault_path.add(end)
+
+    def _jump(self, op: Op, parent: Op | None) -> None:
+        self._move(op.operands, core.destination(op, parent))
+        segment = self.segments[-1]
+        segment.end = op
+        if op.kind is core.YIELD and parent and parent.kind is core.LOOP:
+            head, segment.watch = self._loops[-1]
+            segment.targets = [head]
+            segment.passed = segment.watch.carried if segment.watch else ()
+        else:
+            target: Any = op.attributes.get("target", parent)
+            self._jumps[target].append(segment)
+
+    def _connect(self) -> None:
+        """Work out which values each segment takes from registers, and which it leaves there."""
+        written: list[dict[Value, None]] = []
+        for segment in self.segments:
+            known: dict[Value, None] = {}
+            gate = segment.gate[1].operands if segment.gate else ()
+            uses = [(gate, ()), *(step[1:3] for step in segment.steps), (segment.passed, ())]
+            for operands, results in uses:
+                for value in operands:
+                    if isinstance(value, Constant) and not isinstance(value.type, Vector):
+                        segment.constants[value] = arithmetic.scalar(value)
+                    elif value not in known and value not in segment.inputs:
+                        segment.inputs.append(value)
+                known |= dict.fromkeys(results)
+            written.append(known)
+        needed = {value: None for segment in self.segments for value in segment.inputs}
+        self.vectors = {v: _vector(v) for v in needed if isinstance(v, Constant)}
+        for segment, known in zip(self.segments, written, strict=True):
+            segment.outputs = [value for value in known if value in needed]
+
+
+def _vector(constant: Any) -> Data:
+    return np.full(constant.type.lanes, constant.number, arithmetic.dtype_of(constant.type))
+
+
+def _refusal(op: Op) -> LaunchError:
+    what = "inline assembly" if "text" in op.attributes else op.kind.name
+    what = "linked code" if op.kind is core.CALL_LINKED else what
+    return LaunchError(
+        f"The simulator cannot run {what}.",
+        "Run the kernel on a GPU, or give this call a body in Python with lanewise.Overlays.",
+        op.location,
+    )

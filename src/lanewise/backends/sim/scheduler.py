@@ -1,0 +1,162 @@
+"""Runs the threads of a batch to their ends, or to a deadlock.
+
+All the lanes that are at one segment run as a group, the earliest segment first. Lanes at a closed
+gate or in an idle loop stand aside until nothing else can run, so no thread starves another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends.sim import deadlocks
+from lanewise.backends.sim.batch import Batch, Here
+from lanewise.backends.sim.lanes import Data, Lanes, Registers
+from lanewise.backends.sim.memory import Frames
+from lanewise.backends.sim.plan import Plan, Segment
+from lanewise.dialects import core
+from lanewise.ir import Function, Op, Value
+
+# How many rounds of nothing but idle trips make a deadlock. A large batch is given fewer.
+_MOST_IDLE_ROUNDS, _FEWEST_IDLE_ROUNDS, _IDLE_LANE_ROUNDS = 4096, 128, 1 << 22
+
+
+class _Call:
+    """The lanes that are in one call of a function, by the segment that they are at."""
+
+    def __init__(self, function: Function, registers: Registers, returns_to: Segment | None):
+        self.function = function
+        self.registers = registers
+        self.returns_to = returns_to
+        self.ready: dict[int, Lanes] = {}
+        self.waiting: dict[int, Lanes] = {}
+
+    def send(self, lanes: Lanes | None, target: int) -> None:
+        if lanes is not None:
+            self.ready[target] = lanes.joined(self.ready.get(target))
+
+
+class Scheduler:
+    def __init__(self, plan: Plan, batch: Batch, arguments: Mapping[Value, Data]) -> None:
+        self._plan = plan
+        self._batch = batch
+        self._calls: list[_Call] = []
+        self._moved = self._progressed = False
+        self._spinning: dict[int, Op] = {}  # The loop that starts at a segment.
+        self._idle_rounds = 0
+        self._patience = min(
+            max(_IDLE_LANE_ROUNDS // batch.size, _FEWEST_IDLE_ROUNDS), _MOST_IDLE_ROUNDS
+        )
+        everyone = Lanes(np.flatnonzero(batch.alive))
+        self._enter(batch.launch.program.module.kernel, everyone, arguments, None)
+
+    def _enter(
+        self, function: Function, lanes: Lanes, given: Mapping[Value, Data], caller: Segment | None
+    ) -> None:
+        stack, frames = self._batch.stack, self._batch.launch.part(Frames).sizes
+        stack.append(stack[-1] + frames[self._calls[-1].function] if stack else 0)
+        call = _Call(function, Registers(self._batch.size, lanes.size), caller)
+        for value, data in given.items():
+            call.registers.write(value, lanes, data)
+        for value, row in self._plan.vectors.items():
+            call.registers.write(value, lanes, np.tile(row, (lanes.size, 1)))
+        call.send(lanes, self._plan.entries[function])
+        self._calls.append(call)
+
+    def run(self) -> None:
+        fault_path = self._plan.fault_path
+        while self._calls:
+            call = self._calls[-1]
+            if call.ready:
+                # A fault goes first, since what other threads meet next may be only its effect.
+                last = max(call.ready)
+                self._advance(call, last if last in fault_path else min(call.ready))
+            elif call.waiting:
+                self._next_round(call)
+            else:
+                self._calls.pop()
+                self._batch.stack.pop()
+
+    def _next_round(self, call: _Call) -> None:
+        self._idle_rounds = 0 if self._progressed else self._idle_rounds + bool(self._spinning)
+        if not self._moved or self._idle_rounds > self._patience:
+            raise deadlocks.explain(self._batch, self._waiters(call))
+        self._moved = self._progressed = False
+        call.ready, call.waiting, self._spinning = call.waiting, {}, {}
+
+    def _waiters(self, call: _Call) -> list[deadlocks.Waiters]:
+        found = []
+        for number, lanes in sorted(call.waiting.items()):
+            segment = self._plan.segments[number]
+            if number in self._spinning or segment.gate is None:
+                found.append(deadlocks.Waiters(Here(self._batch, self._spinning[number], lanes)))
+                continue
+            (gate, op), values = segment.gate, self._inputs(call, segment, lanes)
+            operands = [lanes.spread(values[value]) for value in op.operands]
+            found.append(deadlocks.Waiters(Here(self._batch, op, lanes), gate, operands))
+        return found
+
+    def _inputs(self, call: _Call, segment: Segment, lanes: Lanes) -> dict[Value, Data]:
+        values, read = segment.constants.copy(), call.registers.read
+        for value in segment.inputs:
+            values[value] = read(value, lanes)
+        return values
+
+    def _admit(self, call: _Call, number: int, lanes: Lanes, gate: Any, op: Op) -> Lanes | None:
+        lanes = lanes.joined(call.waiting.pop(number, None))
+        constants, read = self._plan.segments[number].constants, call.registers.read
+        operands = [constants[v] if v in constants else read(v, lanes) for v in op.operands]
+        admitted, held = lanes.split(gate.opens(Here(self._batch, op, lanes), *operands))
+        if held is not None:
+            call.waiting[number] = held
+        return admitted
+
+    def _advance(self, call: _Call, number: int) -> None:
+        segment, batch = self._plan.segments[number], self._batch
+        lanes = call.ready.pop(number)
+        if segment.gate is not None:
+            if (admitted := self._admit(call, number, lanes, *segment.gate)) is None:
+                return
+            lanes = admitted
+        self._moved = True
+        self._progressed |= not segment.watched
+        values = self._inputs(call, segment, lanes)
+        for function, operands, results, op in segment.steps:
+            given = [values[value] for value in operands]
+            made = function(Here(batch, op, lanes), *given) if op else function(*given)
+            if type(made) is list:
+                values.update(zip(results, made, strict=True))
+            elif results:
+                values[results[0]] = made
+        for value in segment.outputs:
+            call.registers.write(value, lanes, values[value])
+        self._leave(call, segment, lanes, [values[value] for value in segment.passed])
+
+    def _leave(self, call: _Call, segment: Segment, lanes: Lanes, passed: Sequence[Data]) -> None:
+        end, targets = segment.end, segment.targets
+        if segment.watch is not None:
+            idle, yields = segment.watch.end_trip(self._batch, lanes, passed)
+            self._progressed |= not idle
+            if yields:
+                self._spinning[targets[0]] = segment.watch.loop
+                call.waiting[targets[0]] = lanes.joined(call.waiting.get(targets[0]))
+                return
+        if end is None or end.kind is core.YIELD or end.kind is core.LEAVE:
+            call.send(lanes, targets[0])
+        elif end.kind is core.IF:
+            for side, target in zip(lanes.split(passed[0]), targets, strict=True):
+                call.send(side, target)
+        elif end.kind is core.CALL:
+            callee = end.attributes["callee"]
+            given = dict(zip(callee.body.arguments, passed, strict=True))
+            call.send(lanes, targets[0])
+            self._enter(callee, lanes, given, segment)
+        else:
+            call.registers.alive -= lanes.size
+            if call.returns_to is None or call.returns_to.end is None:
+                self._batch.end(lanes)
+                return
+            for value, data in zip(call.returns_to.end.results, passed, strict=True):
+                self._calls[-2].registers.write(value, lanes, data)
