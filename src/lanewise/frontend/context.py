@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -30,8 +31,16 @@ class Macro:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         tracer = current(None)
         if tracer is None:
+            # The user may have called a library function, and that this macro.
+            name, frame = self.name, inspect.currentframe()
+            while (
+                frame
+                and (frame := frame.f_back)
+                and frame.f_globals.get("__name__", "").startswith("lanewise.")
+            ):
+                name = frame.f_code.co_name
             raise CompileError(
-                f"{self.name}() works only inside a kernel.",
+                f"{name}() works only inside a kernel.",
                 "Launch a kernel as kernel[grid, block](...) or kernel.over(n)(...).",
             )
         return tracer.call(self, *arguments, **keywords)
