@@ -10,16 +10,18 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lanewise.diagnostics import CompileError
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.frontend.values import Array, constant_int, describe
-from lanewise.language.conversions import as_number, convert
+from lanewise.language.conversions import as_number, cast, convert, view
 from lanewise.language.primitives import like
 from lanewise.language.threads import lane_id
 from lanewise.language.warps import shuffle
-from lanewise.layout.fragments import ROLES, FragmentLayout, granule, layout_of
+from lanewise.layout.fragments import ROLES, FragmentLayout, Position, granule, layout_of
 
 _MOST_VALUES = 512  # In a lane. That is twice as many as it has registers.
 
@@ -32,7 +34,12 @@ class Fragment:
     """
 
     layout: FragmentLayout
-    values: tuple[Any, ...]
+    element: DType
+    registers: tuple[Any, ...]  # One for each element, or a uint32 for each run of narrow ones.
+
+    @property
+    def values(self) -> Any:
+        return values_of(self)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,7 +47,7 @@ class Fragment:
 
     @property
     def dtype(self) -> Any:
-        return self.values[0].dtype
+        return np.dtype(self.element.scalar_type)
 
     @property
     def positions(self) -> Any:
@@ -58,8 +65,38 @@ class Fragment:
         return _sliced(self, key)
 
 
-def element_type(fragment: Fragment) -> DType:
-    return as_number(fragment.values[0])[1].dtype
+def pack(run: tuple[Any, ...]) -> Any:
+    """Narrow elements as one uint32, the first in its low bits."""
+    word, size = np.uint32(0), run[0].itemsize
+    for position, value in enumerate(run):
+        word |= np.uint32(value.view(f"u{size}")) << 8 * size * position
+    return word
+
+
+@macro
+def fragment_of(layout: FragmentLayout, values: Any) -> Fragment:
+    type_ = NumberType(as_number(values[0])[1].dtype)
+    values = tuple(convert(value, type_) for value in values)
+    if type_.dtype.itemsize < 4:
+        runs = (values[first : first + layout.run] for first in range(0, len(values), layout.run))
+        values = tuple(current().call(pack, run) for run in runs)
+    return Fragment(layout, type_.dtype, values)
+
+
+@macro
+def values_of(fragment: Fragment) -> tuple[Any, ...]:
+    call, element, size = current().call, fragment.element, fragment.element.itemsize
+    if size >= 4:
+        return fragment.registers
+    shifts = range(0, 8 * size * fragment.layout.run, 8 * size)
+    parts = (call(operator.rshift, word, shift) for word in fragment.registers for shift in shifts)
+    return tuple(view(cast(f"u{size}", part), element) for part in parts)
+
+
+def register_at(fragment: Fragment, position: Position) -> Any:
+    """The register that holds lane 0's element at `position`."""
+    per_register = len(fragment.layout.positions) // len(fragment.registers)
+    return fragment.registers[fragment.layout.index[position] // per_register]
 
 
 def checked_layout(role: Any, shape: Any, dtype: DType) -> FragmentLayout:
@@ -106,7 +143,7 @@ def _remade(fragment: Fragment, role: str, values: Any) -> Fragment:
             f'As a fragment "{role}" of {type_}, the elements would belong to other lanes.',
             "Store it to shared memory, and load it again.",
         )
-    return Fragment(new, tuple(convert(value, type_) for value in values))
+    return fragment_of(new, values)
 
 
 @macro
@@ -127,13 +164,14 @@ def _sliced(fragment: Fragment, key: Any) -> Fragment:
         ]
         for size, part in zip(old.shape, parts, strict=True)
     ]
-    new = checked_layout(old.role, tuple(map(len, spans)), element_type(fragment))
+    new = checked_layout(old.role, tuple(map(len, spans)), fragment.element)
     wanted = [(spans[0].start + row, spans[1].start + column) for row, column in new.positions]
     if not old.index.keys() >= set(wanted):
         raise CompileError(
             "This slice would move elements to other lanes.", "Start it at a multiple of its size."
         )
-    return Fragment(new, tuple(fragment.values[old.index[position]] for position in wanted))
+    starts = wanted[:: new.run if fragment.element.itemsize < 4 else 1]
+    return Fragment(new, fragment.element, tuple(register_at(fragment, each) for each in starts))
 
 
 @macro
@@ -141,7 +179,7 @@ def zero_fragment(shape: Any, dtype: Any, role: str = "c") -> Fragment:
     """A fragment of zeros."""
     element = dtypes.parse(dtype)
     layout = checked_layout(role, shape, element)
-    return Fragment(layout, (convert(0, NumberType(element)),) * len(layout.positions))
+    return fragment_of(layout, (convert(0, NumberType(element)),) * len(layout.positions))
 
 
 @macro
@@ -164,10 +202,9 @@ def _element(array: Any, row: Any, column: Any, zero: Any) -> Any:
 def load_fragment(role: str, array: Any, start: Any = (0, 0), shape: Any = None) -> Fragment:
     """The part of `array` of this shape at `start`, or all of it. What lies outside reads as 0."""
     zeros = zero_fragment(shape or _matrix(array).shape, _matrix(array).dtype, role)
-    values = [
-        _element(array, start[0] + r, start[1] + c, zeros.values[0]) for r, c in zeros.positions
-    ]
-    return Fragment(zeros.layout, tuple(values))
+    zero = array.dtype.type(0)
+    values = [_element(array, start[0] + r, start[1] + c, zero) for r, c in zeros.positions]
+    return fragment_of(zeros.layout, values)
 
 
 @macro
@@ -200,12 +237,12 @@ def product_operands(a: Any, b: Any, c: Any) -> tuple[Fragment, Fragment, Fragme
         require_fragment(b, "b", "The right operand"),
     )
     (rows, depth), (other_depth, columns) = a.layout.shape, b.layout.shape
-    wanted = accumulator_for(element_type(a), element_type(b))
+    wanted = accumulator_for(a.element, b.element)
     c = zero_fragment((rows, columns), wanted) if c is None else require_fragment(c, "c", "The sum")
-    if depth != other_depth or c.layout.shape != (rows, columns) or element_type(c) is not wanted:
+    if depth != other_depth or c.layout.shape != (rows, columns) or c.element is not wanted:
         raise CompileError(
             f"{a.layout.shape} times {b.layout.shape} cannot be added to "
-            f"{c.layout.shape} of {element_type(c)}.",
+            f"{c.layout.shape} of {c.element}.",
             f"The shapes are (m, k), (k, n) and (m, n), and this sum is of {wanted}.",
         )
     return a, b, c
@@ -216,16 +253,16 @@ def _add_runs(a: Fragment, b: Fragment, c: Fragment, left: Any, rights: Any) -> 
     """Add the products over the runs that one lane of each group of four holds."""
     call, sums = current().call, []
     depths = sorted({depth for _, depth in a.layout.positions})
-    for (row, column), total in zip(c.layout.positions, c.values, strict=True):
+    for (row, column), total in zip(c.layout.positions, c.registers, strict=True):
         for depth in depths:
             right = rights[column % 2][b.layout.index[depth, column - column % 2]]
             total = call(operator.add, total, left[a.layout.index[row, depth]] * right)
         sums.append(total)
-    return Fragment(c.layout, tuple(sums))
+    return Fragment(c.layout, c.element, tuple(sums))
 
 
 def multiply(a: Fragment, b: Fragment, c: Fragment, tf32: bool) -> Fragment:
-    left, right = ([like(c.values[0], x) for x in each.values] for each in (a, b))
+    left, right = ([like(c.registers[0], x) for x in each.values] for each in (a, b))
     lane = lane_id()
     for run in range(4):
         rights = [shuffle(right, lane % 4 * 8 + 4 * column + run) for column in (0, 1)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dialects import nvgpu
+from lanewise.dialects import core, nvgpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.values import strong
@@ -87,6 +87,17 @@ def warp_reduce(value: Any, combine: Any) -> Any:
 @macro
 def _reduction(combine: Any) -> str:
     return next((name for known, name in _REDUCTIONS.items() if known is combine), "")
+
+
+@OVERLAYS.replace(fragments.pack, when="cvt_bf16")
+@macro
+def pack(run: Any) -> Any:
+    """One instruction converts two floats and packs them."""
+    sources = [value.value.op for value in run]
+    if len(run) != 2 or not all(op and op.kind is core.NARROW_FLOAT for op in sources):
+        return current().call(fragments.pack, run)
+    floats, name = (op.operands[0] for op in sources), run[0].dtype.name
+    return strong(current().build(nvgpu.NARROW_PAIR, *floats, to=types.U32, format=name))
 
 
 @OVERLAYS.replace(fragments.multiply)

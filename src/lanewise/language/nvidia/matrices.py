@@ -15,11 +15,12 @@ from lanewise.frontend.values import Array, strong
 from lanewise.ir import Value
 from lanewise.ir.types import U32
 from lanewise.language import alignment, indexing
+from lanewise.language.conversions import view
 from lanewise.language.fragments import (
     Fragment,
     checked_layout,
-    element_type,
     product_operands,
+    register_at,
     require_fragment,
 )
 from lanewise.language.nvidia import operands
@@ -37,6 +38,12 @@ _INSTRUCTIONS = {
     **{name: [("mma_int8_m16n8k32", 1, 1), ("mma_int8_m8n8k16", 2, 2)] for name in ("s8", "u8")},
     **{name: [("mma_fp8", 1, 1)] for name in ("e4m3", "e5m2")},
 }
+
+
+def _word_at(fragment: Fragment, origin: Position) -> Value:
+    register = register_at(fragment, origin)
+    word: Value = (view(register, "u4") if register.dtype.itemsize == 4 else register).value
+    return word
 
 
 def _row_addresses(
@@ -90,8 +97,10 @@ def ldmatrix(role: str, tile: Any) -> Fragment:
         op = operands.emit(
             nvgpu.LOAD_MATRICES, address, results=[U32] * len(group), transpose=transposes
         )
-        values += [value for word in op.results for value in operands.unpacked(word, tile.dtype)]
-    return Fragment(layout, tuple(values))
+        values += [
+            view(strong(word), tile.dtype if layout.run == 1 else "u4") for word in op.results
+        ]
+    return Fragment(layout, tile.dtype, tuple(values))
 
 
 @macro
@@ -102,11 +111,13 @@ def stmatrix(tile: Any, fragment: Any) -> None:
         raise CompileError(
             f"A fragment of shape {own} cannot be stored to a tile of shape {tuple(shape)}."
         )
-    converted = current().call(Fragment.astype, fragment, tile.dtype)
+    converted = fragment
+    if fragment.element is not tile.dtype:
+        converted = current().call(Fragment.astype, fragment, tile.dtype)
     for address, group, transposes in _row_addresses(
         tile, converted.layout, "The tile of stmatrix"
     ):
-        words = (operands.packed(operands.run_at(converted, origin)) for origin in group)
+        words = (_word_at(converted, origin) for origin in group)
         operands.emit(nvgpu.STORE_MATRICES, address, *words, transpose=transposes)
 
 
@@ -118,7 +129,7 @@ def _instruction_for(dtype: DType) -> tuple[str, int, int]:
 @macro
 def has_instruction(a: Fragment, b: Fragment, tf32: bool) -> bool:
     """Whether the target can multiply these in hardware, as accurately as was asked."""
-    kinds = element_type(a), element_type(b)
+    kinds = a.element, b.element
     if any(kind.name not in operands.PTX_TYPES for kind in kinds):
         return False
     return current().target.has(_instruction_for(kinds[0])[0]) and (
@@ -129,14 +140,14 @@ def has_instruction(a: Fragment, b: Fragment, tf32: bool) -> bool:
 def registers(fragment: Fragment, part: FragmentLayout, corner: Position) -> list[Value]:
     """The operand of one instruction: the part of `fragment` at `corner`."""
     origins = ((corner[0] + row, corner[1] + column) for row, column in part.origins)
-    return [operands.packed(operands.run_at(fragment, origin)) for origin in origins]
+    return [_word_at(fragment, origin) for origin in origins]
 
 
 @macro
 def mma(a: Any, b: Any, c: Any = None) -> Fragment:
     """a @ b + c on the tensor cores. float32 operands are cut to tf32."""
     a, b, c = product_operands(a, b, c)
-    dtype, (rows, depth), columns = element_type(a), a.layout.shape, b.layout.shape[1]
+    dtype, (rows, depth), columns = a.element, a.layout.shape, b.layout.shape[1]
     feature, fewer_rows, shallower = _instruction_for(dtype)
     m, n, k = 16 // fewer_rows, 8, granule("a", dtype.itemsize)[1] // shallower
     parts = [
@@ -145,10 +156,10 @@ def mma(a: Any, b: Any, c: Any = None) -> Fragment:
     ]
     names = (
         operands.ptx_type(dtype),
-        operands.ptx_type(element_type(b)),
-        operands.PTX_SUM_TYPES[element_type(c).name],
+        operands.ptx_type(b.element),
+        operands.PTX_SUM_TYPES[c.element.name],
     )
-    sums = [value.value for value in c.values]
+    sums = [value.value for value in c.registers]
     for start in range(0, depth, k):
         lefts = {row: registers(a, parts[0], (row, start)) for row in range(0, rows, m)}
         rights = {
@@ -170,4 +181,4 @@ def mma(a: Any, b: Any, c: Any = None) -> Fragment:
             )
             for place, result in zip(places, op.results, strict=True):
                 sums[place] = result
-    return Fragment(c.layout, tuple(map(strong, sums)))
+    return Fragment(c.layout, c.element, tuple(map(strong, sums)))

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise.diagnostics import CompileError, NeedsConstant
-from lanewise.dialects import core, nvgpu
+from lanewise.dialects import core
 from lanewise.frontend.context import current
-from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Array, Number, constant_int, describe
-from lanewise.ir import Constant, Op, OpKind, Value, types
+from lanewise.ir import Op, OpKind, Value, types
 from lanewise.ir.types import U32, Type
-from lanewise.language.fragments import Fragment
 from lanewise.language.indexing import as_index, index_value
-from lanewise.layout.fragments import Position
 
 PTX_TYPES = {
     **{"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "float64": "f64"},
@@ -73,37 +71,3 @@ def ptx_type(dtype: DType) -> str:
             f"No matrix instruction takes {dtype}.", f"They take {', '.join(PTX_TYPES)}."
         )
     return PTX_TYPES[dtype.name]
-
-
-def run_at(fragment: Fragment, origin: Position) -> list[Value]:
-    return [
-        fragment.values[fragment.layout.index[each]].value
-        for each in fragment.layout.run_at(origin)
-    ]
-
-
-def packed(run: Sequence[Value]) -> Value:
-    """A run of elements as one register."""
-    build, sources = current().build, [value.op for value in run]
-    if run[0].type.bits == 64:
-        return run[0]
-    narrowed = [op for op in sources if op is not None and op.kind is core.NARROW_FLOAT]
-    if len(narrowed) == len(run) == 2 and current().target.has("cvt_bf16"):
-        floats = (op.operands[0] for op in narrowed)
-        return build(nvgpu.NARROW_PAIR, *floats, to=U32, format=narrowed[0].attributes["format"])
-    word: Value = Constant(U32, 0)
-    for position, value in enumerate(run):
-        bits = build(
-            core.CAST, build(core.BITCAST, value, to=types.unsigned(value.type.bits)), to=U32
-        )
-        word = build(
-            core.OR, word, build(core.SHIFT_LEFT, bits, Constant(U32, position * value.type.bits))
-        )
-    return word
-
-
-def unpacked(word: Value, dtype: DType) -> list[Number]:
-    build, bits = current().build, 8 * dtype.itemsize
-    shifted = (build(core.SHIFT_RIGHT, word, Constant(U32, shift)) for shift in range(0, 32, bits))
-    parts = (build(core.CAST, each, to=types.unsigned(bits)) for each in shifted)
-    return [Number(NumberType(dtype), build(core.BITCAST, part, to=dtype.part)) for part in parts]

@@ -17,7 +17,6 @@ from lanewise.language.conversions import truth
 from lanewise.language.fragments import (
     Fragment,
     accumulator_for,
-    element_type,
     require_fragment,
     zero_fragment,
 )
@@ -122,7 +121,7 @@ def wgmma(a: Any, b: Any, total: Any = None, *, accumulate: Any = True) -> InFli
     """
     right = _Tile(b, 0, "The right operand of wgmma")
     if isinstance(a, Fragment):
-        left, dtype = None, element_type(require_fragment(a, "a", "The left operand of wgmma"))
+        left, dtype = None, require_fragment(a, "a", "The left operand of wgmma").element
         rows, depth = 4 * a.layout.shape[0], a.layout.shape[1]
     else:
         left = _Tile(a, 1, "The left operand of wgmma")
@@ -147,14 +146,14 @@ def wgmma(a: Any, b: Any, total: Any = None, *, accumulate: Any = True) -> InFli
             f"{granule} up to 256. It does not take float64.",
         )
     sums = zero_fragment((_ROWS // 4, columns), wanted) if total is None else _sum_of(total)
-    if sums.layout.shape != (_ROWS // 4, columns) or element_type(sums) is not wanted:
+    if sums.layout.shape != (_ROWS // 4, columns) or sums.element is not wanted:
         raise CompileError(f"This product is added to nvgpu.accumulator({columns}, {wanted}).")
     part = layout_of("a", (_ROWS // 4, step), dtype.itemsize)
     starts = range(0, depth, step)
     lefts = [
         [left.descriptor(start)] if left else registers(a, part, (0, start)) for start in starts
     ]
-    values, adds = [value.value for value in sums.values], truth(accumulate)
+    values, adds = [value.value for value in sums.registers], truth(accumulate)
     operands.emit(nvgpu.WGMMA_FENCE)
     for start, inputs in zip(starts, lefts, strict=True):
         values = operands.emit(
@@ -172,7 +171,7 @@ def wgmma(a: Any, b: Any, total: Any = None, *, accumulate: Any = True) -> InFli
         ).results
         adds = Constant(types.BOOL, True)
     operands.emit(nvgpu.WGMMA_COMMIT)
-    return InFlight(Fragment(sums.layout, tuple(map(strong, values))))
+    return InFlight(Fragment(sums.layout, wanted, tuple(map(strong, values))))
 
 
 @macro
@@ -185,13 +184,14 @@ def wgmma_wait(*totals: Any, pending: int = 0) -> Any:
     if count and totals:
         raise CompileError("A sum can be opened only when no product is pending.")
     sums = list(map(_sum_of, totals))
-    values = [value.value for each in sums for value in each.values]
+    values = [value.value for each in sums for value in each.registers]
     ready = iter(
         operands.emit(
             nvgpu.WGMMA_WAIT, *values, results=[v.type for v in values], pending=count
         ).results
     )
     opened = tuple(
-        Fragment(each.layout, tuple(strong(next(ready)) for _ in each.values)) for each in sums
+        Fragment(each.layout, each.element, tuple(strong(next(ready)) for _ in each.registers))
+        for each in sums
     )
     return opened if len(opened) > 1 else next(iter(opened), None)
