@@ -142,13 +142,19 @@ def _widen(op: Op) -> Function:
 
 
 def _narrow(op: Op) -> Function:
-    narrow, to = narrow_dtype(op.attributes["format"]), dtype_of(op.result.type)
+    narrow = narrow_dtype(op.attributes["format"])
+    to = np.dtype(f"u{narrow.itemsize}")
     limits: Any = ml_dtypes.finfo
     largest = float(limits(narrow).max) if op.kind is nvgpu.NARROW_FLOAT8 else np.inf
     nan = to.type(np.iinfo(to).max >> 1)
     return lambda x: select(
         x != x, nan, np.asarray(np.clip(x, -largest, largest)).astype(narrow).view(to)[()]
     )
+
+
+def _narrow_pair(op: Op) -> Function:
+    narrow = _narrow(op)
+    return lambda low, high: narrow(low) | narrow(high).astype(np.uint32) << 16
 
 
 def _flushed(x: Data) -> Data:
@@ -215,6 +221,7 @@ _BY_ATTRIBUTES: dict[OpKind, Callable[[Op], Function]] = {
     core.DISPLACE: lambda op: functools.partial(operator.add, op.attributes["bytes"]),
     nvgpu.WIDEN_FLOAT8: _widen,
     nvgpu.NARROW_FLOAT8: _narrow,
+    nvgpu.NARROW_PAIR: _narrow_pair,
     nvgpu.APPROXIMATE: _approximate,
 }
 

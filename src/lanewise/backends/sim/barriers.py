@@ -155,6 +155,12 @@ class _Clusters:
         self.width = batch.width * batch.launch.cluster_blocks
         self.arrivals, self.waits = np.zeros((2, batch.size), np.int64)
         self.clocks: dict[tuple[int, int], Clock] = {}  # By cluster and round.
+        self.published = np.zeros(batch.size, np.int64)  # When each lane fenced its mbarriers.
+
+
+@runs(nvgpu.MBARRIER_INIT_FENCE)
+def _publish_mbarriers(here: Here) -> None:
+    here.batch.part(_Clusters).published[here.lanes.index] = here.batch.launch.now
 
 
 @runs(nvgpu.CLUSTER_ARRIVE)
@@ -164,7 +170,11 @@ def _arrive_at_cluster(here: Here) -> None:
         raise here.error(lane, "arrives at the cluster's barrier twice, with no wait between.")
     for cluster, positions in groups(index // state.width):
         key = cluster, int(state.arrivals[index[positions[0]]])
-        released = here.batch.part(Ordering).release(index[positions])
+        lanes = index[positions]
+        if here.op.attributes.get("relaxed"):
+            released = Clock(lanes + here.batch.first, state.published[lanes])
+        else:
+            released = here.batch.part(Ordering).release(lanes)
         state.clocks[key] = join([state.clocks.get(key, EMPTY), released])
     state.arrivals[index] += 1
 

@@ -108,7 +108,7 @@ def _box(
         problem = f"stores a tile at {tuple(start[::-1])}, which is out of range."
         raise here.error(lanes[0], problem, "Only a load can start at a negative coordinate.")
     memory.require_aligned(here, lanes, np.array([tile]), _TILE_ALIGNMENT)
-    first = found.address + start[0] * found.dtype.itemsize
+    first = found.address * all(found.sizes) + start[0] * found.dtype.itemsize
     memory.require_aligned(here, lanes, np.array([first]), _CHUNK)
     return found, found.box_at(start, int(tile))
 

@@ -108,7 +108,7 @@ class SimulatedDevice:
                 arguments[parameter] = _low_bytes(launch.words[root], parameter)
             area = self._heap.find(launch.words[root]) if parameter.type.kind == "p" else None
             if area is not None and root >= launch_record.FIRST_ARGUMENT:
-                area.name = f"`{parameter.name}`"
+                area.name = f"`{parameter.name.partition('.map')[0]}`"
                 if root in written:
                     area.watch()
         return arguments

@@ -129,8 +129,11 @@ def _awaited(here: Here, address: Data, parity: Data) -> str:
     )
 
 
+PHASE_OVER = Gate(_has_completed, _awaited)
+
+
 @runs(nvgpu.MBARRIER_TEST)
-@runs(nvgpu.MBARRIER_WAIT, after=Gate(_has_completed, _awaited))
+@runs(nvgpu.MBARRIER_WAIT, after=PHASE_OVER)
 def _test(here: Here, address: Data, parity: Data) -> Data:
     done = _has_completed(here, address, parity)
     for barrier, positions in named_by(here, address):

@@ -20,6 +20,7 @@ from lanewise.ir import Function, Op, Value, types
 SHARED_START = 1024  # The chip keeps the first KiB for itself.
 RANK_SHIFT = 24  # Above this bit, a cluster address has one more than its block's rank, or zero.
 _SPACING_BITS = 44
+_FIRST_AREA = 1 << 13  # Above the host's addresses, which empty arrays keep.
 _LINE = 16
 _CALL_BYTES = 32
 CHANNEL, LOCAL = "a channel", "local memory"  # The names of areas that are no array's.
@@ -77,7 +78,9 @@ class Heap:
 
     def allocate(self, size: int, name: str = "global memory") -> int:
         area = Area(size, name)
-        number = next(n for n in itertools.count(1) if self.areas.setdefault(n, area) is area)
+        number = next(
+            n for n in itertools.count(_FIRST_AREA) if self.areas.setdefault(n, area) is area
+        )
         return (2 * number + 1) << (_SPACING_BITS - 1)
 
     def free(self, address: int) -> None:

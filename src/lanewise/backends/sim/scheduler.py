@@ -7,17 +7,20 @@ gate or in an idle loop stand aside until nothing else can run, so no thread sta
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from lanewise.backends.sim import deadlocks
+from lanewise.backends.sim.arithmetic import scalar
 from lanewise.backends.sim.batch import Batch, Here
+from lanewise.backends.sim.instructions import Gate
 from lanewise.backends.sim.lanes import Data, Lanes, Registers
+from lanewise.backends.sim.mbarriers import PHASE_OVER
 from lanewise.backends.sim.memory import Frames
 from lanewise.backends.sim.plan import Plan, Segment
-from lanewise.dialects import core
-from lanewise.ir import Function, Op, Value
+from lanewise.dialects import core, nvgpu
+from lanewise.ir import Constant, Function, Op, Value
 
 # How many rounds of nothing but idle trips make a deadlock. A large batch is given fewer.
 _MOST_IDLE_ROUNDS, _FEWEST_IDLE_ROUNDS, _IDLE_LANE_ROUNDS = 4096, 128, 1 << 22
@@ -36,6 +39,11 @@ class _Call:
     def send(self, lanes: Lanes | None, target: int) -> None:
         if lanes is not None:
             self.ready[target] = lanes.joined(self.ready.get(target))
+
+
+def _operands(call: _Call, op: Op, lanes: Lanes) -> list[Data]:
+    read = call.registers.read
+    return [scalar(v) if isinstance(v, Constant) else read(v, lanes) for v in op.operands]
 
 
 class Scheduler:
@@ -82,33 +90,24 @@ class Scheduler:
     def _next_round(self, call: _Call) -> None:
         self._idle_rounds = 0 if self._progressed else self._idle_rounds + bool(self._spinning)
         if not self._moved or self._idle_rounds > self._patience:
-            raise deadlocks.explain(self._batch, self._waiters(call))
+            waiters = [self._waiters(call, number) for number in sorted(call.waiting)]
+            raise deadlocks.explain(self._batch, waiters)
         self._moved = self._progressed = False
         call.ready, call.waiting, self._spinning = call.waiting, {}, {}
 
-    def _waiters(self, call: _Call) -> list[deadlocks.Waiters]:
-        found = []
-        for number, lanes in sorted(call.waiting.items()):
-            segment = self._plan.segments[number]
-            if number in self._spinning or segment.gate is None:
-                found.append(deadlocks.Waiters(Here(self._batch, self._spinning[number], lanes)))
-                continue
-            (gate, op), values = segment.gate, self._inputs(call, segment, lanes)
-            operands = [lanes.spread(values[value]) for value in op.operands]
-            found.append(deadlocks.Waiters(Here(self._batch, op, lanes), gate, operands))
-        return found
+    def _waiters(self, call: _Call, number: int) -> deadlocks.Waiters:
+        lanes, gate, op = call.waiting[number], None, self._spinning.get(number)
+        if op is None:
+            gate, op = cast(tuple[Gate, Op], self._plan.segments[number].gate)
+        elif (test := op.regions[0].ops[0]).kind is nvgpu.MBARRIER_TEST:
+            gate, op = PHASE_OVER, test  # This is a wait that also watches for faults.
+        operands = [lanes.spread(each) for each in _operands(call, op, lanes)] if gate else []
+        return deadlocks.Waiters(Here(self._batch, op, lanes), gate, operands)
 
-    def _inputs(self, call: _Call, segment: Segment, lanes: Lanes) -> dict[Value, Data]:
-        values, read = segment.constants.copy(), call.registers.read
-        for value in segment.inputs:
-            values[value] = read(value, lanes)
-        return values
-
-    def _admit(self, call: _Call, number: int, lanes: Lanes, gate: Any, op: Op) -> Lanes | None:
+    def _admit(self, call: _Call, number: int, lanes: Lanes, gate: Gate, op: Op) -> Lanes | None:
         lanes = lanes.joined(call.waiting.pop(number, None))
-        constants, read = self._plan.segments[number].constants, call.registers.read
-        operands = [constants[v] if v in constants else read(v, lanes) for v in op.operands]
-        admitted, held = lanes.split(gate.opens(Here(self._batch, op, lanes), *operands))
+        opens = gate.opens(Here(self._batch, op, lanes), *_operands(call, op, lanes))
+        admitted, held = lanes.split(opens)
         if held is not None:
             call.waiting[number] = held
         return admitted
@@ -122,7 +121,9 @@ class Scheduler:
             lanes = admitted
         self._moved = True
         self._progressed |= not segment.watched
-        values = self._inputs(call, segment, lanes)
+        values = segment.constants.copy()
+        for value in segment.inputs:
+            values[value] = call.registers.read(value, lanes)
         for function, operands, results, op in segment.steps:
             given = [values[value] for value in operands]
             made = function(Here(batch, op, lanes), *given) if op else function(*given)

@@ -176,8 +176,6 @@ def _sync_warp(here: Here, mask: Data) -> None:
         ordering.acquire(lanes, ordering.release(lanes))
 
 
-# One launch ends before the next starts, registers are not counted, and `release` needs no fence.
-runs(nvgpu.WAIT_FOR_PREVIOUS_GRID, nvgpu.LAUNCH_DEPENDENTS, nvgpu.MBARRIER_INIT_FENCE)(
-    lambda _: None
-)
+# One launch ends before the next starts, and registers are not counted.
+runs(nvgpu.WAIT_FOR_PREVIOUS_GRID, nvgpu.LAUNCH_DEPENDENTS)(lambda _: None)
 runs(nvgpu.SET_REGISTERS, after=WHOLE_WARPGROUP)(lambda _: None)
