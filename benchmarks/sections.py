@@ -14,6 +14,7 @@ SECTIONS = {
     "linking": True,
     "gemm": True,
     "cpu_kernels": False,
+    "simulator": False,
     "memory": False,
     "leaks": False,
 }
