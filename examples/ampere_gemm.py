@@ -37,7 +37,7 @@ def gemm(a, b, c):
     total = gpu.zero_fragment((M // 2, N // 2), lw.float32)
     for step in range(steps):
         a_tile, b_tile = ring.wait(step)
-        for part in range(K // 16):
+        for part in tuple(range(K // 16)):  # A loop over a tuple is unrolled.
             left = nvgpu.ldmatrix("a", a_tile.reshape(2, M // 2, K // 16, 16)[down, :, part])
             right = nvgpu.ldmatrix("b", b_tile.reshape(2, N // 2, K // 16, 16)[across, :, part].T)
             total = nvgpu.mma(left, right, total)

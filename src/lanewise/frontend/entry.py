@@ -84,6 +84,7 @@ def trace(
         ) from error
     finally:
         ACTIVE.reset(token)
+        tracer.frame = None  # This cycle would keep the arguments alive.
     recorder = tracer.recorder
     region = Region(list(recorder.parameters.values()))
     region.ops = tracer.prologue.region.ops + build.region.ops

@@ -99,7 +99,7 @@ def _combine_slots(slots: Any, warps: Any, total: Any, combine: Combine) -> tupl
 
 @macro
 def _everyone_comes_once() -> bool:
-    """Whether this point is outside all branches and loops, and no thread can have left before it."""
+    """Whether this point is outside all branches and loops, and no thread can have left yet."""
     tracer = current()
     if tracer.build.region is not tracer.body:
         return False

@@ -34,6 +34,14 @@ class FragmentLayout:
         self.positions = [each for origin in self.origins for each in self.run_at(origin)]
         self.index = {position: number for number, position in enumerate(self.positions)}
 
+    @property
+    def by_instruction(self) -> list[Position]:
+        """The origins, with those of each instruction's operand next to each other."""
+        rows, axis = 8 if self.role == "b" else 16, self.run_axis
+        return sorted(
+            self.origins, key=lambda at: (at[axis] // (8 * self.run), at[1 - axis] // rows)
+        )
+
     def _oriented(self, across: Any, along: Any) -> tuple[Any, Any]:
         return (across, along) if self.run_axis else (along, across)
 

@@ -154,7 +154,10 @@ _PTX: dict[OpKind, str | Callable[[Op], str]] = {
 
 
 def _lowering(kind: OpKind, text: str | Callable[[Op], str]) -> Lowering:
-    in_place, converges = kind in (nvgpu.WGMMA, nvgpu.WGMMA_WAIT), kind is not nvgpu.COPY_ASYNC
+    in_place, converges = (
+        kind in (nvgpu.MMA, nvgpu.WGMMA, nvgpu.WGMMA_WAIT),
+        kind is not nvgpu.COPY_ASYNC,
+    )
     return lambda out, op: assembly(
         out, op, text if isinstance(text, str) else text(op), converges=converges, in_place=in_place
     )

@@ -70,7 +70,7 @@ def _row_addresses(
             "takes any array.",
         )
     tile = alignment.realigned(tile, 16, "a tile")
-    lane, pending = lane_id(), layout.origins
+    lane, pending = lane_id(), layout.by_instruction
     while pending:
         count = next(n for n in (4, 2, 1) if n <= len(pending))
         group, pending = pending[:count], pending[count:]
@@ -92,14 +92,14 @@ def _row_addresses(
 def ldmatrix(role: str, tile: Any) -> Fragment:
     """A whole shared tile as a fragment. For "b" it is K by N, so pass `.T` of an N by K tile."""
     tile, shape, _ = operands.static_layout(tile, "The tile of ldmatrix")
-    layout, values = checked_layout(role, tuple(shape), tile.dtype), []
+    layout, words = checked_layout(role, tuple(shape), tile.dtype), dict[Position, Value]()
     for address, group, transposes in _row_addresses(tile, layout, "The tile of ldmatrix"):
         op = operands.emit(
             nvgpu.LOAD_MATRICES, address, results=[U32] * len(group), transpose=transposes
         )
-        values += [
-            view(strong(word), tile.dtype if layout.run == 1 else "u4") for word in op.results
-        ]
+        words.update(zip(group, op.results, strict=True))
+    kind = tile.dtype if layout.run == 1 else "u4"
+    values = (view(strong(words[origin]), kind) for origin in layout.origins)
     return Fragment(layout, tile.dtype, tuple(values))
 
 
