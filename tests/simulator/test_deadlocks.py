@@ -7,15 +7,19 @@ import lanewise as lw
 from lanewise import gpu, nvgpu
 
 
-def test_a_barrier_that_some_threads_skip(simulated, reported):
+@pytest.mark.parametrize(("atomic", "line"), [(False, "] = 1"), (True, "gpu.atomic_add")])
+def test_a_barrier_that_some_threads_skip(simulated, reported, atomic, line):
     @simulated
-    def skip(out):
+    def skip(out, atomic):
         if gpu.thread_id(0) < 16:
             gpu.barrier()
-        out[gpu.thread_id(0)] = 1
+        if atomic:
+            gpu.atomic_add(out, 0, 1)
+        else:
+            out[gpu.thread_id(0)] = 1
 
-    texts = "Divergent barrier: thread 16 of block 0 skips", "gpu.barrier()", "] = 1"
-    reported(skip[1, 64], (np.zeros(64),), *texts)
+    texts = "Divergent barrier: thread 16 of block 0 skips", "gpu.barrier()", line
+    reported(skip[1, 64], (np.zeros(64), atomic), *texts)
 
 
 def test_warps_at_different_barriers(simulated, reported):
@@ -117,8 +121,30 @@ def polls_between_barriers(flags):
         gpu.barrier()
 
 
+def polls_in_turn(flags):
+    trips = 0
+    while gpu.atomic_load(flags, trips % 2) == 0:
+        trips += 1
+
+
+def retries_within(flags):
+    while gpu.atomic_load(flags, 0) == 0:
+        tries = 0
+        while tries < 3 and gpu.atomic_load(flags, 1) == 0:
+            tries += 1
+
+
 @pytest.mark.parametrize(
-    "spin", [polls, counts_its_polls, never_unlocks, reads_plainly, polls_between_barriers]
+    "spin",
+    [
+        polls,
+        counts_its_polls,
+        never_unlocks,
+        reads_plainly,
+        polls_between_barriers,
+        polls_in_turn,
+        retries_within,
+    ],
 )
 def test_a_spin_wait_that_nothing_ends(simulated, reported, spin):
     texts = "Deadlock", "in a loop, for a change that no thread makes", "while "
@@ -150,3 +176,31 @@ def test_a_long_wait_is_no_deadlock():
     out = np.zeros(1, np.int32)
     slow.on("sim:sm_80")[1, 64](np.zeros(1, np.int32), out)
     assert out[0] == 5001
+
+
+def test_a_loop_that_will_raise_its_own_flag_is_no_deadlock(simulated):
+    @simulated
+    def work(stop, out):
+        trips = 0
+        while gpu.atomic_load(stop, 0) == 0:
+            trips += 1
+            if trips == 5000:
+                gpu.atomic_store(stop, 0, 1)
+        out[0] = trips
+
+    stop, out = np.zeros((2, 1), np.int32)
+    work[1, 1](stop, out)
+    assert out[0] == 5000
+
+
+def test_a_long_search_through_equal_values_is_no_deadlock(simulated):
+    @simulated
+    def find(x):
+        i = 0
+        while x[i] == 0:
+            i += 1
+        x[0] = i
+
+    x = np.append(np.zeros(5000, np.int64), 1)
+    find[1, 1](x)
+    assert x[0] == 5000

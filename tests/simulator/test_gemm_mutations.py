@@ -49,6 +49,7 @@ HOPPER = {
 AMPERE = {
     "the wait for a free slot": ("ring.acquire(step)", NO_WAIT, "(?s)race.*cp_async.*ldmatrix"),
     "the wait for a full slot": ("ring.wait(step)", NO_WAIT, "(?s)race.*ldmatrix.*cp_async"),
+    "the commit of a slot": ("ring.commit(step)", "pass", "Deadlock"),
     "the release of a slot": ("ring.release(step)", "pass", "Deadlock"),
 }
 # What the library emits on the example's behalf.

@@ -225,3 +225,26 @@ def test_a_slot_released_before_it_is_read(simulated, reported):
     reported(add_rows[1, 64], (x, out.copy(), True), "race on shared", *sides)
     add_rows[1, 64](x, out, False)
     assert np.array_equal(out, x.sum(axis=0))
+
+
+@pytest.mark.parametrize("forgotten", [0, 1, 2])
+def test_a_writer_must_wait_for_every_warp_that_reads(simulated, reported, forgotten):
+    @simulated
+    def reuse(out, forgotten, arrivals: lw.Const[int]):
+        t, cell = gpu.thread_id(0), gpu.shared(1, np.int32)
+        if t == 96:
+            cell[0] = 1
+        done = nvgpu.mbarriers(1, arrivals)[0]
+        gpu.barrier()
+        if t < 96:
+            out[t] = cell[0]
+            if gpu.warp_id() != forgotten:
+                done.arrive()
+        else:
+            done.wait(0)
+            cell[0] = 2
+
+    out = np.zeros(96, np.int32)
+    reported(reuse[1, 97], (out, forgotten, 64), "race on shared", "cell[0] = 2", "= cell[0]")
+    reuse[1, 97](out, -1, 96)
+    assert (out == 1).all()

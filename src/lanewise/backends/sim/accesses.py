@@ -8,8 +8,8 @@ import numpy as np
 
 from lanewise.backends.sim import counting, memory, races
 from lanewise.backends.sim.arithmetic import dtype_of
-from lanewise.backends.sim.barriers import Stores
 from lanewise.backends.sim.batch import Here
+from lanewise.backends.sim.divergence import Stores
 from lanewise.backends.sim.instructions import runs
 from lanewise.backends.sim.lanes import Data
 from lanewise.backends.sim.memory import Globals, Span

@@ -16,6 +16,7 @@ from lanewise.backends.sim import clocks, memory, races
 from lanewise.backends.sim.arithmetic import bits_of, dtype_of, narrow_dtype
 from lanewise.backends.sim.batch import Batch, Here, Launch
 from lanewise.backends.sim.clocks import Clock
+from lanewise.backends.sim.divergence import Stores
 from lanewise.backends.sim.instructions import runs
 from lanewise.backends.sim.lanes import WARP, Data, groups, run_starts
 from lanewise.backends.sim.memory import Area, Shared, Span
@@ -168,6 +169,9 @@ def _atomic(here: Here, address: Data, *given: Data) -> Data:
     for span in memory.locate(here, op.operands[0], address, dtype.itemsize, dtype.itemsize):
         overwrites = apply is _exchange and bool(given) and not observes
         races.check(here, span, sort, overwrites=overwrites, observes=observes)
+        # A thread that returns leaves the grid's barrier through atomics on shared memory.
+        if given and span.area.shadow is not None and not isinstance(span.area, Shared):
+            here.batch.part(Stores).note(here)
         operands = [here.lanes.spread(each)[span.positions].view(worked) for each in given]
         old = _update(span, apply, operands) if given else span.read(dtype)
         result[span.positions] = old.view(dtype)

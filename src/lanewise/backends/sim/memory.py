@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.backends.sim.batch import Batch, Here, Launch
 from lanewise.backends.sim.lanes import Data, groups
 from lanewise.backends.sim.shadow import Shadow
-from lanewise.dialects import core
+from lanewise.dialects import core, nvgpu
 from lanewise.ir import Function, Op, Value, types
 
 SHARED_START = 1024  # The chip keeps the first KiB for itself.
@@ -24,6 +24,7 @@ _FIRST_AREA = 1 << 13  # Above the host's addresses, which empty arrays keep.
 _LINE = 16
 _CALL_BYTES = 32
 CHANNEL, LOCAL = "a channel", "local memory"  # The names of areas that are no array's.
+_ORDERS_SOME_WARPS = nvgpu.NAMED_BARRIER, nvgpu.MBARRIER_INIT, core.FENCE
 _CHECKED = "Without boundscheck=False, the kernel's own check names the index."
 
 
@@ -40,8 +41,8 @@ class Area:
         self.name = name
         self.shadow: Shadow | None = None
 
-    def watch(self) -> None:
-        self.shadow = Shadow(len(self.bytes))
+    def watch(self, every_warp: bool = False) -> None:
+        self.shadow = Shadow(len(self.bytes), every_warp)
 
 
 class Span(NamedTuple):
@@ -132,7 +133,8 @@ class Shared(Area):
     def __init__(self, batch: Batch) -> None:
         self.stride = max(_padded(batch.launch.shared_bytes), _LINE)
         super().__init__(batch.blocks * self.stride, "shared memory")
-        self.watch()
+        ops = batch.launch.program.module.walk()
+        self.watch(every_warp=any(op.kind in _ORDERS_SOME_WARPS for op in ops))
 
 
 class _Local(Area):

@@ -114,8 +114,9 @@ class Plan:
         if (move := self._tags.move_of(op)) is not None:
             self._move(*move)
         for _, watch in self._loops:
-            if watch and op in watch.reads:
-                self._add(watch.observe, op.results, (), op)
+            for causes in watch.causes if watch else ():
+                if op in causes.reads:
+                    self._add(causes.observe, [*spinning.addresses_read(op), *op.results], (), op)
 
     def _control(self, op: Op) -> None:
         jumps = self._jumps[op] = []

@@ -19,11 +19,13 @@ from lanewise.backends.sim.lanes import Data, Lanes, Registers
 from lanewise.backends.sim.mbarriers import PHASE_OVER
 from lanewise.backends.sim.memory import Frames
 from lanewise.backends.sim.plan import Plan, Segment
+from lanewise.backends.sim.spinning import Trip
 from lanewise.dialects import core, nvgpu
 from lanewise.ir import Constant, Function, Op, Value
 
 # How many rounds of nothing but idle trips make a deadlock. A large batch is given fewer.
 _MOST_IDLE_ROUNDS, _FEWEST_IDLE_ROUNDS, _IDLE_LANE_ROUNDS = 4096, 128, 1 << 22
+_BUSY_ROUND = 1 / 32  # What a round counts for if one of its trips was busy.
 
 
 class _Call:
@@ -51,9 +53,10 @@ class Scheduler:
         self._plan = plan
         self._batch = batch
         self._calls: list[_Call] = []
-        self._moved = self._progressed = False
+        self._moved = False
+        self._round = Trip.IDLE  # The most that any lanes have done in this round.
         self._spinning: dict[int, Op] = {}  # The loop that starts at a segment.
-        self._idle_rounds = 0
+        self._idle_rounds = 0.0
         self._patience = min(
             max(_IDLE_LANE_ROUNDS // batch.size, _FEWEST_IDLE_ROUNDS), _MOST_IDLE_ROUNDS
         )
@@ -88,11 +91,14 @@ class Scheduler:
                 self._batch.stack.pop()
 
     def _next_round(self, call: _Call) -> None:
-        self._idle_rounds = 0 if self._progressed else self._idle_rounds + bool(self._spinning)
+        if self._round is Trip.PROGRESS:
+            self._idle_rounds = 0
+        elif self._spinning:
+            self._idle_rounds += _BUSY_ROUND if self._round is Trip.BUSY else 1
         if not self._moved or self._idle_rounds > self._patience:
             waiters = [self._waiters(call, number) for number in sorted(call.waiting)]
             raise deadlocks.explain(self._batch, waiters)
-        self._moved = self._progressed = False
+        self._moved, self._round = False, Trip.IDLE
         call.ready, call.waiting, self._spinning = call.waiting, {}, {}
 
     def _waiters(self, call: _Call, number: int) -> deadlocks.Waiters:
@@ -120,7 +126,8 @@ class Scheduler:
                 return
             lanes = admitted
         self._moved = True
-        self._progressed |= not segment.watched
+        if not segment.watched:
+            self._round = Trip.PROGRESS
         values = segment.constants.copy()
         for value in segment.inputs:
             values[value] = call.registers.read(value, lanes)
@@ -138,8 +145,8 @@ class Scheduler:
     def _leave(self, call: _Call, segment: Segment, lanes: Lanes, passed: Sequence[Data]) -> None:
         end, targets = segment.end, segment.targets
         if segment.watch is not None:
-            idle, yields = segment.watch.end_trip(self._batch, lanes, passed)
-            self._progressed |= not idle
+            trip, yields = segment.watch.end_trip(self._batch, lanes, passed)
+            self._round = max(self._round, trip)
             if yields:
                 self._spinning[targets[0]] = segment.watch.loop
                 call.waiting[targets[0]] = lanes.joined(call.waiting.get(targets[0]))

@@ -3,7 +3,8 @@
 Two accesses race if they overlap, one writes, they are not both atomic, and neither happens before
 the other. A cell keeps its last write, and of each other sort of access the two whose agents have
 the lowest and the highest number. Where only barriers order threads, one of those two races if any
-does.
+does. Named barriers and mbarriers can order just those two, so a shadow that keeps `every_warp`
+also has one read for each warp or unit between them.
 """
 
 from __future__ import annotations
@@ -13,11 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.backends.sim.clocks import COPIES, agent_of
-from lanewise.backends.sim.lanes import Data
+from lanewise.backends.sim.clocks import COPIES, UNIT, agent_of
+from lanewise.backends.sim.lanes import WARP, Data, groups
 from lanewise.backends.sim.ordering import Ordering
 
 _WIDEST_CELL = 16
+_MOST_READERS = 32  # As many as a block has warps.
 
 
 class Sort(enum.Enum):
@@ -44,13 +46,21 @@ class Race(NamedTuple):
     stamp: int
 
 
+def _reader(stamps: Data) -> Data:
+    agents = agent_of(stamps)
+    return np.where(agents < UNIT, agents // WARP, agents)
+
+
 class Shadow:
     """Its cells are as wide as the accesses so far allow."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, every_warp: bool = False) -> None:
         self.unit = _WIDEST_CELL
         self._size = size
         self._stamps: dict[Sort, Data] = {}
+        self._between: dict[Sort, dict[int, Data]] = {}  # By reader.
+        if every_warp:
+            self._between = {Sort.READ: {}, Sort.UNIT_READ: {}}
         self._defined: Data = None
 
     def cells(self, offsets: Data, size: int, low_bits: int) -> tuple[Data, int]:
@@ -59,6 +69,8 @@ class Shadow:
         if unit < self.unit:
             parts, self.unit = self.unit // unit, unit
             self._stamps = {sort: old.repeat(parts, axis=1) for sort, old in self._stamps.items()}
+            for table in self._between.values():
+                table.update({reader: old.repeat(parts) for reader, old in table.items()})
             self._defined = None if self._defined is None else self._defined.repeat(parts)
         first, count = offsets >> (unit.bit_length() - 1), size // unit
         return first if count == 1 else (first[:, None] + np.arange(count)).ravel(), count
@@ -75,12 +87,15 @@ class Shadow:
         stamps = np.unique(np.concatenate([np.zeros(1, np.int64), *found]))
         return stamps[1:]
 
+    def _rows(self, sort: Sort) -> list[Data]:
+        return [*self._stamps.get(sort, ()), *self._between.get(sort, {}).values()]
+
     def race(
         self, ordering: Ordering, sort: Sort, cells: Data, lanes: Data, unchanged: Data = None
     ) -> Race | None:
         """Where a store leaves its cell `unchanged`, it does not race with a thread's store."""
         for other in _CONFLICTS[sort]:
-            for slots in self._stamps.get(other, ()):
+            for slots in self._rows(other):
                 stamps = slots[cells]
                 racing = ordering.unordered(stamps, lanes)
                 if racing.size and other is Sort.WRITE and unchanged is not None:
@@ -91,7 +106,7 @@ class Shadow:
 
     def forget(self, cells: Data, *sorts: Sort) -> None:
         for sort in sorts:
-            for slots in self._stamps.get(sort, ()):
+            for slots in self._rows(sort):
                 slots[cells] = 0
 
     def _slots(self, sort: Sort) -> Data:
@@ -109,6 +124,7 @@ class Shadow:
     def add(self, ordering: Ordering, sort: Sort, cells: Data, lanes: Data, stamps: Data) -> None:
         """`stamps` rise. Of several assignments to one cell, NumPy keeps the last."""
         lowest, highest = self._slots(sort)
+        candidates = (lowest[cells], highest[cells], stamps) if sort in self._between else ()
         for slots, outranks, step in ((lowest, np.less, -1), (highest, np.greater, 1)):
             old, kept = slots[cells], stamps
             rivals = np.flatnonzero((old != 0) & outranks(agent_of(old), agent_of(stamps)))
@@ -117,3 +133,16 @@ class Shadow:
                 kept = stamps.copy()
                 kept[rivals] = old[rivals]
             slots[cells[::step]] = kept[::step]
+        if candidates:
+            self._keep_between(sort, cells, candidates)
+
+    def _keep_between(self, sort: Sort, cells: Data, candidates: tuple[Data, ...]) -> None:
+        """Keep those of `candidates` whose warp or unit has neither of its cell's two slots."""
+        table, (lowest, highest) = self._between[sort], _reader(self._stamps[sort][:, cells])
+        for stamps in candidates:
+            readers = _reader(stamps)
+            dropped = np.flatnonzero((stamps != 0) & (readers != lowest) & (readers != highest))
+            for reader, positions in groups(readers[dropped] % _MOST_READERS):
+                if reader not in table:
+                    table[reader] = np.zeros(self._size // self.unit, np.int64)
+                table[reader][cells[dropped[positions]]] = stamps[dropped[positions]]
