@@ -1,5 +1,6 @@
 """Lanewise compiles Python functions to kernels for GPUs and the CPU."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from lanewise import gpu, nvgpu, random
@@ -25,8 +26,11 @@ from lanewise.targets import Target, target
 from lanewise.version import __version__
 
 if TYPE_CHECKING:
+    from lanewise import tile
     from lanewise.backends.sim.counting import count_accesses
     from lanewise.kernels.device_functions import compile_device
+    from lanewise.kernels.timing import bench
+    from lanewise.kernels.tuning.decorator import autotune
 
 __all__ = [
     "Array",
@@ -47,7 +51,9 @@ __all__ = [
     "UnsupportedFeature",
     "Vector",
     "__version__",
+    "autotune",
     "available_places",
+    "bench",
     "cache_info",
     "cdiv",
     "compile",
@@ -61,6 +67,7 @@ __all__ = [
     "random",
     "synchronize",
     "target",
+    "tile",
 ]
 
 for _error in (CompileError, KernelError, LaunchError, UnsupportedFeature):
@@ -73,6 +80,12 @@ def __getattr__(name: str) -> Any:
         from lanewise.kernels.device_functions import compile_device
 
         return compile_device
+    if name == "autotune":
+        return importlib.import_module("lanewise.kernels.tuning.decorator").autotune
+    if name == "bench":
+        return importlib.import_module("lanewise.kernels.timing").bench
+    if name == "tile":
+        return importlib.import_module("lanewise.tile")
     if name == "count_accesses":
         from lanewise.backends.sim.counting import count_accesses
 

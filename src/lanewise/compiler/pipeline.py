@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.backends import backend_for
 from lanewise.backends.protocols import Request, Resources
@@ -31,7 +31,12 @@ from lanewise.passes.lowering import lower
 from lanewise.passes.perseverance import COUNTED_WAITS, persevere
 from lanewise.passes.ranges import Ranges
 from lanewise.targets import Target
+from lanewise.targets.launch_record import CAPACITY
 
+if TYPE_CHECKING:
+    from lanewise.tiling.schedule import Schedule
+
+_TILE_MEMORY = 1 << 28  # What a block can have where its tiles are in ordinary memory.
 _MOST_PARAMETERS = 500  # They take 8 bytes each, and a GPU allows 4 KiB.
 
 
@@ -63,9 +68,22 @@ class Compiled:
         self.trace = trace = entry.trace(
             tracer, job.function, job.arguments, job.keywords, job.exact_axes
         )
-        self.facts = facts = Facts(trace.words, Everything() if job.embedded else job.doubts)
+        self.schedule: Schedule | None = None  # What was chosen for a tile kernel.
+        doubts = Everything() if job.embedded else job.doubts
         try:
-            module = remove_dead_code(recognise_global_ids(trace.module))
+            module = remove_dead_code(
+                trace.module if job.options.tiles else recognise_global_ids(trace.module)
+            )
+            self.stages: dict[str, Module] = {"traced": module}
+            if job.options.tiles:
+                from lanewise.tiling import lowering
+
+                facts = Facts(min(trace.words + lowering.most_words(module), CAPACITY // 2), doubts)
+                module, self.schedule = lowering.lower_tiles(tracer, module, facts, backend.vectors)
+                job, self.stages["threads"] = job._replace(options=tracer.options), module
+            else:
+                facts = Facts(trace.words, doubts)
+            self.facts = facts
             self.survey = found = survey.Survey(module)
             waits = found.mark_waiting_loops()
             implied = requirements.features_of_options(job.options, trace.location)
@@ -76,11 +94,13 @@ class Compiled:
             survey.check_limits(module, found, target)
             requirements.of_options(job.options, module.kernel.name, found, target, facts)
             linked_bytes = requirements.of_externs(found, linkage, target, facts)
-            self.shared = shared_memory.allocate(module, found.ops, target, linked_bytes)
+            in_memory = job.options.tiles and not target.register_bytes
+            limit = _TILE_MEMORY if in_memory else target.shared_bytes
+            self.shared = shared_memory.allocate(module, found.ops, target, linked_bytes, limit)
             analyse = functools.partial(
                 Ranges, target=target, facts=facts, exact=job.exact_axes > 0
             )
-            awaited = not found.kinds.isdisjoint(COUNTED_WAITS)
+            awaited = bool(self.schedule) or not found.kinds.isdisjoint(COUNTED_WAITS)
             lowered = lower(*(persevere(module, analyse) if awaited else (module, analyse(module))))
             shared_bytes, unaliased = self.shared.static_bytes, found.unaliased(facts)
             request = Request(
@@ -100,7 +120,7 @@ class Compiled:
             self.program = backend.prepare(request)
         except RecursionError:
             raise entry.too_deep(trace.location) from None
-        self.stages: dict[str, Module] = {"traced": module, "final": self.program.module}
+        self.stages["final"] = self.program.module
         if len(self.program.parameters) > _MOST_PARAMETERS:
             raise CompileError(
                 f"The kernel takes {len(self.program.parameters)} run-time values, counting the "

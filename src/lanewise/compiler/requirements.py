@@ -64,15 +64,13 @@ def _require_block(block: Sequence[int], who: str, location: Location | None, fa
 
 def _require_whole_clusters(cluster: Sequence[int], who: str, facts: Facts) -> None:
     for axis, size in enumerate(cluster):
-        blocks = poly.unknown(launch_record.GRID + axis)
-        if size > 1 and (clusters := facts.quotient(blocks, size)) is not None:
-            no_remainder = poly.add(poly.negated(blocks), poly.unknown(clusters), size)
-            if not facts.assume(no_remainder, specialise=False):
-                raise LaunchError(
-                    f"{who} runs in clusters of {cluster} blocks, and the grid is not a multiple "
-                    f"of {size} along axis {axis}.",
-                    f"Round it up to {size} * lanewise.cdiv(blocks, {size}).",
-                )
+        word = launch_record.GRID + axis
+        if size > 1 and not facts.assume_multiple(word, size, specialise=False):
+            raise LaunchError(
+                f"{who} runs in clusters of {cluster} blocks, and the grid is not a multiple "
+                f"of {size} along axis {axis}.",
+                f"Round it up to {size} * lanewise.cdiv(blocks, {size}).",
+            )
 
 
 def features_of_options(options: Options, location: Location) -> Needs:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -53,10 +54,8 @@ def trace(
     exact_axes: int = 0,
 ) -> Trace:
     """`keywords` name the last arguments. Threads past the extent of an exact axis do nothing."""
-    token = ACTIVE.set(tracer)
-    build = tracer.build
-    try:
-        body = calls.body_of(tracer, function)
+    with active(tracer):
+        build, body = tracer.build, calls.body_of(tracer, function)
         location = build.location = Location(body.source, Span(body.node.lineno))
         tracer.require(tracer.options.requires, function.__name__)
         if tracer.options.overlays is not None:
@@ -71,6 +70,17 @@ def trace(
             build.emit(core.EXIT)
         except DeadEnd:
             pass
+    recorder, module = tracer.recorder, emitted(tracer, function.__name__)
+    warnings = list(tracer.warnings.values())
+    return Trace(module, location, recorder.reads, recorder.words, tracer.required, warnings)
+
+
+@contextmanager
+def active(tracer: Tracer) -> Iterator[None]:
+    """Builtins emit through `tracer`, and an error points at the line that it has reached."""
+    token, build = ACTIVE.set(tracer), tracer.build
+    try:
+        yield
     except RecursionError:
         raise too_deep(build.location) from None
     except LanewiseError as error:
@@ -85,12 +95,13 @@ def trace(
     finally:
         ACTIVE.reset(token)
         tracer.frame = None  # This cycle would keep the arguments alive.
-    recorder = tracer.recorder
-    region = Region(list(recorder.parameters.values()))
-    region.ops = tracer.prologue.region.ops + build.region.ops
-    module = _with_helpers(Function(function.__name__, region))
-    warnings = list(tracer.warnings.values())
-    return Trace(module, location, recorder.reads, recorder.words, tracer.required, warnings)
+
+
+def emitted(tracer: Tracer, name: str) -> Module:
+    """All that `tracer` has emitted, as a kernel with the functions that it calls."""
+    region = Region(list(tracer.recorder.parameters.values()))
+    region.ops = tracer.prologue.region.ops + tracer.build.region.ops
+    return _with_helpers(Function(name, region))
 
 
 def _bind(

@@ -109,6 +109,7 @@ def merge(tracer: Tracer, op: Op, edges: Sequence[Edge], serial: int) -> Binding
         columns[name] = shape, list(zip(*rows, strict=True))
 
     speculate = op.kind is core.IF and len(edges) == 2 and _can_speculate(op)
+    speculate &= not any(row[0].type.kind == "t" for _, rows in columns.values() for row in rows)
     if speculate:
         build.region.ops[-1:] = [inner for region in op.regions for inner in region.ops]
     passed: list[tuple[Value, ...]] = []

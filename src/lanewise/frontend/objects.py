@@ -22,6 +22,7 @@ from lanewise.frontend.values import (
     Number,
     Raised,
     Scoped,
+    Tile,
     Tracked,
     describe,
     field_names,
@@ -39,7 +40,7 @@ def _is_ours(owner: Any) -> bool:
 
 
 def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
-    if isinstance(owner, Number | Array | np.generic) or type_of(owner) in DICTS:
+    if isinstance(owner, Number | Array | Tile | np.generic) or type_of(owner) in DICTS:
         return tracer.language.attribute(owner, name)
     try:
         if isinstance(owner, ModuleType | type) and _is_ours(owner):

@@ -11,6 +11,20 @@ from lanewise.frontend.overlays import Overlays
 Sizes = tuple[int, int, int]
 
 
+class Overrides(NamedTuple):
+    """The choices of a tile kernel's schedule. The compiler makes those that are None."""
+
+    warps: int | None = None
+    stages: int | None = None
+    copy: str | None = None
+    matrix: str | None = None
+    store: str | None = None
+    persistent: bool | None = None
+    blocks: int | None = None
+    multicast: bool | None = None
+    band: int | None = None
+
+
 class Options(NamedTuple):
     fastmath: bool = False
     boundscheck: bool = True
@@ -19,6 +33,7 @@ class Options(NamedTuple):
     block: Sizes | None = None
     cluster: Sizes | None = None
     dependent: bool = False
+    tiles: Overrides | None = None  # Only a tile kernel has them.
 
 
 def three_sizes(given: Any, what: str) -> Sizes | None:

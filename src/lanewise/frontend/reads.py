@@ -137,6 +137,7 @@ class Recorder:
         self.parameters: dict[tuple[int, Any], Parameter] = {}
         # Values that are at hand in another type already, so that converting them is free.
         self.forms: dict[tuple[Value, Any], Value] = {}
+        self.arrays: dict[int, Array] = {}  # Those that are passed, by their first word.
         self.words = launch_record.FIRST_ARGUMENT
         self._prologue = prologue
         self._signature_of = signature_of
@@ -267,9 +268,10 @@ class Recorder:
             self.parameter(first + axis, types.I64, f"{read.name}.size{axis}", natural=True)
             for axis in range(ndim)
         )
-        return Array(
+        self.arrays[word] = Array(
             Storage(dtype, unit, frozenset({word})),
             self.parameter(word, types.GLOBAL, read.name, alignment=alignment),
             tuple(map(weak_int, sizes)),
             tuple(map(stride, range(ndim))),
         )
+        return self.arrays[word]

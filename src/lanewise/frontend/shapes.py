@@ -19,6 +19,7 @@ from lanewise.frontend.values import (
     Number,
     Scoped,
     Storage,
+    Tile,
     Tracked,
     describe,
     field_names,
@@ -29,7 +30,7 @@ from lanewise.frontend.values import (
     type_of,
 )
 from lanewise.ir import Constant, Value, types
-from lanewise.ir.types import Type
+from lanewise.ir.types import TileType, Type, tile_type
 
 
 class Unbound:
@@ -130,6 +131,8 @@ def shape_of(item: Any, *, loose: bool = False) -> Any:
         return item.type
     if isinstance(item, Array):
         return ArrayShape(item.storage, item.pointer.type, shape_of(item.shape + item.strides))
+    if isinstance(item, Tile):
+        return item.value.type
     if isinstance(item, Maybe):
         return MaybeShape(shape_of(item.item, loose=loose))
     if (opened := _open(item)) is not None:
@@ -170,6 +173,15 @@ def join(first: Any, second: Any, *, accumulate: bool = False) -> Any:
             return first._replace(items=tuple(join(a, b, accumulate=accumulate) for a, b in pairs))
     elif isinstance(first, ArrayShape) and isinstance(second, ArrayShape):
         return _join_arrays(first, second)
+    elif isinstance(first, TileType) or isinstance(second, TileType):
+        # A number stands for a tile that is full of it.
+        sizes = {each.shape for each in (first, second) if isinstance(each, TileType)}
+        left, right = (
+            NumberType(each.dtype) if isinstance(each, TileType) else each
+            for each in (first, second)
+        )
+        if len(sizes) == 1 and (element := _join_numbers(left, right, accumulate)) is not None:
+            return tile_type(element.dtype, sizes.pop())
     elif (merged := _join_numbers(first, second, accumulate)) is not None:
         return merged
     raise Mismatch(f"{_describe(first)} on one path and {_describe(second)} on another")
@@ -216,6 +228,8 @@ def _describe(shape: Any) -> str:
 def ir_types(shape: Any) -> list[Type]:
     if isinstance(shape, NumberType):
         return [shape.dtype.part] * (2 if shape.dtype.kind == "c" else 1)
+    if isinstance(shape, TileType):
+        return [shape]
     if isinstance(shape, Composite):
         return [type_ for each in shape.items for type_ in ir_types(each)]
     if isinstance(shape, ArrayShape):
@@ -227,6 +241,8 @@ def flatten(item: Any, shape: Any) -> Sequence[Value]:
     """The IR values of `item` in `shape`. Conversions are emitted at the insertion point."""
     if isinstance(shape, NumberType):
         return current().language.convert(item, shape).parts
+    if isinstance(shape, TileType):
+        return [current().language.as_tile(item, shape).value]
     if isinstance(shape, Composite):
         pairs = zip(fields(item), shape.items, strict=True)
         return [value for each, inner in pairs for value in flatten(each, inner)]
@@ -245,6 +261,8 @@ def flatten(item: Any, shape: Any) -> Sequence[Value]:
 def rebuild(shape: Any, values: Iterator[Value]) -> Any:
     if isinstance(shape, NumberType):
         return number(shape, *[next(values) for _ in ir_types(shape)])
+    if isinstance(shape, TileType):
+        return Tile(next(values))
     if isinstance(shape, Composite):
         return assemble(shape.cls, shape.names, [rebuild(each, values) for each in shape.items])
     if isinstance(shape, ArrayShape):

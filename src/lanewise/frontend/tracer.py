@@ -17,9 +17,9 @@ from lanewise.frontend.joins import Join, fork
 from lanewise.frontend.options import Options
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.reads import ArraySignature, Recorder
-from lanewise.frontend.values import Iteration, Number
+from lanewise.frontend.values import Iteration, Number, Tile
 from lanewise.ir import Builder, OpKind, Region, Value
-from lanewise.ir.types import F64, Type
+from lanewise.ir.types import F64, TileType, Type
 from lanewise.targets import Target
 
 STEP_LIMIT = 100_000
@@ -29,10 +29,12 @@ class Language(NamedTuple):
     """What the front end is told about the builtins. It knows only Python's syntax itself."""
 
     implementations: Mapping[int, Any]  # By the id of a Python function, operators included.
-    attribute: Callable[[Any, str], Any]  # Of a number, an array or a dict.
+    attribute: Callable[[Any, str], Any]  # Of a number, an array, a tile or a dict.
     convert: Callable[[Any, NumberType], Number]
     truth: Callable[[Any], Value]
     iterate: Callable[[Any], tuple[Any, ...] | Iteration]
+    for_tiles: Callable[[Any], Any]  # What a builtin means when it is given a tile, or None.
+    as_tile: Callable[[Any, TileType], Tile]
 
 
 class Mark(NamedTuple):
@@ -70,6 +72,13 @@ class Tracer:
         self.warnings: dict[tuple[str, int], tuple[str, Location]] = {}
         self.required: dict[str, tuple[str, Location | None]] = {}
         self._everywhere: dict[Hashable, Value] = {}
+        self._steps = 0
+
+    def start_over(self) -> None:
+        """Get ready to emit the kernel once more. Its reads and its parameters stay."""
+        self.build.region = self.body = Region()
+        self.prologue.region = Region()
+        self._everywhere.clear()
         self._steps = 0
 
     def _is_builtin(self, item: Any) -> bool:

@@ -20,6 +20,7 @@ from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.ir import Constant, Value
 from lanewise.ir.nodes import next_serial
+from lanewise.ir.types import TileType
 
 if TYPE_CHECKING:
     from lanewise.frontend.reads import Read
@@ -145,6 +146,18 @@ class Array:
         return self.storage.dtype
 
 
+class Tile:
+    """An array of constant shape that a whole block holds, by value."""
+
+    __slots__ = ("dtype", "shape", "value")
+
+    def __init__(self, value: Value) -> None:
+        assert isinstance(value.type, TileType)
+        self.value = value
+        self.dtype: DType = value.type.dtype
+        self.shape = value.type.shape
+
+
 class Tracked:
     """An object of the user's. Whatever a kernel reads from it is read again at each launch."""
 
@@ -229,7 +242,7 @@ def type_of(item: Any) -> Any:
         return dtypes.PYTHON_TYPE[item.dtype.kind] if item.type.weak else item.dtype.scalar_type
     if isinstance(item, Tracked):
         return type(item.object)
-    return {Array: np.ndarray, Text: str}.get(type(item), type(item))
+    return {Array: np.ndarray, Tile: np.ndarray, Text: str}.get(type(item), type(item))
 
 
 def is_constant(item: Any) -> bool:
@@ -242,7 +255,7 @@ def is_constant(item: Any) -> bool:
         return is_constant((item.start, item.stop, item.step))
     if is_record(item):
         return all(is_constant(getattr(item, name, None)) for name in field_names(type(item)))
-    return not isinstance(item, Number | Array | Scoped | Tracked)
+    return not isinstance(item, Number | Array | Tile | Scoped | Tracked)
 
 
 def describe(item: Any) -> str:
@@ -254,6 +267,8 @@ def describe(item: Any) -> str:
         where = f" in {space} memory" if space != "global" else ""
         where += " with a swizzle" * bool(item.storage.swizzle)
         return f"a {len(item.shape)}-D array of {item.dtype}{where}"
+    if isinstance(item, Tile):
+        return f"a tile of {item.dtype} with shape {item.shape}"
     if isinstance(item, Tracked):
         return describe(item.object)
     if isinstance(item, tuple):

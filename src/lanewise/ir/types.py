@@ -6,7 +6,8 @@ two values, and keeps the second in an unsigned integer of its width.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 
 class Scalar:
@@ -28,6 +29,20 @@ class Scalar:
 
     def __repr__(self) -> str:
         return self.name
+
+
+class TileType(Scalar):
+    """An array that a whole block holds. Until it is lowered, it is one opaque value."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
+        super().__init__(f"{dtype}{list(shape)}", "t", 0)
+        self.dtype = dtype  # The front end's, since it says more than a machine type.
+        self.shape = shape
+
+
+tile_type = cache(TileType)
 
 
 class Pointer:

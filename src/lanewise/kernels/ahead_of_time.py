@@ -81,6 +81,7 @@ def compile_job(job: Job) -> Compiled:
         if not binding.matches:  # Some arguments are only types.
             return variant.compiled
         binding.words[: launch_record.DYNAMIC_SHARED] = [1] * launch_record.DYNAMIC_SHARED
+        binding.words[launch_record.WORK : launch_record.WORK + 3] = 2, 2, 2
         clauses = variant.compiled.facts.clauses
         if not (
             failing := [

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any, overload
 
-import numpy as np
-
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.frontend.context import Body
-from lanewise.frontend.options import Options, three_sizes
-from lanewise.frontend.overlays import Overlays
+from lanewise.frontend.options import Options, Overrides
 from lanewise.frontend.source import definition_of
 from lanewise.kernels import residency
 from lanewise.kernels.launching import Launcher, for_the_user
+from lanewise.kernels.options import changed_options
 from lanewise.kernels.variants import Call, Choice, Variants
 from lanewise.runtime import configuration, places
-from lanewise.targets.records import unknown_name
 from lanewise.targets.table import feature_set
-
-_LARGEST_CLUSTER = 8  # The most that every chip with clusters allows.
 
 
 class Kernel:
     """A function that runs once in each thread of a launch.
 
     `kernel[grid, block](...)` and `kernel[grid, block, stream, shared_bytes](...)` launch blocks.
-    `kernel.over(extent)(...)` launches exactly those global ids.
+    `kernel.over(extent)(...)` launches exactly those global ids. A tile kernel, whose function
+    runs once in each block, is launched as `kernel[grid](...)`.
     """
 
     # Both are attributes of the instance, each a built-in that binds its argument to the launcher.
@@ -52,7 +47,8 @@ class Kernel:
         self._variants = variants
         self._unbound = unbound
         self._bound: dict[str, Kernel] = {} if unbound is None else unbound._bound
-        self.__getitem__ = Launcher(variants, place, configuration.of_brackets).binder(exact=False)
+        parse = configuration.of_brackets if self.options.tiles is None else configuration.of_grid
+        self.__getitem__ = Launcher(variants, place, parse).binder(exact=False)
         self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)
 
     def on(self, place: str) -> Kernel:
@@ -63,6 +59,11 @@ class Kernel:
             pass
         bound = Kernel(self._variants, places.check_name(place), self._unbound or self)
         return self._bound.setdefault(place, bound)
+
+    def with_options(self, **options: Any) -> Kernel:
+        """A new kernel of the same function and place, with these options changed."""
+        unbound = Kernel(Variants(self.function, changed_options(self.options, options)))
+        return unbound.on(self.place) if self.place else unbound
 
     def max_grid(
         self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any
@@ -86,7 +87,9 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         raise LaunchError(
             f"The kernel `{self.__name__}` was called without saying how many threads run it.",
-            f"Write {self.__name__}[grid, block](...) or {self.__name__}.over(n)(...).",
+            f"Write {self.__name__}[grid, block](...) or {self.__name__}.over(n)(...)."
+            if self.options.tiles is None
+            else f"Write {self.__name__}[grid](...).",
             self._variants.location(),
         )
 
@@ -104,24 +107,6 @@ def _require_function(item: Any, decorator: str) -> FunctionType:
     return item
 
 
-def _checked_options(options: dict[str, Any]) -> Options:
-    for name in sorted(options.keys() - Options._fields):
-        raise unknown_name("kernel option", name, frozenset(Options._fields))
-    chosen = Options(**options)
-    if not isinstance(chosen.overlays, Overlays | None):
-        raise CompileError(f"overlays= takes a lanewise.Overlays, not {chosen.overlays!r}.")
-    for name in ("fastmath", "boundscheck", "dependent"):
-        if not isinstance(getattr(chosen, name), int | np.bool_):
-            raise CompileError(f"{name}= takes True or False, not {getattr(chosen, name)!r}.")
-    block, cluster = three_sizes(chosen.block, "block="), three_sizes(chosen.cluster, "cluster=")
-    if cluster and math.prod(cluster) > _LARGEST_CLUSTER:
-        raise CompileError(
-            f"cluster={chosen.cluster} has {math.prod(cluster)} blocks, and a cluster can have "
-            f"{_LARGEST_CLUSTER}."
-        )
-    return chosen._replace(requires=feature_set(chosen.requires), block=block, cluster=cluster)
-
-
 @overload
 def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
 @overload
@@ -137,10 +122,25 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     cluster: the shape, in blocks, of the clusters that it runs in.
     dependent: let it start before the previous kernel has ended, on chips that can.
     """
-    chosen = _checked_options(options)
+    return _decorated(function, changed_options(Options(), options))
 
+
+@overload
+def tile_kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
+@overload
+def tile_kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
+def tile_kernel(function: Any = None, /, **options: Any) -> Any:
+    """Make a kernel of a function that says what one block computes. Launch it as kernel[grid].
+
+    It takes fastmath, boundscheck, overlays and requires, as `lanewise.kernel` does. Its other
+    options override the schedule, which `lanewise.compile(...).schedule` shows.
+    """
+    return _decorated(function, changed_options(Options(tiles=Overrides()), options))
+
+
+def _decorated(function: Any, options: Options) -> Any:
     def decorate(item: Any) -> Kernel:
-        return Kernel(Variants(_require_function(item, "kernel"), chosen))
+        return Kernel(Variants(_require_function(item, "kernel"), options))
 
     return decorate if function is None else decorate(function)
 

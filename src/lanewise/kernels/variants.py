@@ -27,6 +27,7 @@ from lanewise.targets import launch_record
 
 _MOST_VARIANTS = 256
 _MOST_ATTEMPTS = 32
+_MANY_BLOCKS = 1 << 16  # More than any device holds at once.
 # How often a number may change before it is passed at run time. A field of an argument is given
 # longer, since a frozen dataclass is often a set of compile-time choices.
 _PATIENCE, _PATIENCE_WITH_ARGUMENTS = 1, 4
@@ -67,6 +68,7 @@ class Variant:
         self.used = {parameter.word for parameter in compiled.program.parameters}
         self.used |= {each.spec.root for each in self.maps}
         self.loaded: dict[str, Loaded] = {}
+        self._resident: dict[str, int] = {}  # How many blocks each device holds.
 
     def on(self, device: Device) -> Loaded:
         if device.name not in self.loaded:
@@ -81,13 +83,22 @@ class Variant:
     def limits(self, device: Device, exact_axes: int, kernel: Loaded | None = None) -> list[int]:
         """Only once it is loaded as `kernel` is it known what registers and linked code take."""
         program, target = self.compiled.program, device.target
+        schedule, resident = self.compiled.schedule, 0
         spare = device.shared_bytes - self.compiled.shared.static_bytes
+        if schedule and not target.register_bytes:
+            spare = 0  # Its tiles are in ordinary memory, and it asks for no more.
+        if schedule and schedule.persistent:
+            if kernel and device.name not in self._resident:
+                self._resident[device.name] = device.resident_blocks(kernel, schedule.block, 0)
+            resident = min(self._resident.get(device.name) or _MANY_BLOCKS, schedule.most_blocks)
         return [
             exact_axes,
             program.first_axis,
             program.folds_rows,
             min(target.block_threads, kernel.block_threads) if kernel else target.block_threads,
             spare - kernel.linked_shared_bytes if kernel else spare,
+            schedule.block if schedule else 0,
+            resident,
             *target.block_limits,
             *target.grid_limits,
         ]
@@ -109,6 +120,12 @@ class Variant:
                 f"A block of {block} threads is too large. {device.name} allows "
                 f"{target.block_threads} in all, and {target.block_limits} along the axes.",
                 "Use more, smaller blocks. The order is kernel[grid, block].",
+            )
+        if problem == record.GRID_TOO_LARGE and limits[record.PERSISTENT_BLOCKS]:
+            raise LaunchError(
+                f"A grid of {tuple(words[launch_record.WORK :][:3])} blocks is too large. A "
+                "persistent kernel allows fewer than 2**31 in all.",
+                "Use larger tiles, or persistent=False.",
             )
         if problem == record.GRID_TOO_LARGE and (axes := limits[record.EXACT_AXES]):
             raise LaunchError(
@@ -179,6 +196,11 @@ class Variants:
 
     def choose(self, call: Call) -> Choice:
         """The first variant whose reads and facts all hold, compiled now if there is none."""
+        if call.configuration.exact_axes and self.options.tiles is not None:
+            raise LaunchError(
+                ".over() launches threads, and this is a tile kernel.",
+                "Launch it as kernel[grid](...).",
+            )
         if call.configuration.exact_axes and (self.options.block or self.options.cluster):
             raise LaunchError(
                 ".over() chooses the blocks itself, so it refuses a kernel that has block= or "

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lanewise.diagnostics import CompileError
@@ -20,17 +22,26 @@ _ANY = 1 << 12  # No instruction asks for more.
 _AS_THEIR_OPERANDS = (core.ADD, core.SUBTRACT, core.MINIMUM, core.MAXIMUM, core.NEGATE, core.CAST)
 
 
-def multiple_of(value: Value, depth: int = 8) -> int:
-    """A power of two that divides the integer or the address `value`."""
+def multiple_of(
+    value: Value, flows: Mapping[Value, Sequence[Value]] | None = None, depth: int = 8
+) -> int:
+    """A power of two that divides the integer or the address `value`.
+
+    With the `flows` into loops and joins, it sees through those.
+    """
     if isinstance(value, Constant):
         return math.gcd(int(value.number), _ANY)
     if isinstance(value, Parameter):
         return value.alignment
+    if flows and value in flows and depth:
+        # By induction: a value that comes round again has whatever is being shown of it.
+        inner = ChainMap({value: ()}, flows)  # type: ignore[arg-type]
+        return math.gcd(_ANY, *(multiple_of(each, inner, depth - 1) for each in flows[value]))
     if (op := value.op) is None or depth == 0 or not (value.type.integer or value.type.kind == "p"):
         return 1
     if op.kind is gpu.SHARED:
         return alignment_of(op)
-    parts = [multiple_of(operand, depth - 1) for operand in op.operands]
+    parts = [multiple_of(operand, flows, depth - 1) for operand in op.operands]
     if op.kind is core.ELEMENT:
         steps = (
             a * b * op.attributes["unit"] for a, b in zip(parts[1::2], parts[2::2], strict=True)
@@ -43,9 +54,11 @@ def multiple_of(value: Value, depth: int = 8) -> int:
     return min(parts) if op.kind in _AS_THEIR_OPERANDS else 1
 
 
-def rows_are_aligned(array: Array, size: int) -> bool:
+def rows_are_aligned(array: Array, size: int, dense: int | None = None) -> bool:
     """Whether the start of `array`, and every stride but the unit one, is known to be aligned."""
-    strides = (each for each in array.strides if type(each) is not int or each != 1)
+    strides = [each for each in array.strides if type(each) is not int or each != 1]
+    if dense is not None:
+        strides = [each for axis, each in enumerate(array.strides) if axis != dense]
     steps = (multiple_of(index_value(stride)) * array.storage.unit for stride in strides)
     return math.gcd(multiple_of(array.pointer), *steps) % size == 0
 

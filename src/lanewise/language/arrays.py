@@ -24,7 +24,7 @@ def dense_strides(shape: tuple[Any, ...], innermost: Any = 1) -> tuple[Any, ...]
     return tuple(math.prod(shape[axis + 1 :], start=innermost) for axis in range(len(shape)))
 
 
-def _one_tuple(items: tuple[Any, ...]) -> tuple[Any, ...]:
+def one_tuple(items: tuple[Any, ...]) -> tuple[Any, ...]:
     """Arguments that may be given one by one or as a tuple."""
     return tuple(items[0]) if len(items) == 1 and isinstance(items[0], tuple) else items
 
@@ -37,16 +37,22 @@ def require_array(item: Any) -> None:
         )
 
 
-@macro_for(np.transpose)
-def transpose(array: Array, *axes: Any) -> Array:
-    require_array(array)
+def permutation(array: Any, axes: tuple[Any, ...]) -> list[int]:
+    """The order that the arguments of `transpose` give to the axes of an array or a tile."""
     ndim = len(array.shape)
-    order = [constant_int(axis, "An axis") for axis in _one_tuple(axes)] or [*range(ndim)][::-1]
+    order = [constant_int(axis, "An axis") for axis in one_tuple(axes)] or [*range(ndim)][::-1]
     if sorted(axis + ndim * (axis < 0) for axis in order) != list(range(ndim)):
         raise CompileError(
             f"{tuple(order)} does not name each axis of {describe(array)} once.",
             f"Give the numbers in range({ndim}), in any order.",
         )
+    return [axis % ndim for axis in order]
+
+
+@macro_for(np.transpose)
+def transpose(array: Array, *axes: Any) -> Array:
+    require_array(array)
+    order = permutation(array, axes)
     shape, strides = (tuple(each[axis] for axis in order) for each in (array.shape, array.strides))
     return Array(array.storage, array.pointer, shape, strides)
 
@@ -62,7 +68,7 @@ def _check_reshape(array: Any, strides: Any, dense: Any, shape: Any) -> None:
 @macro_for(np.reshape)
 def reshape(array: Array, *sizes: Any) -> Array:
     require_array(array)
-    shape = tuple(indexing.as_index(size, "reshape()") for size in _one_tuple(sizes))
+    shape = tuple(indexing.as_index(size, "reshape()") for size in one_tuple(sizes))
     given = [size for size in shape if isinstance(size, Number) or size != -1]
     if len(given) == len(shape) - 1:
         rest = current().call(operator.floordiv, math.prod(array.shape), math.prod(given))

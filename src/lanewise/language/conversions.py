@@ -21,6 +21,7 @@ from lanewise.frontend.values import (
     Method,
     Number,
     Scoped,
+    Tile,
     Tracked,
     describe,
     number,
@@ -41,7 +42,9 @@ def as_number(item: Any) -> tuple[Any, NumberType]:
         item = current().call(operator.getitem, item, ())
     if (type_ := number_type(item)) is None:
         remedy = "Index it to get an element, or loop over it."
-        if not isinstance(item, Array | tuple):
+        if isinstance(item, Tile):
+            remedy = "Reduce it, write it with tile.store, or use tile.map for each element."
+        elif not isinstance(item, Array | tuple):
             remedy = "Is a `return` missing?" if item is None else "Give a Python or NumPy number."
         raise CompileError(f"A number is needed here, and this is {describe(item)}.", remedy)
     return item, type_
@@ -128,6 +131,8 @@ def truth(item: Any) -> Value:
         return item.value
     if isinstance(item, Array) and item.shape:
         raise CompileError("An array has no truth value.", "Test an element, or its .size.")
+    if isinstance(item, Tile):
+        raise CompileError("A tile has no truth value.", "Use np.where, .any() or .all().")
     if isinstance(item, Number | Array):
         item, type_ = as_number(item)
         tests = [core.compare(tracer.build, part, "!=", 0) for part in working(item, type_).parts]

@@ -6,7 +6,8 @@ from typing import Any
 
 from lanewise.diagnostics import MissingAttribute
 from lanewise.frontend.tracer import Language
-from lanewise.frontend.values import DICTS, Array, describe, type_of
+from lanewise.frontend.values import DICTS, Array, Tile, describe, type_of
+from lanewise.ir.types import TileType
 from lanewise.language import (
     arithmetic,
     arrays,
@@ -23,6 +24,8 @@ from lanewise.language.registry import (
     DICT_ATTRIBUTES,
     IMPLEMENTATIONS,
     NUMBER_ATTRIBUTES,
+    TILE_ATTRIBUTES,
+    TILE_IMPLEMENTATIONS,
 )
 
 # Importing each of these registers its builtins.
@@ -33,6 +36,8 @@ def _attribute(owner: Any, name: str) -> Any:
     table = ARRAY_ATTRIBUTES if isinstance(owner, Array) else NUMBER_ATTRIBUTES
     if type_of(owner) in DICTS:
         table = DICT_ATTRIBUTES
+    if isinstance(owner, Tile):
+        table = TILE_ATTRIBUTES
     if name not in table:
         raise MissingAttribute(
             f"In a kernel, {describe(owner)} has no attribute `{name}`.",
@@ -41,6 +46,18 @@ def _attribute(owner: Any, name: str) -> Any:
     return table[name](owner)
 
 
+def _as_tile(item: Any, wanted: TileType) -> Tile:
+    from lanewise.language.tiles.elementwise import as_tile  # Thread kernels never import it.
+
+    return as_tile(item, wanted.dtype, wanted.shape)
+
+
 LANGUAGE = Language(
-    IMPLEMENTATIONS, _attribute, conversions.convert, conversions.truth, containers.iterate
+    IMPLEMENTATIONS,
+    _attribute,
+    conversions.convert,
+    conversions.truth,
+    containers.iterate,
+    lambda callee: TILE_IMPLEMENTATIONS.get(id(callee)),
+    _as_tile,
 )

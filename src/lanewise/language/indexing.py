@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,7 @@ def _trusted_positions(start: Any, stop: Any, step: Any, size: Any) -> tuple[Any
     return first, range_length(first, size if stop is None else stop, step)
 
 
-def _expand(array: Array, key: Any) -> list[Any]:
+def expand(array: Any, key: Any) -> list[Any]:
     """`key` with an entry for every axis, and None for each new one."""
     entries = list(key) if isinstance(key, tuple) else [key]
     given = sum(entry is not None and entry is not Ellipsis for entry in entries)
@@ -119,7 +119,7 @@ def subscript(array: Array, key: Any, trusted: bool = False) -> Array:
     """The view that `key` selects. One element is a view with no axes."""
     tracer = current()
     shape, strides, terms, axis = [], [], [], 0
-    for entry in _expand(array, key):
+    for entry in expand(array, key):
         if entry is None:
             shape.append(1)
             strides.append(0)
@@ -172,11 +172,11 @@ def part_addresses(cell: Array) -> tuple[list[Value], int]:
 def load(cell: Array) -> Number:
     build, dtype, cell = current().build, cell.dtype, unswizzled(cell)
     addresses, alignment = part_addresses(cell)
+    read = partial(build, core.LOAD, alignment=alignment, roots=cell.storage.roots)
     if dtype is dtypes.BOOL:
-        byte = build(core.LOAD, cell.pointer, to=types.U8, alignment=1)
+        byte = read(cell.pointer, to=types.U8)
         return Number(NumberType(dtype), core.compare(build, byte, "!=", 0))
-    parts = (build(core.LOAD, each, to=dtype.part, alignment=alignment) for each in addresses)
-    return Number(NumberType(dtype), *parts)
+    return Number(NumberType(dtype), *(read(each, to=dtype.part) for each in addresses))
 
 
 def require_writable(array: Array) -> None:

@@ -8,10 +8,12 @@ from typing import Any, cast
 from lanewise.frontend.context import Body, Macro
 
 IMPLEMENTATIONS: dict[int, Any] = {}
-# Attributes of numbers, arrays and dicts, by name. Each takes the owner.
+# Attributes of numbers, arrays, dicts and tiles, by name. Each takes the owner.
 NUMBER_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 ARRAY_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 DICT_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+TILE_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+TILE_IMPLEMENTATIONS: dict[int, Any] = {}  # For calls that have a tile among their arguments.
 
 
 def register(implementation: Any, *functions: Any) -> None:

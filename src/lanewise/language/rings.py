@@ -115,7 +115,11 @@ class Ring:
             )
             if self.alone and has("fence_proxy_async"):
                 proxy_fence()
-            return
+        else:
+            self.load_by_tma(step, tile, array, start, multicast)
+
+    def load_by_tma(self, step: Any, tile: Any, array: Any, start: Any, multicast: bool) -> None:
+        """As `load`, for the one producer. The array may have more axes than the tile."""
         arrival = self.full[self._slot(step)]
         arrival.expect(tile.nbytes)
         if (
@@ -125,9 +129,8 @@ class Ring:
             and tile.strides[1] == tile.itemsize
         ):
             share = tile.reshape(self.blocks, -1, tile.shape[1])[cluster_rank()]
-            copies.tma_load(
-                share, array, (start[0] + cluster_rank() * len(share), start[1]), arrival, True
-            )
+            own = (*start[:-2], start[-2] + cluster_rank() * len(share), start[-1])
+            copies.tma_load(share, array, own, arrival, True)
         else:
             copies.tma_load(tile, array, start, arrival)
 

@@ -52,7 +52,8 @@ def global_id(axis: int = 0) -> Any:
 @macro
 def block_dim(axis: int = 0) -> Any:
     """How many threads a block has along `axis`."""
-    return _size(launch_record.BLOCK, "block", constant_axis(axis))
+    block, number = current().options.block, constant_axis(axis)
+    return block[number] if block else _size(launch_record.BLOCK, "block", number)
 
 
 @macro

@@ -21,7 +21,7 @@ def split(item: Any) -> tuple[Any, list[Value]]:
     """The shape of a number or a tuple of numbers, and its IR values."""
     shape = shapes.shape_of(item, loose=True)
     kinds = shapes.ir_types(shape)
-    if not kinds or not all(isinstance(kind, Scalar) for kind in kinds):
+    if not kinds or not all(type(kind) is Scalar for kind in kinds):
         raise CompileError(f"Only numbers and tuples of them cross lanes, not {describe(item)}.")
     return shape, list(shapes.flatten(item, shape))
 

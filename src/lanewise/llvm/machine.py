@@ -25,6 +25,7 @@ class Machine(NamedTuple):
     features: str
     level: int = 3
     unroll: bool = True
+    vectorize: bool = False
 
 
 @cache
@@ -60,7 +61,8 @@ def _optimized(text: str, machine: Machine) -> tuple[Any, Any]:
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=machine.level)
     tuning.loop_unrolling = machine.unroll
-    tuning.loop_interleaving = tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning.loop_interleaving = tuning.loop_vectorization = machine.vectorize
+    tuning.slp_vectorization = machine.vectorize
     builder = llvm.create_pass_builder(generator, tuning)
     builder.getModulePassManager().run(module, builder)
     return generator, module

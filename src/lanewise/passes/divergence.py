@@ -92,7 +92,12 @@ class Divergence:
             if kind.effects & (Effect.TERMINATES | Effect.CONVERGENT):
                 self.enclosing[op] = path
             if op.regions:
-                if kind is core.IF and self.stride(op.operands[0]) != 0:
+                # A branch that says so is known to go the same way in all lanes of a warp.
+                if (
+                    kind is core.IF
+                    and self.stride(op.operands[0]) != 0
+                    and "uniform" not in op.attributes
+                ):
                     self.divergent.add(op)
                 if kind is core.LOOP:
                     self._receive(op.regions[0].arguments, op.operands, mixed=False)

@@ -45,6 +45,14 @@ class Facts:
         self.clauses[fact] = specialise or self.clauses.get(fact, False)
         return True
 
+    def assume_multiple(self, word: int, divisor: int, *, specialise: bool = True) -> bool:
+        """Rely on a word of the record being a multiple of `divisor`, unless that is doubted."""
+        whole = polynomials.unknown(word)
+        if (quotient := self.quotient(whole, divisor)) is None:
+            return False
+        excess = polynomials.add(polynomials.negated(whole), polynomials.unknown(quotient), divisor)
+        return self.assume(excess, specialise=specialise)
+
     def withdraw(self, kept: Container[Clause]) -> None:
         """Drop the facts that proofs have added to `kept`.
 

@@ -59,7 +59,7 @@ def _place(op: Op, base: Value, start: int) -> None:
 
 
 def allocate(
-    module: Module, ops: Sequence[Op], target: Target, linked_bytes: int | None = None
+    module: Module, ops: Sequence[Op], target: Target, linked_bytes: int | None, limit: int
 ) -> SharedLayout:
     """Turn each SHARED among `ops`, in place, into a displacement from the base.
 
@@ -91,7 +91,7 @@ def allocate(
     module.kernel.body.ops[:0] = prologue.region.ops
     total += swizzles.ALIGNMENT * (static_base is not base)
     layout = SharedLayout(total, arrays)
-    if total > target.shared_bytes:
+    if total > limit:
         largest = max(arrays, key=lambda array: array[1])
-        raise CompileError(*layout.too_large(0, target.shared_bytes, target), largest[2])
+        raise CompileError(*layout.too_large(0, limit, target), largest[2])
     return layout

@@ -85,7 +85,7 @@ class Survey:
         for position, first in enumerate(arrays):
             for second in (*mapped, *arrays[:position]):
                 if first in self.written or second in self.written:
-                    if not facts.assume(_before(first, second), _before(second, first)):
+                    if not are_apart(facts, first, second):
                         alone -= {first, second}
         if any(kind.effects & Effect.ORDERS for kind in self.kinds):
             alone -= set(self.written)  # Other threads' writes are meant to be seen.
@@ -95,6 +95,12 @@ class Survey:
 def _cooperates(op: Op) -> bool:
     convergent = op.kind.effects & Effect.CONVERGENT or op.attributes.get("cooperates")
     return op.kind is gpu.SHARED or bool(convergent)
+
+
+def are_apart(facts: Facts, first: int, second: int) -> bool:
+    """Whether the arrays at these launch words can be assumed not to overlap."""
+    first, second = max(first, second), min(first, second)
+    return facts.assume(_before(first, second), _before(second, first))
 
 
 def _before(first: int, second: int) -> poly.Polynomial:

@@ -89,6 +89,18 @@ def of_brackets(subscript: Any) -> Configuration:
     return Configuration(words, 0, stream_handle(stream), 0 in blocks)
 
 
+def of_grid(subscript: Any) -> Configuration:
+    """A tile kernel chooses its own block."""
+    if isinstance(subscript, tuple) and any(isinstance(each, tuple | list) for each in subscript):
+        raise LaunchError(
+            "The subscript of a tile kernel is its grid alone.",
+            "Write kernel[x], kernel[x, y] or kernel[x, y, z]. warps= sets the size of a block.",
+        )
+    sizes = _sizes(subscript, "The grid", 0)
+    words = [*[1] * launch_record.DYNAMIC_SHARED, 0, 0, 0, *_padded(sizes)]
+    return Configuration(words, 0, None, 0 in sizes)
+
+
 def of_extent(arguments: tuple[Any, ...]) -> Configuration:
     if len(arguments) != 1:
         raise LaunchError(

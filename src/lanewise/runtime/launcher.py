@@ -20,7 +20,7 @@ from lanewise.runtime import cpython, readers, record
 from lanewise.runtime.cpython import items, length, release, type_of, unpack
 from lanewise.runtime.tables import MOST_ROWS, Row, Table
 from lanewise.targets import launch_record
-from lanewise.targets.launch_record import BLOCK, DYNAMIC_SHARED, EXTENT, GRID
+from lanewise.targets.launch_record import BLOCK, DYNAMIC_SHARED, EXTENT, GRID, WORK
 
 _MISSED, _LAUNCHED, _RAISED = range(3)
 _NO_STREAM, _BAD_STREAM = -1, -2
@@ -51,9 +51,11 @@ def _read_stream(table: Table, item: Integer) -> Integer:
     return stream if stream >= 0 else _BAD_STREAM
 
 
-def _read_configuration(table: Table, axes: Integer, item: Integer, words: Any) -> Integer:
+def _read_configuration(table: Table, limits: Any, given: Any, words: Any) -> Integer:
     """The stream that it names. That is _BAD_STREAM too if anything else is not plainly valid."""
-    words[DYNAMIC_SHARED] = 0
+    words[DYNAMIC_SHARED], axes, item = 0, limits[record.EXACT_AXES], given[0]
+    if limits[record.TILE_THREADS]:
+        return _NO_STREAM if _read_sizes(table, given, words[WORK:]) else _BAD_STREAM
     count = length(item) if type_of(item) == table.tuple_type else 0
     if not (count == 1 if axes else 2 <= count <= 4):
         return _BAD_STREAM
@@ -156,7 +158,7 @@ def attempt(address: Integer, given: Integer, count: Integer, keywords: Integer)
     results, owned = local(MOST_ROWS, np.int64), local(MOST_ROWS, np.int64)
     table, vector = unpack(Table, address), memory(given)
     limits = memory(address + table.limits)
-    stream = _read_configuration(table, limits[record.EXACT_AXES], vector[0], words)
+    stream = _read_configuration(table, limits, vector, words)
     fits, named, done, owned_count = stream != _BAD_STREAM, stream >= 0, 0, 0
     while fits and done < table.row_count:
         row = address + table.rows + 8 * len(Row._fields) * done

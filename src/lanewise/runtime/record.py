@@ -18,13 +18,15 @@ from lanewise.targets.launch_record import (
     LOWEST,
     POINTER,
     SHAPE,
+    WORK,
 )
 
 Words = Any  # A list of ints, or an array of int64.
 
 # What a kernel on a device allows. The last two have a word for each axis.
 EXACT_AXES, FIRST_AXIS, FOLDS_ROWS, MOST_THREADS, MOST_DYNAMIC_SHARED = range(5)
-BLOCK_LIMITS, GRID_LIMITS, LIMIT_WORDS = 5, 8, 11
+TILE_THREADS, PERSISTENT_BLOCKS = 5, 6  # Each is 0 for a kernel that is not of that sort.
+BLOCK_LIMITS, GRID_LIMITS, LIMIT_WORDS = 7, 10, 13
 FITS, BLOCK_TOO_LARGE, GRID_TOO_LARGE, TOO_MUCH_SHARED = range(4)
 
 # Exponents of two. A launch gets smaller blocks until it has enough to keep a large GPU busy.
@@ -101,10 +103,26 @@ def _choose_blocks(words: Words, limits: Words) -> None:
     words[GRID], words[GRID + 1], words[GRID + 2] = ((width - 1) >> x) + 1, rows, layers
 
 
+def _spread_work(words: Words, limits: Words) -> bool:
+    """A tile kernel has a block for each of its grid, or a few that take those in turn."""
+    for axis in range(3):
+        words[GRID + axis] = 1 if limits[PERSISTENT_BLOCKS] else words[WORK + axis]
+        words[BLOCK + axis] = 1 if axis else limits[TILE_THREADS]
+    if limits[PERSISTENT_BLOCKS]:
+        if float(words[WORK]) * float(words[WORK + 1]) * float(words[WORK + 2]) >= 2.0**31:
+            return False
+        words[GRID] = min(
+            words[WORK] * words[WORK + 1] * words[WORK + 2], limits[PERSISTENT_BLOCKS]
+        )
+    return True
+
+
 def complete_geometry(words: Words, limits: Words) -> int:
     """Derive the extent from the grid and block, or those from an exact extent. None is 0."""
     if limits[EXACT_AXES]:
         _choose_blocks(words, limits)
+    if limits[TILE_THREADS] and not _spread_work(words, limits):
+        return GRID_TOO_LARGE
     blocks = 1.0
     for axis in range(3):
         if words[BLOCK + axis] > limits[BLOCK_LIMITS + axis]:

@@ -10,7 +10,8 @@ EXTENT = 6  # How many global ids there are.
 DYNAMIC_SHARED = 9  # In bytes.
 FAULTS = 10  # The addresses of the channels through which a kernel reports.
 OUTPUT = 11
-FIRST_ARGUMENT = 12
+WORK = 12  # For each axis, the grid that a tile kernel was given. Its GRID may be smaller.
+FIRST_ARGUMENT = 15
 CAPACITY = 2048  # No record has more words.
 
 # The words of an array. Its shape follows, then its strides.

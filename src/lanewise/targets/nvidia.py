@@ -104,6 +104,7 @@ def _target(architecture: Architecture) -> Target:
         shared_bytes=chip.shared_kib * 1024,
         local_bytes=480 * 1024,
         stack_bytes=8 * 1024,
+        register_bytes=256 * 1024,
         block_limits=(1024, 1024, 64),
         grid_limits=(2**31 - 1, 65535, 65535),
     )

@@ -21,6 +21,7 @@ class Target:
     local_bytes: int  # The most that the local arrays of one thread can have.
     stack_bytes: int  # What the recursive calls of one thread may use.
     warp_size: int = 32
+    register_bytes: int = 0  # Those that a block can have. With none, its tiles stay in memory.
     block_threads: int = 1024
     block_limits: tuple[int, int, int] = (1024, 1024, 1024)
     grid_limits: tuple[int, int, int] = (2**31 - 1,) * 3

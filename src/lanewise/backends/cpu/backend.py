@@ -2,6 +2,7 @@
 
 Threads run as SIMD lanes unless they must make progress independently: in a spin-wait, at a barrier
 that only some of them reach, or in recursion. Then each thread is a strand of its own.
+That is so in a tile kernel too, whose loops LLVM vectorises.
 """
 
 from __future__ import annotations
@@ -75,7 +76,7 @@ def _rows_are_whole_warps(request: Request) -> bool:
 def _vectorized(request: Request, entry: Entry, axis: int) -> tuple[Module, int, int | None] | None:
     """The strand, its lanes, and the axis that they lie along. None if threads must be apart."""
     survey, target = request.survey, request.target
-    if request.waits or request.module.helpers:
+    if request.waits or request.module.helpers or request.options.tiles:
         return None
     knows_warps = not survey.kinds.isdisjoint(_WARP_OPS + _WARP_IDS)
     along = None if knows_warps and not _rows_are_whole_warps(request) else axis
@@ -99,6 +100,10 @@ def _vectorized(request: Request, entry: Entry, axis: int) -> tuple[Module, int,
 
 class CpuBackend:
     overlays = OVERLAYS
+    vectors = (
+        16 if _NATIVE_LANES == 8 or ("+sse2" in _FEATURES and _NATIVE_LANES == 4) else 32,
+        4 * _NATIVE_LANES,
+    )
 
     def prepare(self, request: Request) -> Program:
         survey, target, module = request.survey, request.target, request.module
@@ -133,7 +138,7 @@ class CpuBackend:
 
         has_loops = not survey.kinds.isdisjoint((*core.LOOPS, core.CALL))
         cost = len(survey.ops) + _COST_OF_A_LOOP * has_loops
-        outputs = CpuOutputs(llvm, request.cached)
+        outputs = CpuOutputs(llvm, request.cached, vectorize=bool(request.options.tiles))
         return Program(final, RUN, outputs, cost=cost, cooperative=cooperative)
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:

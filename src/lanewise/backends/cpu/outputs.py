@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 
+from lanewise.backends.lazy import concurrent_property
 from lanewise.backends.protocols import Cached, Resources
-from lanewise.llvm import machine
+from lanewise.llvm import machine, parallel
 
 
 class CpuOutputs:
-    def __init__(self, write: Callable[[], str], cached: Cached) -> None:
+    def __init__(self, write: Callable[[], str], cached: Cached, vectorize: bool = False) -> None:
+        self._machine = machine.host()._replace(vectorize=vectorize)
         self._write = write
         self._cached = cached
 
@@ -20,13 +22,13 @@ class CpuOutputs:
 
     @cached_property
     def asm(self) -> str:
-        return machine.assembly(self.llvm, machine.host())
+        return machine.assembly(self.llvm, self._machine)
 
-    @cached_property
+    @concurrent_property
     def code(self) -> bytes:
-        key = "far object", machine.VERSION, machine.host(), self.llvm
+        key = "far object", machine.VERSION, self._machine, self.llvm
         return self._cached(
-            key, lambda: machine.object_code(self.llvm, machine.host()), counted=True
+            key, lambda: parallel.object_code(self.llvm, self._machine), counted=True
         )
 
     @property

@@ -25,6 +25,7 @@ _FRAME_ALLOWANCE = 2048  # The stack is checked on entry to a function, after it
 
 class NvidiaBackend:
     overlays = OVERLAYS
+    vectors = 0, 0
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> Linkage:
         from lanewise.backends.nvidia.linking import Linked

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import nvgpu
@@ -27,6 +27,7 @@ from lanewise.language.nvidia import operands
 from lanewise.language.primitives import select
 from lanewise.language.threads import lane_id
 from lanewise.layout.fragments import FragmentLayout, Position, granule, layout_of
+from lanewise.targets import Target
 
 # For each element type, the instructions from best to worst: the feature, and what the usual
 # shape's rows and depth are divided by.
@@ -46,22 +47,23 @@ def _word_at(fragment: Fragment, origin: Position) -> Value:
     return word
 
 
-def _row_addresses(
-    tile: Array, layout: FragmentLayout, what: str
-) -> Iterator[tuple[Value, Sequence[Position], bool]]:
-    """For each instruction: this lane's address, the runs that it moves, and if it transposes."""
+class Rows(NamedTuple):
+    """A matrix in shared memory whose rows are aligned to 16 bytes along the axis `dense`."""
+
+    cell: Callable[[tuple[Any, ...]], Array]  # The element at a row and a column.
+    dense: int
+
+
+def suits(layout: FragmentLayout, size: int, dense: int) -> bool:
+    """Whether ldmatrix and stmatrix can move elements of `size` bytes between the two."""
+    return layout.run * size == 4 and (dense == layout.run_axis or size == 2)
+
+
+def _rows_of(tile: Array, layout: FragmentLayout, what: str) -> Rows:
     tile, _, strides = operands.static_layout(tile, what)
-    size = tile.dtype.itemsize
-    dense = next(
-        (axis for axis in (layout.run_axis, 1 - layout.run_axis) if strides[axis] == size), None
-    )
-    transposes = dense != layout.run_axis
-    if (
-        dense is None
-        or layout.run * size != 4
-        or strides[1 - dense] % 16
-        or (transposes and size != 2)
-    ):
+    size, axes = tile.dtype.itemsize, (layout.run_axis, 1 - layout.run_axis)
+    dense = next((axis for axis in axes if strides[axis] == size), None)
+    if dense is None or not suits(layout, size, dense) or strides[1 - dense] % 16:
         raise CompileError(
             f'{what} does not suit a fragment "{layout.role}" of {tile.dtype}, with strides '
             f"of {tuple(strides)} bytes.",
@@ -69,38 +71,51 @@ def _row_addresses(
             "take 16 bits, they must run along K, and it cannot be a result. gpu.load_fragment "
             "takes any array.",
         )
-    tile = alignment.realigned(tile, 16, "a tile")
+    aligned = alignment.realigned(tile, 16, "a tile")
+    return Rows(lambda place: indexing.subscript(aligned, place, trusted=True), dense)
+
+
+def _row_addresses(rows: Rows, layout: FragmentLayout) -> Iterator[tuple[Value, list[Position]]]:
+    """For each instruction: this lane's address, and the runs that it moves."""
     lane, pending = lane_id(), layout.by_instruction
+    offsets: dict[tuple[Position, ...], list[Any]] = {}
     while pending:
         count = next(n for n in (4, 2, 1) if n <= len(pending))
         group, pending = pending[:count], pending[count:]
-        relative = (0, 0)
-        for number, origin in enumerate(group[1:], 1):
-            moved = origin[0] - group[0][0], origin[1] - group[0][1]
-            relative = select(lane // 8 % count >= number, moved, relative)
-        place = [
-            relative[axis] + (0 if axis == dense else lane % 8) + group[0][axis] for axis in (0, 1)
-        ]
-        yield (
-            indexing.unswizzled(indexing.subscript(tile, tuple(place), trusted=True)).pointer,
-            group,
-            transposes,
+        moves = tuple((row - group[0][0], column - group[0][1]) for row, column in group)
+        if moves not in offsets:
+            own = moves[0]
+            for number, move in enumerate(moves[1:], 1):
+                own = select(lane // 8 % count >= number, move, own)
+            offsets[moves] = [own[k] + (0 if k == rows.dense else lane % 8) for k in (0, 1)]
+        place = tuple(offsets[moves][axis] + group[0][axis] for axis in (0, 1))
+        yield indexing.unswizzled(rows.cell(place)).pointer, group
+
+
+def load_matrices(rows: Rows, layout: FragmentLayout, dtype: DType) -> Fragment:
+    words, transposes = dict[Position, Value](), rows.dense != layout.run_axis
+    for address, group in _row_addresses(rows, layout):
+        op = operands.emit(
+            nvgpu.LOAD_MATRICES, address, results=[U32] * len(group), transpose=transposes
         )
+        words.update(zip(group, op.results, strict=True))
+    values = (view(strong(words[at]), dtype if layout.run == 1 else "u4") for at in layout.origins)
+    return Fragment(layout, dtype, tuple(values))
+
+
+def store_matrices(rows: Rows, fragment: Fragment) -> None:
+    transposes = rows.dense != fragment.layout.run_axis
+    for address, group in _row_addresses(rows, fragment.layout):
+        words = (_word_at(fragment, origin) for origin in group)
+        operands.emit(nvgpu.STORE_MATRICES, address, *words, transpose=transposes)
 
 
 @macro
 def ldmatrix(role: str, tile: Any) -> Fragment:
     """A whole shared tile as a fragment. For "b" it is K by N, so pass `.T` of an N by K tile."""
     tile, shape, _ = operands.static_layout(tile, "The tile of ldmatrix")
-    layout, words = checked_layout(role, tuple(shape), tile.dtype), dict[Position, Value]()
-    for address, group, transposes in _row_addresses(tile, layout, "The tile of ldmatrix"):
-        op = operands.emit(
-            nvgpu.LOAD_MATRICES, address, results=[U32] * len(group), transpose=transposes
-        )
-        words.update(zip(group, op.results, strict=True))
-    kind = tile.dtype if layout.run == 1 else "u4"
-    values = (view(strong(words[origin]), kind) for origin in layout.origins)
-    return Fragment(layout, tile.dtype, tuple(values))
+    layout = checked_layout(role, tuple(shape), tile.dtype)
+    return load_matrices(_rows_of(tile, layout, "The tile of ldmatrix"), layout, tile.dtype)
 
 
 @macro
@@ -111,14 +126,9 @@ def stmatrix(tile: Any, fragment: Any) -> None:
         raise CompileError(
             f"A fragment of shape {own} cannot be stored to a tile of shape {tuple(shape)}."
         )
-    converted = fragment
     if fragment.element is not tile.dtype:
-        converted = current().call(Fragment.astype, fragment, tile.dtype)
-    for address, group, transposes in _row_addresses(
-        tile, converted.layout, "The tile of stmatrix"
-    ):
-        words = (_word_at(converted, origin) for origin in group)
-        operands.emit(nvgpu.STORE_MATRICES, address, *words, transpose=transposes)
+        fragment = current().call(Fragment.astype, fragment, tile.dtype)
+    store_matrices(_rows_of(tile, fragment.layout, "The tile of stmatrix"), fragment)
 
 
 def _instruction_for(dtype: DType) -> tuple[str, int, int]:
@@ -126,15 +136,17 @@ def _instruction_for(dtype: DType) -> tuple[str, int, int]:
     return next((each for each in choices if current().target.has(each[0])), choices[-1])
 
 
+def multiplies(dtype: DType, target: Target) -> bool:
+    """Whether the tensor cores of `target` take `dtype`."""
+    choices = _INSTRUCTIONS.get(operands.PTX_TYPES.get(dtype.name, ""), ())
+    return any(target.has(feature) for feature, _, _ in choices)
+
+
 @macro
 def has_instruction(a: Fragment, b: Fragment, tf32: bool) -> bool:
     """Whether the target can multiply these in hardware, as accurately as was asked."""
-    kinds = a.element, b.element
-    if any(kind.name not in operands.PTX_TYPES for kind in kinds):
-        return False
-    return current().target.has(_instruction_for(kinds[0])[0]) and (
-        tf32 or kinds[0] is not dtypes.FLOAT32
-    )
+    native = all(multiplies(each.element, current().target) for each in (a, b))
+    return native and (tf32 or a.element is not dtypes.FLOAT32)
 
 
 def registers(fragment: Fragment, part: FragmentLayout, corner: Position) -> list[Value]:

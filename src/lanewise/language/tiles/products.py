@@ -1,0 +1,120 @@
+"""The matrix product of tiles, and the unpacking of narrow integers for it."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from lanewise.diagnostics import CompileError
+from lanewise.dialects import tile as ops
+from lanewise.frontend import dtypes
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.values import Tile, constant_int, describe
+from lanewise.language.tiles.elementwise import (
+    arange,
+    as_tile,
+    call_on_elements,
+    converted,
+    emit,
+    require_tile,
+    reshaped,
+)
+from lanewise.language.tiles.shaping import concatenate, constant_axis, expand_dims
+from lanewise.layout.fragments import granule
+
+_PRECISIONS = (None, "tf32", "fast")
+_HARDWARE_FLOAT8 = dtypes.FLOAT8[:2]
+
+
+def _operand_types(left: DType, right: DType) -> tuple[DType, DType]:
+    """What the operands are multiplied as, which loses nothing."""
+    if left.kind in "iu" and right.kind in "iu" and left.itemsize == right.itemsize == 1:
+        return left, right
+    if left in dtypes.FLOAT8 and right in dtypes.FLOAT8:
+        native = left in _HARDWARE_FLOAT8 and right in _HARDWARE_FLOAT8
+        return (
+            (left, right) if native and current().target.has("mma_fp8") else (dtypes.FLOAT16,) * 2
+        )
+    common = dtypes.promote(NumberType(left), NumberType(right))
+    current().warn_of_promotion((NumberType(left), NumberType(right)), common)
+    if common.dtype.kind in "bc":
+        raise CompileError(
+            f"tile.dot does not take {common}.", "It takes integers and real floats."
+        )
+    return common.dtype, common.dtype
+
+
+def _padded(tile: Tile, axis: int, size: int) -> Tile:
+    shape = list(tile.shape)
+    shape[axis] = size - shape[axis]
+    return concatenate((tile, as_tile(0, tile.dtype, tuple(shape))), axis) if shape[axis] else tile
+
+
+@macro
+def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Any:
+    """a @ b + acc, summed in float32, int32 or float64.
+
+    `precision="tf32"` lets float32 operands be cut to 10 bits of fraction. `"fast"` allows that
+    too, and lets a sum of float8 products keep fewer bits than float32 has.
+    """
+    a, b = require_tile(a, "The left operand"), require_tile(b, "The right operand")
+    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
+        raise CompileError(
+            f"Tiles of shapes {a.shape} and {b.shape} cannot be multiplied.",
+            "Their shapes are (m, k) and (k, n). Use .T to transpose one.",
+        )
+    if not isinstance(precision, str | None) or precision not in _PRECISIONS:
+        raise CompileError(f'precision= is None, "tf32" or "fast", not {precision!r}.')
+    left, right = _operand_types(a.dtype, b.dtype)
+    kind = dtypes.INT32 if left.kind != "f" and left.itemsize < 4 else dtypes.accumulator(left)
+    shape, call = (a.shape[0], b.shape[1]), current().call
+    if current().target.register_bytes:
+        step = granule("a", left.itemsize)[1]
+        depth = -(-a.shape[1] // step) * step
+        a, b = _padded(converted(a, left), 1, depth), _padded(converted(b, right), 0, depth)
+    else:
+        a, b = converted(a, kind), converted(b, kind)
+    wide = kind
+    if isinstance(acc, Tile):
+        wide = dtypes.promote(NumberType(acc.dtype), NumberType(kind)).dtype
+        wide = dtypes.accumulator(acc.dtype) if acc.dtype.kind == "f" != kind.kind else wide
+    addend = None if acc is None else as_tile(acc, wide, shape)
+    operands = [a.value, b.value, *([addend.value] if addend and wide is kind else [])]
+    rough = precision == "fast" or (precision == "tf32" and left is dtypes.FLOAT32)
+    (product,) = emit(ops.DOT, operands, [(kind, shape)], rough=rough)
+    return product if wide is kind else call(operator.add, addend, converted(product, wide))
+
+
+def _field(word: Any, number: Any, bits: int, dtype: Any) -> Any:
+    half = 1 << (bits - 1) if word.dtype.kind == "i" else 0
+    field = (np.uint32(word) >> number * bits) & ((1 << bits) - 1) ^ half
+    if np.dtype(dtype).kind in "iu":
+        return dtype(np.int32(field) - half)
+    # The field becomes the low bits of 2**23, which is far quicker than a conversion.
+    return dtype((field | 0x4B000000).view(np.float32) - (2.0**23 + half))
+
+
+@macro
+def unpack(packed: Any, dtype: Any = None, *, bits: int = 4, axis: int = -1) -> Any:
+    """Split each integer into fields of `bits`, the lowest first, which lengthen `axis`.
+
+    The fields of a signed type are signed. They become `dtype`, by default an 8-bit integer.
+    """
+    packed, width = require_tile(packed, "What is unpacked"), constant_int(bits, "bits=")
+    if packed.dtype.kind not in "iu" or packed.dtype.itemsize > 4 or width not in (1, 2, 4, 8):
+        raise CompileError(
+            f"Fields of {width} bits cannot be unpacked from {describe(packed)}.",
+            "They have 1, 2, 4 or 8 bits, in integers of up to 32.",
+        )
+    along, count = constant_axis(axis, len(packed.shape)), 8 * packed.dtype.itemsize // width
+    kind = dtypes.parse(f"{packed.dtype.kind}1" if dtype is None else dtype)
+    numbers = reshaped(
+        arange(count, dtypes.UINT32), (count, *[1] * (len(packed.shape) - along - 1))
+    )
+    words = expand_dims(packed, along + 1)
+    fields = call_on_elements(_field, words, numbers, width, kind.scalar_type)
+    shape = tuple(size * count if k == along else size for k, size in enumerate(packed.shape))
+    return reshaped(fields, shape)

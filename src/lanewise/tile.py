@@ -1,0 +1,40 @@
+"""Kernels that say what a whole block computes, on tiles: small arrays of constant shape.
+
+Tiles follow NumPy, so operators, `np.exp(t)`, `t.sum(axis)` and `t[:, None]` need no name here.
+"""
+
+from lanewise.frontend.context import Macro
+from lanewise.kernels.kernel import tile_kernel as kernel
+from lanewise.language.tiles import numpy_names  # noqa: F401 (It registers them.)
+from lanewise.language.tiles.elementwise import arange, call_on_elements, full, zeros
+from lanewise.language.tiles.memory import (
+    atomic_add,
+    atomic_max,
+    atomic_min,
+    gather,
+    load,
+    scatter,
+    store,
+)
+from lanewise.language.tiles.products import dot, unpack
+from lanewise.language.tiles.reductions import topk
+
+map = Macro(call_on_elements, "map")
+
+__all__ = [
+    "arange",
+    "atomic_add",
+    "atomic_max",
+    "atomic_min",
+    "dot",
+    "full",
+    "gather",
+    "kernel",
+    "load",
+    "map",
+    "scatter",
+    "store",
+    "topk",
+    "unpack",
+    "zeros",
+]

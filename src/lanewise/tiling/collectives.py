@@ -1,0 +1,134 @@
+"""Reductions and scans of tiles in registers: within threads, across lanes, then across warps."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lanewise.frontend.context import current
+from lanewise.frontend.values import Number, strong
+from lanewise.language import indexing
+from lanewise.language.conversions import convert
+from lanewise.language.primitives import select
+from lanewise.language.warps import shuffle_xor
+from lanewise.layout.tiles import Digit, Position, TileLayout
+from lanewise.tiling.formulas import broadcast
+from lanewise.tiling.transfers import Held, Mover, Places, of_array
+
+Item = tuple[Number, ...]  # An element of each of the tiles.
+Combine = Callable[[Item, Item], Item]
+
+
+def _tree(items: Sequence[Item], combine: Combine) -> Item:
+    half = len(items) // 2
+    return combine(_tree(items[:half], combine), _tree(items[half:], combine)) if half else items[0]
+
+
+def _in_threads(
+    items: dict[Position, Item], shape: Sequence[int], combine: Combine
+) -> dict[Position, Item]:
+    groups: dict[Position, list[Item]] = {}
+    for position, item in items.items():
+        groups.setdefault(broadcast(position[: len(shape)], shape), []).append(item)
+    return {position: _tree(group, combine) for position, group in groups.items()}
+
+
+def _apart(layout: TileLayout, items: dict[Position, Item]) -> list[Held]:
+    columns = zip(*items.values(), strict=True)
+    return [Held(layout, dict(zip(items, column, strict=True))) for column in columns]
+
+
+def _together(tiles: Sequence[Held]) -> dict[Position, Item]:
+    return {p: tuple(each.elements[p] for each in tiles) for p in tiles[0].layout.positions}
+
+
+def reduce(
+    mover: Mover,
+    tiles: Sequence[Held],
+    shape: tuple[int, ...],
+    combine: Combine,
+    identity: Sequence[Any],
+) -> list[Held]:
+    """Every thread that shares a result gets it."""
+    layout, items, team = tiles[0].layout, _together(tiles), mover.team
+    places, result = Places(layout, team.rank), layout.projected(shape)
+    for position, item in items.items():
+        neutral = tuple(convert(n, own.type) for n, own in zip(identity, item, strict=True))
+        items[position] = select(strong(places.exists(position)), item, neutral)
+    items = _in_threads(items, shape, combine)
+    spread, count = list(result.threads), 1
+    for number, (weight, digit) in enumerate(zip(layout.weights(), layout.threads, strict=True)):
+        if digit != spread[number] and weight < current().target.warp_size:
+            items = {p: combine(item, shuffle_xor(item, weight)) for p, item in items.items()}
+        elif digit != spread[number]:
+            spread[number], count = Digit(digit.size, len(shape), count), count * digit.size
+    if count > 1:
+        # The warps' results lie along one more axis, and then each thread takes them all.
+        wider = (*shape, count)
+        parts = _apart(
+            TileLayout(wider, tuple(spread)), {(*p, 0): item for p, item in items.items()}
+        )
+        arrays = team.scratch(*((wider, item.dtype) for item in next(iter(items.values()))))
+        for array, part in zip(arrays, parts, strict=True):
+            mover.write(of_array(array), part)
+        team.barrier()
+        gathered = [mover.read(of_array(array), result._replace(shape=wider)) for array in arrays]
+        items = _in_threads(_together(gathered), shape, combine)
+    return _apart(result, items)
+
+
+def _from_members(
+    mover: Mover, totals: Sequence[Number], digit: Digit, weight: int
+) -> list[list[Number]]:
+    """The `totals` of each of the threads that differ from this one only in `digit`."""
+    team, own = mover.team, mover.team.rank // weight % digit.size
+    if weight < current().target.warp_size:
+        others = shuffle_xor(tuple(totals), weight)
+        return list(map(list, select(own < 1, (tuple(totals), others), (others, tuple(totals)))))
+    (array,) = team.scratch(((len(totals), team.size), totals[0].dtype))
+    for row, total in enumerate(totals):
+        indexing.store(indexing.subscript(array, (row, team.rank), trusted=True), total)
+    team.barrier()
+    members = [team.rank + (member - own) * weight for member in range(digit.size)]
+    return [[indexing.read(array, (row, at), True) for row in range(len(totals))] for at in members]
+
+
+def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:
+    """Groups of neighbours grow from one element to the whole axis, a digit at a time."""
+    layout, running = held.layout, dict(held.elements)
+    # For each group: its members in this thread, and its total.
+    groups = {p: ([p], running[p]) for p in layout.positions}
+
+    def add(first: Number, second: Number) -> Number:
+        return combine((first,), (second,))[0]
+
+    def merge_within(span: int) -> None:
+        def start(position: Position) -> Position:
+            return (*position[:axis], position[axis] // span * span, *position[axis + 1 :])
+
+        for first, keys in itertools.groupby(sorted(groups, key=lambda p: (start(p), p)), start):
+            (members, total), *later = map(groups.pop, list(keys))
+            for others, theirs in later:
+                running.update({p: add(total, running[p]) for p in others})
+                members, total = members + others, add(total, theirs)
+            groups[first] = members, total
+
+    weighted = zip(layout.threads, layout.weights(), strict=True)
+    for _, weight, digit in sorted((d.stride, w, d) for d, w in weighted if d.axis == axis):
+        merge_within(digit.stride)
+        own = mover.team.rank // weight % digit.size
+        rows = _from_members(mover, [total for _, total in groups.values()], digit, weight)
+        for (first, (members, _)), totals in zip(
+            list(groups.items()), zip(*rows, strict=True), strict=True
+        ):
+            sums = list(itertools.accumulate(totals, add))
+            before = sums[0]
+            for member in range(2, digit.size):
+                before = select(own >= member, sums[member - 1], before)
+            running.update(
+                {p: select(own > 0, add(before, running[p]), running[p]) for p in members}
+            )
+            groups[first] = members, sums[-1]
+    merge_within(layout.shape[axis])
+    return Held(layout, running)

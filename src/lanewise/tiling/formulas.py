@@ -1,0 +1,89 @@
+"""Tiles that are never held: an element is worked out from its position, wherever it is wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+from lanewise.dialects import tile
+from lanewise.frontend import dtypes, shapes
+from lanewise.frontend.context import current
+from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.values import Number, Tile
+from lanewise.ir import Op, Value
+from lanewise.language.conversions import convert
+from lanewise.layout.tiles import moved_position
+from lanewise.tiling.flow import Flow
+
+Place = tuple[Any, ...]  # Each is an int or a weak number.
+
+
+def is_pure_map(op: Op) -> bool:
+    return op.kind is tile.MAP and op.attributes["body"].harmless
+
+
+def free_tiles(flow: Flow) -> set[Value]:
+    """Those that come from positions and numbers alone."""
+    free: set[Value] = set()
+    for op in flow.tile_ops:
+        if op.kind is tile.INDICES or (
+            (is_pure_map(op) or op.kind in tile.VIEWS) and free.issuperset(tile.tiles_of(op))
+        ):
+            free.update(op.results)
+    return free
+
+
+def run_body(op: Op, scalar: Callable[[Value], Value], elements: Sequence[Number]) -> list[Number]:
+    """Emit the body of `op` for these elements. `scalar` gives what stands for a captured value."""
+    captured = list(map(scalar, tile.scalars_of(op)))
+    given = [part for element in elements for part in element.parts]
+    parts = iter(op.attributes["body"].copy(current().build, captured, given))
+    return [shapes.rebuild(NumberType(Tile(result).dtype), parts) for result in op.results]
+
+
+def broadcast(place: Place, shape: Sequence[int]) -> Place:
+    """Where an element is in an operand of this shape."""
+    return tuple(each if size > 1 else 0 for each, size in zip(place, shape, strict=True))
+
+
+def source_place(op: Op, place: Place) -> Place:
+    """Where an element of a view is in the tile that it is a view of."""
+    if op.kind is tile.RESHAPE:
+        return moved_position(place, Tile(op.result).shape, Tile(op.operands[0]).shape)
+    if op.kind is tile.TRANSPOSE:
+        return tuple(place[op.attributes["order"].index(axis)] for axis in range(len(place)))
+    pairs = zip(place, op.attributes["ranges"], strict=True)
+    return tuple(each * span.step + span.start for each, span in pairs)
+
+
+class Formulas:
+    """It remembers what it has emitted, so one must serve only one stretch of code.
+
+    `held` gives an element of a tile that is not among `unheld`.
+    """
+
+    def __init__(
+        self,
+        unheld: Container[Value],
+        scalar: Callable[[Value], Value],
+        held: Callable[[Value, Place], Number] | None = None,
+    ) -> None:
+        self._unheld, self._scalar, self._held = unheld, scalar, held
+        self._known: dict[object, list[Number]] = {}
+
+    def element(self, value: Value, place: Place) -> Number:
+        if value not in self._unheld or value.op is None:
+            assert self._held is not None
+            return self._held(value, place)
+        return self.results(value.op, place)[value.op.results.index(value)]
+
+    def results(self, op: Op, place: Place) -> list[Number]:
+        if op.kind in tile.VIEWS:
+            return [self.element(op.operands[0], source_place(op, place))]
+        if op.kind is tile.INDICES:
+            return [convert(place[0], NumberType(dtypes.INT64))]
+        elements = [self.element(v, broadcast(place, Tile(v).shape)) for v in tile.tiles_of(op)]
+        key = op, *(getattr(part, "number", part) for each in elements for part in each.parts)
+        if key not in self._known:
+            self._known[key] = run_body(op, self._scalar, elements)
+        return self._known[key]

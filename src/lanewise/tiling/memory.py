@@ -1,0 +1,252 @@
+"""Emits the ops of tiles for a processor, where one thread works through tiles in memory.
+
+Each op is a nest of loops that LLVM vectorises. A map with one use runs in the loops of that use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from lanewise.dialects import core, tile
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.dtypes import DType
+from lanewise.frontend.values import Array, Number, Tile
+from lanewise.ir import Op, Value
+from lanewise.ir.types import Type
+from lanewise.language import indexing, threads
+from lanewise.language.arrays import dense_strides
+from lanewise.tiling import arrangements
+from lanewise.tiling.blocked_product import Vectors, multiply
+from lanewise.tiling.flow import Flow
+from lanewise.tiling.formulas import Formulas, Place, free_tiles, is_pure_map, run_body
+from lanewise.tiling.hazards import Hazards
+from lanewise.tiling.layouts import shape_of
+from lanewise.tiling.rewriting import TeamRewriter, is_tile
+from lanewise.tiling.team import Team, all_of, either, in_prologue, repeat
+
+_READ_EACH_ONCE = (tile.MAP, tile.VISIT, tile.STORE, tile.REDUCE, tile.SCAN)
+
+
+def for_each(shape: Sequence[Any], visit: Callable[[Place], Any], outer: Place = ()) -> None:
+    if len(outer) == len(shape):
+        visit(outer)
+    else:
+        repeat(0, shape[len(outer)], 1, lambda k: for_each(shape, visit, (*outer, k)))
+
+
+def _read(array: Array, place: Place) -> Number:
+    return indexing.load(indexing.subscript(array, place, trusted=True))
+
+
+def _write(array: Array, place: Place, number: Number) -> None:
+    indexing.store(indexing.subscript(array, place, trusted=True), number)
+
+
+def _move(source: Array, to: Array, place: Place) -> None:
+    _write(to, place, _read(source, place))
+
+
+def _with(place: Place, axis: int, position: Any) -> Place:
+    return (*place[:axis], position, *place[axis + 1 :])
+
+
+def _new(shape: tuple[int, ...], dtype: DType) -> Array:
+    with in_prologue():
+        array: Array = threads.shared(shape, dtype)
+    return array
+
+
+class MemoryRewriter(TeamRewriter):
+    def __init__(self, flow: Flow, hazards: Hazards, team: Team, vectors: Vectors) -> None:
+        super().__init__(flow, hazards, team)
+        self._vectors, self._unheld = vectors, free_tiles(flow)
+        self._unheld |= {op.result for op in flow.tile_ops if self._runs_in_its_use(op)}
+        self._arrays: dict[Value, Array] = {}
+        self._homes: dict[Value, Array] = {}  # The memory that each array is a view of.
+        emitters: dict[Any, Callable[[Op], None]] = {
+            **dict.fromkeys((tile.MAP, tile.VISIT, tile.INDICES), self.map),
+            tile.CONCATENATE: self.concatenate,
+            tile.REDUCE: self.reduce,
+            tile.SCAN: self.scan,
+            tile.SORT: self.sort,
+            tile.DOT: self.dot,
+            tile.LOAD: self.load,
+            tile.STORE: self.store,
+        }
+        self.handlers |= {kind: self._by_one_thread(emit) for kind, emit in emitters.items()}
+        self.handlers |= {**dict.fromkeys(tile.VIEWS, self.view), tile.ITEM: self.item}
+        for op in (op for op in flow.ops if op.kind is core.FOR):
+            for carried, result in zip(core.carried(op), op.results, strict=True):
+                if is_tile(result):
+                    self._arrays[result] = self._homes[result] = self.array(carried)
+
+    def _runs_in_its_use(self, op: Op) -> bool:
+        if not is_pure_map(op) or len(op.results) != 1 or len(set(self.flow.users[op.result])) > 1:
+            return False
+        use = self.flow.users[op.result][0]
+        nearby = self.flow.region[use] is self.flow.region[op]
+        return nearby and use.kind in _READ_EACH_ONCE and shape_of(use) == shape_of(op)
+
+    def _by_one_thread(self, emit: Callable[[Op], None]) -> Callable[[Op], None]:
+        def handler(op: Op) -> None:
+            if not op.results or op.result not in self._unheld:
+                self.team.once(lambda: emit(op))
+
+        return handler
+
+    def array(self, value: Value) -> Array:
+        """Where a tile that is held is, or will be."""
+        if value not in self._arrays:
+            self._arrays[value] = self._homes[value] = _new(Tile(value).shape, Tile(value).dtype)
+        return self._arrays[value]
+
+    def _formulas(self) -> Formulas:
+        return Formulas(
+            self._unheld, self.get, lambda value, place: _read(self.array(value), place)
+        )
+
+    def _copy(self, value: Value, to: Array) -> Array:
+        for_each(to.shape, lambda place: _write(to, place, self._formulas().element(value, place)))
+        return to
+
+    def _dense(self, value: Value) -> Array:
+        shape = Tile(value).shape
+        if value not in self._unheld and self.array(value).strides == dense_strides(shape):
+            return self.array(value)
+        copy = _new(shape, Tile(value).dtype)
+        self.team.once(lambda: self._copy(value, copy))
+        return copy
+
+    def slots(self, old: Value) -> Sequence[Type]:
+        return [] if is_tile(old) else [old.type]
+
+    def outgoing(self, olds: Sequence[Value], receivers: Sequence[Value]) -> list[Value]:
+        moves = [
+            (old, self.array(new)) for old, new in zip(olds, receivers, strict=True) if is_tile(old)
+        ]
+        moves = [(old, to) for old, to in moves if self._arrays.get(old) is not to]
+        changed = {id(to) for _, to in moves}
+
+        def move() -> None:
+            for number, (old, to) in enumerate(moves):
+                if (
+                    id(self._homes.get(old)) in changed
+                ):  # It would be overwritten before it is read.
+                    moves[number] = (stand_in := Value(old.type)), to
+                    self._copy(old, self.array(stand_in))
+            for old, to in moves:
+                self._copy(old, to)
+
+        if moves:
+            self.team.once(move)
+        return [self.get(old) for old in olds if not is_tile(old)]
+
+    def view(self, op: Op) -> None:
+        if op.result not in self._unheld:
+            source = op.operands[0]
+            array = self._dense(source) if op.kind is tile.RESHAPE else self.array(source)
+            self._arrays[op.result] = arrangements.viewed(op, array)
+            self._homes[op.result] = self._homes.get(source, array)
+
+    def item(self, op: Op) -> Sequence[Value]:
+        self.team.barrier()
+        number = self._formulas().element(op.operands[0], (0,) * len(shape_of(op)))
+        self.team.barrier()
+        return number.parts
+
+    def map(self, op: Op) -> None:
+        def visit(place: Place) -> None:
+            for value, number in zip(op.results, self._formulas().results(op, place), strict=True):
+                _write(self.array(value), place, number)
+
+        for_each(shape_of(op), visit)
+
+    def concatenate(self, op: Op) -> None:
+        for value, part in zip(
+            op.operands, arrangements.parts_of(op, self.array(op.result)), strict=True
+        ):
+            self._copy(value, part)
+
+    def reduce(self, op: Op) -> None:
+        """The upper half folds onto the lower, again and again. It is accurate, and vectorises."""
+        shape = list(shape_of(op))
+        work = [self._copy(v, _new(shape_of(op), Tile(v).dtype)) for v in tile.tiles_of(op)]
+        for axis in op.attributes["axes"]:
+            while shape[axis] > 1:
+                half, rest = shape[axis] // 2, shape[axis] - shape[axis] // 2
+
+                def fold(place: Place, axis: int = axis, rest: int = rest) -> None:
+                    places = place, _with(place, axis, place[axis] + rest)
+                    given = [_read(array, each) for each in places for array in work]
+                    for array, number in zip(work, run_body(op, self.get, given), strict=True):
+                        _write(array, place, number)
+
+                for_each(_with(tuple(shape), axis, half), fold)
+                shape[axis] = rest
+        for array, value in zip(work, op.results, strict=True):
+            for_each(shape, partial(_move, array, self.array(value)))
+
+    def scan(self, op: Op) -> None:
+        axis, array = op.attributes["axis"], self._copy(op.operands[0], self.array(op.result))
+
+        def add(place: Place) -> None:
+            following = _with(place, axis, place[axis] + 1)
+            _write(
+                array,
+                following,
+                *run_body(op, self.get, [_read(array, place), _read(array, following)]),
+            )
+
+        for_each(_with(array.shape, axis, array.shape[axis] - 1), add)
+
+    def sort(self, op: Op) -> None:
+        arrays = tuple(map(self._copy, op.operands, map(self.array, op.results)))
+        current().call(
+            arrangements.sort_rows, arrays, op.attributes["descending"], 0, 1, macro(lambda: None)
+        )
+
+    def dot(self, op: Op) -> None:
+        left = op.operands[0]
+        a = self._dense(left) if left in self._unheld else self.array(left)
+        b, *addend = map(self._dense, op.operands[1:])
+        multiply(a, b, next(iter(addend), None), self.array(op.result), self._vectors)
+
+    def _through_window(self, op: Op, move: Callable[[Place, Place, Value], None]) -> None:
+        """`move` takes a place in the tile, that in the array, and whether the array has it."""
+        window, shape = self.window(op), shape_of(op)
+        edges = list(zip(window.start, shape, window.array.shape, strict=True))
+
+        def visit(place: Place, checked: bool) -> None:
+            far = tuple(start + k for start, k in zip(window.start, place, strict=True))
+            tests = [
+                (k >= 0) & (k < size) for k, (_, _, size) in zip(far, edges, strict=True) if checked
+            ]
+            move(place, far, all_of(tests))
+
+        either(
+            all_of([(start >= 0) & (start <= size - count) for start, count, size in edges]),
+            lambda: for_each(shape, lambda place: visit(place, False)),
+            lambda: for_each(shape, lambda place: visit(place, True)),
+        )
+
+    def load(self, op: Op) -> None:
+        window, array = self.window(op), self.array(op.result)
+
+        def move(place: Place, far: Place, inside: Value) -> None:
+            parts = either(
+                inside, lambda: _read(window.array, far).parts, lambda: window.fill.parts
+            )
+            _write(array, place, Number(window.fill.type, *parts))
+
+        self._through_window(op, move)
+
+    def store(self, op: Op) -> None:
+        array = self.window(op).array
+
+        def move(place: Place, far: Place, inside: Value) -> None:
+            number, *mask = (self._formulas().element(value, place) for value in tile.tiles_of(op))
+            either(all_of([inside, *mask]), lambda: _write(array, far, number))
+
+        self._through_window(op, move)

@@ -1,0 +1,110 @@
+"""The outline of a tile kernel on a GPU: its warps' roles, and each block's share of the grid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.dialects import gpu
+from lanewise.frontend.context import current
+from lanewise.frontend.values import weak_int
+from lanewise.ir import Module, types
+from lanewise.language import indexing, threads
+from lanewise.language.nvidia import copies, synchronisation, warpgroups
+from lanewise.targets import launch_record
+from lanewise.tiling.consumers import ConsumerRewriter
+from lanewise.tiling.plan import Plan
+from lanewise.tiling.producers import Cursor, ProducerRewriter
+from lanewise.tiling.rewriting import BlockRewriter
+from lanewise.tiling.stores import BulkStores
+from lanewise.tiling.team import Team, either, repeat
+from lanewise.tiling.units import WARP
+
+
+def _position(number: Any, sizes: Any, band: int) -> tuple[Any, ...]:
+    """Work goes down a band of rows before it moves to the next column."""
+    rows: Any = np.uint32(sizes[0])
+    columns: Any = np.uint32(sizes[1])
+    layer, rest = divmod(np.uint32(number), rows * columns)
+    if band:
+        height = min(rows, band)
+        which, rest = divmod(rest, height * columns)
+        column, row = divmod(rest, max(min(rows - which * height, height), 1))
+        row += which * height
+    else:
+        column, row = divmod(rest, rows)
+    return int(row), int(column), int(layer)
+
+
+def _for_each_block(plan: Plan, out: BlockRewriter, module: Module) -> None:
+    tracer, schedule, order = current(), plan.schedule, plan.order
+    if not schedule.persistent:
+        out.run(module)
+        return
+    words = [launch_record.WORK + axis for axis in range(3)]
+    work = [
+        tracer.recorder.parameter(word, types.I64, f"work.{k}", natural=True)
+        for k, word in zip("xyz", words, strict=True)
+    ]
+    for axis, size in enumerate(work):
+        out.values[
+            tracer.recorder.parameter(
+                launch_record.GRID + axis, types.I64, f"grid.{'xyz'[axis]}", natural=True
+            )
+        ] = size
+    sizes, pair = list(map(weak_int, work)), schedule.cluster
+    sizes[order.pair_axis] //= pair
+
+    def trip(number: Any) -> None:
+        band = order.band and max(order.band // (pair if order.pair_axis == 0 else 1), 1)
+        place = list(tracer.call(_position, number, tuple(sizes), band))
+        if pair > 1:
+            place[order.pair_axis] = pair * place[order.pair_axis] + synchronisation.cluster_rank()
+        # The bound changes nothing, but is what indices are proved by.
+        out.block_ids = [
+            indexing.index_value(tracer.call(min, p, tracer.call(max, weak_int(n) - 1, 0)))
+            for p, n in zip(place, work, strict=True)
+        ]
+        out.run(module)
+
+    step = tracer.call(max, threads.grid_dim(0) // pair, 1)
+    repeat(threads.block_id(0) // pair, sizes[0] * sizes[1] * sizes[2], step, trip)
+
+
+def emit(plan: Plan, module: Module, prepare: Callable[[BlockRewriter], None]) -> None:
+    tracer, schedule = current(), plan.schedule
+    team, stores = Team(schedule), BulkStores(plan)
+    cursors = [Cursor(plan, number) for number in range(len(plan.rings))]
+    if tracer.options.dependent:
+        synchronisation.launch_dependents()
+        synchronisation.wait_for_previous()
+
+    def consume() -> None:
+        if plan.registers:
+            warpgroups.setmaxnreg(plan.registers.consumer)
+        prepare(out := ConsumerRewriter(plan, team, cursors, stores))
+        _for_each_block(plan, out, module)
+        stores.finish()
+
+    def produce() -> None:
+        if plan.registers:
+            warpgroups.setmaxnreg(plan.registers.producer)
+        alone = all(ring.by_tma for ring in plan.rings)
+        prepare(out := ProducerRewriter(plan, team, cursors))
+        either(
+            team.rank < team.size + 1 if alone else True,
+            lambda: _for_each_block(plan, out, module._replace(helpers=())),
+        )
+        if not alone:
+            copies.cp_async_commit()
+            copies.cp_async_wait()
+
+    if cursors:
+        warp = weak_int(tracer.everywhere(gpu.WARP_ID, types.I64, uniform=True))
+        either(warp < team.size // WARP, consume, produce, uniform=True)
+    else:
+        consume()
+    if schedule.cluster > 1:
+        tracer.call(synchronisation.cluster_barrier)  # The other block may still signal this one.

@@ -1,0 +1,119 @@
+"""The threads that run a tile kernel's own code, and the small pieces of IR that emitters share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from lanewise.dialects import core, gpu
+from lanewise.frontend.context import current
+from lanewise.frontend.dtypes import DType
+from lanewise.frontend.values import Array, Storage, weak_int
+from lanewise.ir import Constant, Op, Region, Value, types
+from lanewise.language import indexing, threads
+from lanewise.language.arrays import dense_strides
+from lanewise.language.conversions import truth
+from lanewise.language.nvidia.synchronisation import named_barrier
+from lanewise.tiling.schedule import Schedule
+
+_BARRIER = 1
+_SMALL_SCRATCH, _LINE = 1024, 16
+
+
+def _test(condition: Any) -> Value:
+    return condition if isinstance(condition, Value) else truth(condition)
+
+
+def all_of(conditions: Sequence[Any]) -> Value:
+    result: Value = Constant(types.BOOL, True)
+    for condition in conditions:
+        result = current().build(core.AND, result, _test(condition))
+    return result
+
+
+def either(
+    condition: Any, *arms: Callable[[], Sequence[Value] | None], uniform: bool = False
+) -> Sequence[Value]:
+    """The values that the first arm emits if `condition` holds, or else the second."""
+    build, test = current().build, _test(condition)
+    if isinstance(test, Constant):
+        return (arms[not test.number]() if test.number or len(arms) > 1 else None) or ()
+    op = core.branch(build, test)
+    op.attributes = {"uniform": True} if uniform else {}
+    for region, arm in zip(op.regions, (*arms, list[Value]), strict=False):
+        with build.inside(region):
+            values = build.emit(core.YIELD, list(arm() or ())).operands
+    return [op.add_result(value.type) for value in values]
+
+
+def repeat(
+    start: Any,
+    stop: Any,
+    step: Any,
+    trip: Callable[..., Sequence[Value] | None],
+    carried: Sequence[Value] = (),
+) -> Sequence[Value]:
+    """A loop over a range. `trip` takes the counter and the carried values, and gives the next."""
+    build, kinds = current().build, [value.type for value in carried]
+    if all(type(each) is int for each in (start, stop, step)) and len(range(start, stop, step)) < 2:
+        return (trip(start, *carried) if start < stop else None) or carried
+    region = Region(list(map(Value, [types.I64, *kinds])))
+    bounds = map(indexing.index_value, (start, stop, step))
+    op = build.emit(core.FOR, [*bounds, *carried], kinds, [region])
+    with build.inside(region):
+        counter, *values = region.arguments
+        build.emit(core.YIELD, list(trip(weak_int(counter), *values) or ()))
+    return op.results
+
+
+@contextmanager
+def in_prologue() -> Iterator[None]:
+    """What is emitted inside is visible in the whole kernel."""
+    tracer = current()
+    with tracer.build.inside(tracer.prologue.region):
+        yield
+
+
+class Team:
+    def __init__(self, schedule: Schedule) -> None:
+        self.size = schedule.threads
+        self.rank: Any = threads.thread_id(0) if self.size > 1 else 0
+        self.repeats = schedule.persistent  # Whether the code being emitted may run again.
+        self._apart = schedule.producers > 0
+        self._scratch: Op | None = None
+
+    def barrier(self) -> None:
+        if self._apart:
+            named_barrier(_BARRIER, self.size)
+        elif self.size > 1:
+            threads.barrier()
+
+    def once(self, action: Callable[[], Any]) -> None:
+        """In the first thread alone."""
+        either(self.rank < 1, lambda: action() and None)
+
+    def scratch(self, *wanted: tuple[Sequence[int], DType], padded: bool = False) -> list[Array]:
+        """Shared arrays that last until the next call. With `padded`, columns avoid conflicts."""
+        build, layouts, total = current().build, [], 0
+        for shape, dtype in wanted:
+            row = shape[-1] * dtype.itemsize
+            extra = _LINE // dtype.itemsize * (padded and len(shape) > 1 and row % (2 * _LINE) == 0)
+            sizes = (*shape[:-1], shape[-1] + extra)
+            layouts.append((total, tuple(shape), dense_strides(sizes), dtype))
+            total += -(-math.prod(sizes) * dtype.itemsize // _LINE) * _LINE
+        alone = total <= _SMALL_SCRATCH and not self.repeats
+        if self.repeats or (self._scratch and not alone):
+            self.barrier()  # Others may still be reading what was there.
+        if alone or (op := self._scratch) is None:
+            with in_prologue():
+                op = build.emit(gpu.SHARED, (), [types.SHARED], bytes=0, label="exchanges")
+            self._scratch = self._scratch if alone else op
+        op.attributes["bytes"] = max(op.attributes["bytes"], total)
+        one, arrays = Constant(types.I64, 1), []
+        for start, shape, strides, dtype in layouts:
+            terms = op.result, Constant(types.I64, start), one
+            pointer = build(core.ELEMENT, *terms, unit=1, roots=frozenset())
+            arrays.append(Array(Storage(dtype, dtype.itemsize), pointer, shape, strides))
+        return arrays

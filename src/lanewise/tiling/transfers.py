@@ -1,0 +1,192 @@
+"""Moves tiles between registers and memory, in the longest runs that alignment allows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from lanewise.dialects import core
+from lanewise.frontend import dtypes, shapes
+from lanewise.frontend.context import current
+from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.values import Array, Number
+from lanewise.ir import Constant, Value
+from lanewise.ir.types import U32
+from lanewise.language import fragments, indexing
+from lanewise.language.conversions import convert
+from lanewise.language.tiles.memory import Window
+from lanewise.layout.tiles import COPIES, Position, TileLayout
+from lanewise.tiling.formulas import Place
+from lanewise.tiling.layouts import dense_axis, longest_run
+from lanewise.tiling.panels import Panels
+from lanewise.tiling.team import Team, all_of, either
+
+Elements = dict[Position, Number]
+
+
+class Held(NamedTuple):
+    """A tile in registers: this thread's elements, by the positions of thread 0's."""
+
+    layout: TileLayout
+    elements: Elements
+
+
+class Places:
+    """Where this thread's elements are. It emits on demand, so it serves one stretch of code."""
+
+    def __init__(self, layout: TileLayout, thread: Any, window: Window | None = None) -> None:
+        self.layout, self._thread, self._window = layout, thread, window
+        self._offsets = [layout.offset(thread, axis) for axis in range(len(layout.shape))]
+        self._known: dict[tuple[int, int], tuple[Any, list[Value]]] = {}
+
+    def _along(self, axis: int, step: int) -> tuple[Any, list[Value]]:
+        if (axis, step) not in self._known:
+            place, size = self._offsets[axis] + step, self.layout.shape[axis]
+            tests = [place < size] if step + self.layout.reach(axis) >= size else []
+            if window := self._window:
+                place += window.start[axis]
+                tests += [place >= 0, place < window.array.shape[axis]]
+            self._known[axis, step] = place, [all_of(tests)]
+        return self._known[axis, step]
+
+    def at(self, position: Position) -> Place:
+        return tuple(self._along(*each)[0] for each in enumerate(position))
+
+    def exists(self, position: Position) -> Value:
+        """Whether the element is no phantom, and is inside the window's array."""
+        return all_of([test for each in enumerate(position) for test in self._along(*each)[1]])
+
+    def is_first_copy(self) -> Any:
+        return self.layout.offset(self._thread, COPIES) < 1
+
+
+class Words:
+    """Packs elements of under 32 bits. What was unpacked from a word goes back for nothing."""
+
+    def __init__(self) -> None:
+        self._origins: dict[tuple[Value, ...], Value] = {}
+
+    def types(self, dtype: DType, count: int) -> list[Any]:
+        if _per_word(dtype, count) > 1:
+            return [U32] * (count // _per_word(dtype, count))
+        return shapes.ir_types(NumberType(dtype)) * count
+
+    def pack(self, numbers: Sequence[Number]) -> list[Value]:
+        if (length := _per_word(numbers[0].dtype, len(numbers))) == 1:
+            return [part for number in numbers for part in number.parts]
+        runs = (tuple(numbers[k : k + length]) for k in range(0, len(numbers), length))
+        return [
+            self._origins.get(tuple(number.value for number in run))
+            or current().call(fragments.pack, run).value
+            for run in runs
+        ]
+
+    def unpack(self, words: Sequence[Value], dtype: DType, count: int) -> list[Number]:
+        type_, build = NumberType(dtype), current().build
+        if _per_word(dtype, count) == 1:
+            parts = iter(words)
+            return [shapes.rebuild(type_, parts) for _ in range(count)]
+        numbers = []
+        for word in words:
+            shifts = (Constant(U32, bits) for bits in range(0, 32, 8 * dtype.itemsize))
+            run = tuple(
+                build(core.CAST, build(core.RAW_SHIFT_RIGHT, word, n), to=dtype.part)
+                for n in shifts
+            )
+            self._origins[run] = word
+            numbers += [Number(type_, value) for value in run]
+        return numbers
+
+
+def _per_word(dtype: DType, count: int) -> int:
+    length = max(4 // dtype.itemsize, 1)
+    return 1 if dtype is dtypes.BOOL or count % length else length
+
+
+class Memory(NamedTuple):
+    """Where elements are. Along `axis`, each aligned `run` of them can move in one access."""
+
+    cell: Callable[[Place], Array]
+    dtype: DType
+    axis: int = 0
+    run: int = 1
+
+
+def of_array(array: Array) -> Memory:
+    def cell(place: Place) -> Array:
+        return indexing.subscript(array, place, trusted=True)
+
+    return Memory(cell, array.dtype, dense_axis(array) or 0, longest_run(array))
+
+
+def of_panels(panels: Panels) -> Memory:
+    return Memory(panels.cell, panels.array.dtype, panels.dense, longest_run(panels.array))
+
+
+class Mover:
+    def __init__(self, team: Team) -> None:
+        self.team, self.words = team, Words()
+
+    def run_of(self, memory: Memory, layout: TileLayout) -> int:
+        run = math.gcd(memory.run, layout.run(memory.axis))
+        return run if run * memory.dtype.itemsize >= 4 else 1
+
+    def _runs(self, memory: Memory, layout: TileLayout) -> Iterator[list[Position]]:
+        axis, run = memory.axis, self.run_of(memory, layout)
+        for first in layout.positions:
+            if first[axis] % run == 0:
+                yield [(*first[:axis], first[axis] + k, *first[axis + 1 :]) for k in range(run)]
+
+    def _parts(self, cell: Array, count: int) -> Iterator[tuple[Value, Any, dict[str, Any]]]:
+        """The words of a run. LLVM joins their accesses, since the first says how it is aligned."""
+        pointer, size = indexing.unswizzled(cell).pointer, count * cell.dtype.itemsize
+        kinds = self.words.types(cell.dtype, count)
+        for start, kind in zip(range(0, size, size // len(kinds)), kinds, strict=True):
+            address = current().build(core.DISPLACE, pointer, bytes=start) if start else pointer
+            yield address, kind, {"alignment": math.gcd(size, start), "roots": cell.storage.roots}
+
+    def _load(self, memory: Memory, place: Place, count: int) -> Sequence[Value]:
+        cell, build = memory.cell(place), current().build
+        if count == 1:
+            return indexing.load(cell).parts
+        return [build(core.LOAD, at, to=kind, **how) for at, kind, how in self._parts(cell, count)]
+
+    def _store(self, memory: Memory, place: Place, numbers: Sequence[Number]) -> None:
+        if len(numbers) == 1:
+            indexing.store(memory.cell(place), numbers[0])
+            return
+        words, parts = self.words.pack(numbers), self._parts(memory.cell(place), len(numbers))
+        for (address, _, how), word in zip(parts, words, strict=True):
+            current().build.emit(core.STORE, [address, word], **how)
+
+    def read(self, memory: Memory, layout: TileLayout, window: Window | None = None) -> Held:
+        places, elements = Places(layout, self.team.rank, window), Elements()
+        count = self.run_of(memory, layout)
+        outside = window.fill if window else convert(0, NumberType(memory.dtype))
+        fill = self.words.pack([outside] * count)
+        for run in self._runs(memory, layout):
+            load = partial(self._load, memory, places.at(run[0]), count)
+            words = either(places.exists(run[0]), load, lambda: fill)
+            elements.update(zip(run, self.words.unpack(words, memory.dtype, count), strict=True))
+        return Held(layout, elements)
+
+    def write(
+        self, memory: Memory, held: Held, window: Window | None = None, mask: Held | None = None
+    ) -> None:
+        places = Places(held.layout, self.team.rank, window)
+
+        def write_run(run: list[Position]) -> None:
+            wanted = [mask.elements[position] for position in run] if mask else []
+            for position in run[1:] if mask else ():
+                places.at(position)  # Later runs use it too, so it must not be made in a branch.
+            store = partial(self._store, memory, places.at(run[0]), [held.elements[p] for p in run])
+            otherwise = [partial(write_all, [[position] for position in run])] * (len(wanted) > 1)
+            either(all_of([places.exists(run[0]), *wanted]), store, *otherwise)
+
+        def write_all(runs: Iterable[list[Position]]) -> None:
+            for run in runs:
+                write_run(run)
+
+        either(places.is_first_copy(), partial(write_all, self._runs(memory, held.layout)))
