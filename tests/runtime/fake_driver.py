@@ -8,7 +8,7 @@ from ctypes import POINTER, c_int, c_int64, c_uint, c_uint64, c_void_p
 import numpy as np
 
 CONTEXT, PROCESSORS, SHARED_BYTES = 0x7000, 132, 232_448
-INVALID_VALUE, INVALID_CONTEXT, TOO_LARGE = 1, 201, 720
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, TOO_LARGE = 1, 2, 201, 720
 
 
 class Attribute(ctypes.Structure):
@@ -55,6 +55,9 @@ class FakeDriver:
     def __init__(self):
         self.launches, self.maps, self.memory = [], [], {}
         self.context, self.linked_shared, self.map_positions = 0, 0, ()
+        self.model, self.capturing, self.largest_allocation = b"NVIDIA H100", False, 1 << 40
+        self.modules, self.events, self.milliseconds = [], {}, 0.0
+        self.on_launch = lambda launch: 0  # It may play the kernel's part, and gives a status.
         self._callbacks = []
 
     def __getattr__(self, name):
@@ -75,6 +78,40 @@ class FakeDriver:
     def _cuDeviceGetAttribute(self, result, attribute):
         return _give(result, {16: PROCESSORS, 75: 9, 76: 0, 97: SHARED_BYTES}[attribute], c_int)
 
+    def _cuDeviceGetName(self, result, size, _):
+        ctypes.memmove(result, self.model + b"\0", min(len(self.model) + 1, size))
+        return 0
+
+    def _cuDevicePrimaryCtxGetState(self, _, flags, active):
+        return _give(flags, 0, c_uint) or _give(active, 1, c_int)
+
+    def _cuModuleLoadData(self, result, code):
+        self.modules.append(text := ctypes.string_at(code))
+        return _give(result, 1 + self.modules.index(text))
+
+    _cuModuleLoadDataEx = _cuModuleLoadData
+
+    def _cuModuleGetFunction(self, result, module):
+        return _give(result, module)
+
+    def _cuStreamIsCapturing(self, _, result):
+        return _give(result, self.capturing, c_int)
+
+    def _cuEventCreate(self, result, flags):
+        self.events[event := 1 + max(self.events, default=0)] = None
+        return _give(result, event)
+
+    def _cuEventRecord(self, event):
+        self.events[event] = self.milliseconds
+        return 0
+
+    def _cuEventElapsedTime(self, result, start, end):
+        return _give(result, self.events[end] - self.events[start], ctypes.c_float)
+
+    def _cuEventDestroy_v2(self, event):
+        del self.events[event]
+        return 0
+
     def _cuDevicePrimaryCtxRetain(self, result):
         return _give(result, CONTEXT)
 
@@ -89,17 +126,25 @@ class FakeDriver:
         return _give(result, {0: 1024, 1: self.linked_shared}[attribute], c_int)
 
     def _cuMemAlloc_v2(self, result, size):
+        if size > self.largest_allocation:
+            return OUT_OF_MEMORY
         block = np.full(size + 256, 0xAB, np.uint8)
         self.memory[address := -(-block.ctypes.data // 256) * 256] = block
         return _give(result, address)
 
     _cuMemHostAlloc = _cuMemAlloc_v2
 
+    def _cuMemHostGetDevicePointer_v2(self, result, address):
+        return _give(result, address)
+
+    def _cuMemFree_v2(self, address):
+        return INVALID_VALUE if self.memory.pop(address, None) is None else 0
+
     def _cuMemcpyHtoDAsync_v2(self, target, source, size):
         ctypes.memmove(target, source, size)
         return 0
 
-    _cuMemcpyDtoHAsync_v2 = _cuMemcpyHtoDAsync_v2
+    _cuMemcpyDtoHAsync_v2 = _cuMemcpyDtoDAsync_v2 = _cuMemcpyHtoDAsync_v2
 
     def _per_processor(self, threads, shared):
         return min(2048 // threads, 32, SHARED_BYTES // max(shared, 1))
@@ -132,7 +177,7 @@ class FakeDriver:
         self.maps.append(made)
         return 0
 
-    def _launch(self, sizes, shared, stream, parameters, attributes):
+    def _launch(self, function, sizes, shared, stream, parameters, attributes):
         if 2 in attributes:
             most = PROCESSORS * self._per_processor(int(np.prod(sizes[3:])), shared)
             if np.prod(sizes[:3]) > most:
@@ -142,14 +187,16 @@ class FakeDriver:
         for position in self.map_positions:
             (number,) = set(_array(_array(parameters, position + 1)[position], 16))
             launch.maps.append(self.maps[number])
+        launch.code = self.modules[function - 1]
+        launch.parameter = lambda k: c_uint64.from_address(_array(parameters, k + 1)[k]).value
         self.launches.append(launch)
-        return 0
+        return self.on_launch(launch)
 
-    def _cuLaunchKernel(self, _, x, y, z, width, height, depth, shared, stream, parameters):
+    def _cuLaunchKernel(self, kernel, x, y, z, width, height, depth, shared, stream, parameters):
         *sizes, shared = (each & 0xFFFFFFFF for each in (x, y, z, width, height, depth, shared))
-        return self._launch(sizes, shared, stream, parameters, {})
+        return self._launch(kernel, sizes, shared, stream, parameters, {})
 
-    def _cuLaunchKernelEx(self, address, _, parameters):
+    def _cuLaunchKernelEx(self, address, kernel, parameters):
         config = Config.from_address(address)
-        stream = config.stream or 0
-        return self._launch(config.sizes[:], config.shared, stream, parameters, config.listed())
+        sizes, stream = config.sizes[:], config.stream or 0
+        return self._launch(kernel, sizes, config.shared, stream, parameters, config.listed())

@@ -100,6 +100,7 @@ class Outputs(Protocol):
 
 class Backend(Protocol):
     overlays: Overlays
+    vectors: tuple[int, int]  # How many vector registers a thread has, and their bytes.
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> Linkage | None:
         """Find the code behind calls of externs. None if the target cannot link any."""
@@ -162,3 +163,21 @@ class DeviceWithMemory(Device, Protocol):
         """Make the stream `later` wait for what is queued on `earlier`."""
 
     def keep_until_done(self, stream: int, owners: Sequence[object]) -> None: ...
+
+
+class Gpu(DeviceWithMemory, Protocol):
+    """A real device with its own memory, on which kernels can be timed."""
+
+    model: str  # Two devices of one model are equally fast.
+
+    def preload(self, code: bytes) -> None:
+        """Do the slow part of `load`. Several threads may call this at once."""
+
+    def may_be_capturing(self, stream: int) -> bool: ...
+
+    def copy_within(self, address: int, source: int, size: int, stream: int) -> None: ...
+
+    def time_runs(
+        self, run: Callable[[], object], prepare: Callable[[], object], count: int, stream: int
+    ) -> list[float]:
+        """The device's seconds for what each `run` queues. An untimed `prepare` precedes each."""

@@ -10,7 +10,7 @@ import ctypes
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,6 +19,7 @@ import numpy as np
 from lanewise.backends import channels
 from lanewise.backends.nvidia import driver, launch_config, tensor_maps
 from lanewise.backends.nvidia.driver import DriverError, call, fetch
+from lanewise.backends.nvidia.stopwatch import Stopwatch
 from lanewise.backends.protocols import Loaded, Program
 from lanewise.diagnostics import CompileError, KernelError, LaunchError
 from lanewise.dialects.nvgpu import TensorMapParameter
@@ -53,6 +54,9 @@ class CudaDevice:
                 f"{self.name} is sm_{major}{minor}, and Lanewise needs sm_75 or later."
             )
         self.target = target(name)
+        model = ctypes.create_string_buffer(256)
+        call("cuDeviceGetName", model, len(model), handle)
+        self.model = f"{model.value.decode(errors='replace')}, {self._processors} multiprocessors"
         self._context = fetch("cuDevicePrimaryCtxRetain", handle)
         self._lock = threading.RLock()
         self._modules: dict[bytes, int] = {}  # Never unloaded, since a graph may hold a kernel.
@@ -61,6 +65,7 @@ class CudaDevice:
         # A pointer, so that shortcuts written before the channel is opened come to see it.
         self._doorbell = ctypes.pointer(ctypes.c_int64())
         self._stream = self._faults = self._output = self._spare = 0
+        self._stopwatch = Stopwatch()
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -77,7 +82,7 @@ class CudaDevice:
     def _setting_up(self) -> Iterator[None]:
         """Lets a first launch allocate and load while a stream is being captured."""
         mode = ctypes.c_int(_RELAXED_CAPTURE)
-        with self._lock, self._current():
+        with self._current():
             call("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
             try:
                 yield
@@ -97,12 +102,17 @@ class CudaDevice:
             remedy = "Update the NVIDIA driver." if error.code == _UNSUPPORTED_PTX else ""
             raise CompileError(f"{error.message}\n{details}".strip(), remedy) from None
 
+    def preload(self, code: bytes) -> None:
+        # The driver assembles PTX here. No lock is held, so several threads can have it do so.
+        if code not in self._modules:
+            with self._setting_up():
+                self._modules.setdefault(code, self._load_module(code))
+
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
         words = {parameter.word for parameter in program.parameters}
         reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
-        with self._setting_up():
-            if code not in self._modules:
-                self._modules[code] = self._load_module(code)
+        with self._lock, self._setting_up():
+            self.preload(code)
             function = fetch("cuModuleGetFunction", self._modules[code], program.symbol.encode())
             linked_shared = fetch("cuFuncGetAttribute", _STATIC_SHARED, function)
             call(
@@ -199,14 +209,14 @@ class CudaDevice:
             found["encode"] = driver.address_of("cuTensorMapEncodeTiled")
         return found
 
-    def _may_be_capturing(self, stream: int) -> bool:
+    def may_be_capturing(self, stream: int) -> bool:
         capturing = ctypes.c_int()
         with self._current():
             unknown = driver.status("cuStreamIsCapturing", stream, ctypes.byref(capturing))
         return bool(unknown or capturing.value)
 
     def report(self, stream: int) -> None:
-        if self._doorbell[0] and not self._may_be_capturing(stream):  # Waiting would ruin that.
+        if self._doorbell[0] and not self.may_be_capturing(stream):  # Waiting would ruin that.
             self.synchronize()
 
     def synchronize(self) -> None:
@@ -255,6 +265,16 @@ class CudaDevice:
         with self._current():
             call("cuMemcpyDtoHAsync_v2", host_address, address, size, stream)
 
+    def copy_within(self, address: int, source: int, size: int, stream: int) -> None:
+        with self._current():
+            call("cuMemcpyDtoDAsync_v2", address, source, size, stream)
+
+    def time_runs(
+        self, run: Callable[[], object], prepare: Callable[[], object], count: int, stream: int
+    ) -> list[float]:
+        with self._current():
+            return self._stopwatch.time(run, prepare, count, stream, self.wait)
+
     def _record(self, stream: int) -> int:
         event = fetch("cuEventCreate", _NO_TIMING)
         call("cuEventRecord", event, stream)
@@ -268,7 +288,7 @@ class CudaDevice:
 
     def keep_until_done(self, stream: int, owners: Sequence[object]) -> None:
         # Querying an event would ruin a capture. A graph's owner keeps its arrays alive.
-        if self._may_be_capturing(stream):
+        if self.may_be_capturing(stream):
             return
         with self._lock, self._current():
             self._return_borrowed()

@@ -11,6 +11,7 @@ from typing import Any
 from lanewise.diagnostics import LaunchError
 
 NOT_READY = 600
+_NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _initialized_in: list[int] = []
 
 
@@ -21,15 +22,18 @@ class DriverError(LaunchError):
 
 
 @cache
-def _library() -> ctypes.CDLL:
-    name = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-    remedy = 'Install the NVIDIA driver, or run on "cpu". lanewise.compile() needs no GPU.'
+def _unstarted() -> ctypes.CDLL | None:
     try:
-        library = ctypes.CDLL(name)
+        return ctypes.CDLL(_NAME)
     except OSError:
-        raise LaunchError(
-            f"There is no NVIDIA driver here: {name} was not found.", remedy
-        ) from None
+        return None
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    remedy = 'Install the NVIDIA driver, or run on "cpu". lanewise.compile() needs no GPU.'
+    if (library := _unstarted()) is None:
+        raise LaunchError(f"There is no NVIDIA driver here: {_NAME} was not found.", remedy)
     if code := library.cuInit(0):
         if code == 3:  # It says so when another library used it before a fork.
             raise _forked()
@@ -86,6 +90,21 @@ def address_of(name: str) -> int:
 def current_ordinal() -> int:
     """The device that this thread's frameworks are using, or else the first."""
     return fetch("cuCtxGetDevice") if fetch("cuCtxGetCurrent") else 0
+
+
+def ordinals_in_use() -> list[int]:
+    """The devices that any library in this process has used. Asking does not start the driver."""
+    found, count = _unstarted(), ctypes.c_int()
+    if found is None or found.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+
+    def is_active(ordinal: int) -> bool:
+        flags, active = ctypes.c_uint(), ctypes.c_int()
+        handle = fetch("cuDeviceGet", ordinal)
+        call("cuDevicePrimaryCtxGetState", handle, ctypes.byref(flags), ctypes.byref(active))
+        return bool(active.value)
+
+    return list(filter(is_active, range(count.value)))
 
 
 def ordinal_of(pointer: int) -> int:
