@@ -1,0 +1,62 @@
+"""`lanewise.bench`: how long a call takes."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, cast
+
+from lanewise.backends.nvidia import driver
+from lanewise.backends.protocols import Gpu
+from lanewise.runtime import places
+from lanewise.runtime.configuration import stream_handle
+
+_WARM_UP_CALLS = 3  # The third launch of a kind is the first in native code.
+_WARM_UP_SHARE = 0.2
+_BATCHES, _FEWEST_BATCHES = 20, 5
+_MOST_EVENT_PAIRS = 64
+
+
+def bench(function: Callable[[], object], *, seconds: float = 0.1, stream: Any = None) -> float:
+    """The median time of `function()` in seconds, from about `seconds` of repeated calls.
+
+    The calls are made back to back, and all GPUs are waited for. So the result is the time of the
+    host or of the GPU, whichever is longer. With `stream`, where 0 is the default one, it is only
+    the time that the current GPU spends on what the function queues on that stream.
+    """
+    if not callable(function):
+        raise TypeError(
+            f"bench() takes a function, not {function!r}. Write bench(lambda: kernel[...](...))."
+        )
+    if not 0 < seconds < float("inf"):
+        raise ValueError(f"seconds= takes a positive number, not {seconds!r}.")
+    handle = stream_handle(stream) or 0
+    for _ in range(_WARM_UP_CALLS):
+        function()
+    for ordinal in driver.ordinals_in_use():
+        places.device(f"cuda:{ordinal}")  # Only a device that is open gets waited for.
+    places.synchronize()
+
+    def by_the_clock(count: int) -> list[float]:
+        start = time.perf_counter()
+        for _ in range(count):
+            function()
+        places.synchronize()
+        return [(time.perf_counter() - start) / count]
+
+    def by_events(count: int) -> list[float]:
+        gpu = cast(Gpu, places.device("cuda"))
+        return gpu.time_runs(function, lambda: None, min(count, _MOST_EVENT_PAIRS), handle)
+
+    count, warm = 1, time.perf_counter() + seconds * _WARM_UP_SHARE
+    while (too_few := by_the_clock(count)[0] * count < seconds / _BATCHES) or (
+        time.perf_counter() < warm
+    ):
+        count *= 2 if too_few else 1
+    batch = by_the_clock if stream is None else by_events
+    samples, end = list[float](), time.perf_counter() + seconds
+    while len(samples) < _FEWEST_BATCHES or time.perf_counter() < end:
+        samples += batch(count)
+    places.synchronize()
+    return statistics.median(samples)

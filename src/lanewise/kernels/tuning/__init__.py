@@ -1,0 +1,1 @@
+"""`lanewise.autotune`: times the candidates for a kernel's constants and options."""

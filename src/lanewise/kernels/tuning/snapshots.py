@@ -1,0 +1,136 @@
+"""Keeps what timed runs overwrite, and puts it back."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends.protocols import Gpu
+from lanewise.diagnostics import LaunchError
+from lanewise.runtime.arrays import View
+
+Span = tuple[int, int]  # The lowest address, and the first beyond.
+_KEPT_ALIGNMENT = 256
+
+
+def span_of(view: View) -> Span:
+    if not math.prod(view.shape):
+        return 0, 0
+    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
+    lowest = view.pointer + sum(reach for reach in reaches if reach < 0)
+    return lowest, lowest + sum(map(abs, reaches)) + view.dtype.itemsize
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """Those that overlap become one, and empty ones go."""
+    result: list[Span] = []
+    for lowest, beyond in sorted(spans):
+        if result and lowest < result[-1][1]:
+            result[-1] = result[-1][0], max(beyond, result[-1][1])
+        elif lowest < beyond:
+            result.append((lowest, beyond))
+    return result
+
+
+def _elements(view: View) -> np.ndarray[Any, Any]:
+    """A host array as NumPy sees it. If its elements overlap, it is the bytes that they span."""
+    (lowest, beyond), itemsize = span_of(view), view.dtype.itemsize
+    memory = memoryview((ctypes.c_uint8 * (beyond - lowest)).from_address(lowest))
+    if math.prod(view.shape) * itemsize > beyond - lowest:
+        return np.frombuffer(memory, np.uint8)
+    dtype = f"u{itemsize}" if itemsize <= 8 else f"V{itemsize}"
+    return np.ndarray(view.shape, dtype, memory, view.pointer - lowest, view.strides)
+
+
+class Snapshot(ExitStack):
+    """On leaving it, for whatever reason, all that it holds is as it was."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._restorers: list[Callable[[], object]] = []
+
+    def restore(self) -> None:
+        for restorer in self._restorers:
+            restorer()
+
+    def _settle(self) -> None:
+        self.restore()
+
+    def __exit__(self, *details: Any) -> None:
+        interruption = None
+        try:
+            while True:
+                try:
+                    self._settle()
+                    break
+                except KeyboardInterrupt as error:
+                    interruption = error
+        finally:
+            super().__exit__(*details)
+        if interruption:
+            raise interruption
+
+
+class HostSnapshot(Snapshot):
+    def save(self, views: Iterable[View]) -> None:
+        distinct = {(v.pointer, *v.shape, *v.strides, v.dtype.itemsize): v for v in views}
+        for array in (_elements(view) for view in distinct.values() if math.prod(view.shape)):
+            self._restorers.append(partial(np.copyto, array, array.copy("K")))
+
+
+class GpuSnapshot(Snapshot):
+    """Its copies are queued on `stream`. Host arrays get stand-ins, and are never written."""
+
+    def __init__(self, gpu: Gpu, stream: int) -> None:
+        super().__init__()
+        self._gpu = gpu
+        self._stream = stream
+        self._shifts: dict[Span, int] = {}
+
+    def _allocate(self, size: int) -> int:
+        address = self._gpu.allocate(size)
+        self.callback(self._gpu.free, address)
+        return address
+
+    def bring(self, views: Iterable[View]) -> None:
+        """Copy the host arrays among `views` to the device, overlapping as they do on the host."""
+        for lowest, beyond in merged(span_of(view) for view in views if not view.place):
+            start = self._allocate(beyond - lowest + _KEPT_ALIGNMENT) + lowest % _KEPT_ALIGNMENT
+            self._gpu.copy_in(start, lowest, beyond - lowest, self._stream)
+            self._shifts[lowest, beyond] = start - lowest
+
+    def shift_of(self, view: View) -> int:
+        """How far an array's memory on the device is from its own address."""
+        if view.place or not math.prod(view.shape):
+            return 0
+        return next(by for (low, high), by in self._shifts.items() if low <= view.pointer < high)
+
+    def save(self, views: Iterable[View]) -> None:
+        gpu, stream = self._gpu, self._stream
+        spans = ((span_of(view), self.shift_of(view)) for view in views)
+        for lowest, beyond in merged((low + by, high + by) for (low, high), by in spans):
+            size = beyond - lowest
+            try:
+                spare = self._allocate(size)
+            except LaunchError:  # A framework's allocator often holds all of the device's memory.
+                self._save_on_host(lowest, size)
+            else:
+                gpu.copy_within(spare, lowest, size, stream)
+                self._restorers.append(partial(gpu.copy_within, lowest, spare, size, stream))
+
+    def _save_on_host(self, address: int, size: int) -> None:
+        gpu, stream, spare = self._gpu, self._stream, np.empty(size, np.uint8)
+        gpu.copy_out(spare.ctypes.data, address, size, stream)
+        gpu.wait(stream)
+        self._restorers.append(lambda: gpu.copy_in(address, spare.ctypes.data, size, stream))
+
+    def _settle(self) -> None:
+        self._gpu.wait(self._stream)  # After a crash this says so, where a copy would only fail.
+        self.restore()
+        self._gpu.wait(self._stream)

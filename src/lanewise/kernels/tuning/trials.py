@@ -1,0 +1,164 @@
+"""One candidate with the arguments of one launch: whether it fits, and compiling many at once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+from lanewise.backends.protocols import Gpu, Loaded
+from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
+from lanewise.kernels import residency
+from lanewise.kernels.launching import for_the_user, refuse_misuse
+from lanewise.kernels.tuning.candidates import Candidate, Settings, spelled, wanted_by
+from lanewise.kernels.variants import COMPILING, Call, Choice
+from lanewise.runtime import configuration
+from lanewise.runtime.arrays import View
+
+_MOST_THREADS = 16
+_REASONS_SHOWN = 12
+
+
+class Launch(NamedTuple):
+    """What the user wrote."""
+
+    place: str | None
+    exact: bool  # Whether the subscript came through `.over`.
+    subscript: Any
+    arguments: Sequence[Any]
+    keywords: Settings
+
+
+class EmptyGrid(LaunchError):
+    """Doing nothing is not a way to win."""
+
+
+class Trial:
+    """Once it has a `refusal`, it is known not to fit."""
+
+    def __init__(self, candidate: Candidate, values: Settings, launch: Launch) -> None:
+        self.candidate = candidate
+        self.values = values
+        self.launch = launch
+        self.keywords = launch.keywords | candidate.constants
+        self.kernel = candidate.kernel.on(launch.place) if launch.place else candidate.kernel
+        self.refusal: LanewiseError | None = None
+        self._choice: Choice | None = None
+
+    @contextmanager
+    def noting_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except (CompileError, LaunchError) as error:
+            self.refusal = for_the_user(error, self.candidate.variants)
+
+    @cached_property
+    def subscript(self) -> Any:
+        given = self.launch.subscript
+        return given(**wanted_by(given, self.values)) if callable(given) else given
+
+    @cached_property
+    def call(self) -> Call:
+        if self.launch.exact:
+            parsed = configuration.of_extent((self.subscript,))
+        elif self.kernel.options.tiles is None:
+            parsed = configuration.of_brackets(self.subscript)
+        else:
+            parsed = configuration.of_grid(self.subscript)
+        if parsed.empty:
+            raise EmptyGrid("Its grid is empty.")
+        items = (*self.launch.arguments, *self.keywords.values())
+        return Call(parsed, items, tuple(self.keywords), self.launch.place)
+
+    @property
+    def choice(self) -> Choice:
+        if self._choice is None:
+            choice = self.candidate.variants.choose(self.call)
+            refuse_misuse(self.call, choice)
+            self._choice = choice
+        return self._choice
+
+    def traces(self) -> bool:
+        """Whether it gets through the compiler's own stages, which come before LLVM."""
+        if self.refusal is None:
+            with self.noting_refusal():
+                return bool(self.choice)
+        return False
+
+    @cached_property
+    def loaded(self) -> Loaded:
+        kernel = self.choice.load()
+        if kernel.program.cooperative:
+            residency.require_resident(self.choice, kernel)
+        return kernel
+
+    def fits(self) -> bool:
+        if self.refusal is None:
+            with self.noting_refusal():
+                return bool(self.loaded)
+        return False
+
+    @property
+    def written(self) -> list[View]:
+        words = self.choice.variant.compiled.survey.written
+        return [view for read, view in self.choice.arrays.items() if read.word in words]
+
+    @property
+    def streams(self) -> list[int]:
+        """The one that it runs on, and then those of its arrays."""
+        own = [view.stream for view in self.choice.arrays.values() if view.stream is not None]
+        named = self.call.configuration.stream
+        return [next(filter(None, own), 0) if named is None else named, *own]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _generate(choice: Choice) -> None:
+    code = choice.variant.compiled.code
+    if not choice.device.sees_host_memory:
+        cast(Gpu, choice.device).preload(code)
+
+
+def compile_all(trials: Sequence[Trial], progress: Callable[[int], None]) -> None:
+    """This thread traces one candidate after another, and others take each on from there.
+
+    Tracing holds the GIL. LLVM and the driver's assembler release it, and run many at a time.
+    """
+    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS), "lanewise-compile")
+    pending: dict[Trial, Future[None]] = {}
+    with COMPILING:  # The workers run under it too, so a fork waits for them.
+        try:
+            for trial in trials:
+                if trial.traces():
+                    with trial.noting_refusal():
+                        _ = trial.choice.variant.compiled.llvm
+                        pending[trial] = pool.submit(_generate, trial.choice)
+                progress(sum(future.done() for future in pending.values()))
+            for done, (trial, future) in enumerate(pending.items(), len(trials) - len(pending)):
+                with trial.noting_refusal():
+                    future.result()
+                trial.fits()
+                progress(done + 1)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def none_fits(trials: Sequence[Trial]) -> LanewiseError:
+    """The error to raise when every one has been refused."""
+    errors = [cast(LanewiseError, trial.refusal) for trial in trials]
+    if empty := next((error for error in errors if isinstance(error, EmptyGrid)), None):
+        return empty
+    if len({error.message for error in errors}) == 1:
+        return errors[0]  # The candidates are not what is wrong.
+    lines = [f"None of the {len(trials)} candidates for `{trials[0].kernel.__name__}` fits."]
+    for trial, error in list(zip(trials, errors, strict=True))[:_REASONS_SHOWN]:
+        lines.append(f"  {spelled(trial.candidate.settings)}: {error.message}")
+    if len(trials) > _REASONS_SHOWN:
+        lines.append(f"  and {len(trials) - _REASONS_SHOWN} more")
+    kind = CompileError if all(isinstance(each, CompileError) for each in errors) else LaunchError
+    return kind("\n".join(lines), errors[0].remedy, errors[0].location)
