@@ -3,9 +3,10 @@
 Tiles follow NumPy, so operators, `np.exp(t)`, `t.sum(axis)` and `t[:, None]` need no name here.
 """
 
+from lanewise import random
 from lanewise.frontend.context import Macro
 from lanewise.kernels.kernel import tile_kernel as kernel
-from lanewise.language.tiles import numpy_names  # noqa: F401 (It registers them.)
+from lanewise.language.tiles import numpy_names
 from lanewise.language.tiles.elementwise import arange, call_on_elements, full, zeros
 from lanewise.language.tiles.memory import (
     atomic_add,
@@ -16,10 +17,12 @@ from lanewise.language.tiles.memory import (
     scatter,
     store,
 )
-from lanewise.language.tiles.products import dot, unpack
+from lanewise.language.tiles.products import dot
 from lanewise.language.tiles.reductions import topk
+from lanewise.language.tiles.unpacking import unpack
 
 map = Macro(call_on_elements, "map")
+numpy_names.define_elementwise(*(getattr(random, name) for name in random.__all__), in_tuples=True)
 
 __all__ = [
     "arange",

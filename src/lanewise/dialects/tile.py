@@ -22,16 +22,7 @@ class Body:
         used = [*(value for op in self.ops for value in op.operands), *results]
         outside = (value for value in used if value not in own and not isinstance(value, Constant))
         self.captured = list(dict.fromkeys(outside))
-        # Whether it can be run on any values, for nothing.
-        self.harmless = not any(
-            op.kind is core.INDEX
-            or op.kind in (core.FAULT, *core.LOOPS)
-            or (
-                op.kind.effects & ~(Effect.CONTROL | Effect.TERMINATES)
-                and not (op.kind is core.LOAD and "roots" not in op.attributes)
-            )
-            for op in self.ops
-        )
+        self.harmless = all(map(_is_harmless, self.ops))  # Whether it can run on any values.
 
     def copy(
         self, build: Builder, captured: Sequence[Value], arguments: Sequence[Value]
@@ -44,6 +35,13 @@ class Body:
 
     def __repr__(self) -> str:
         return f"({' '.join(op.kind.name for op in self.ops)})"
+
+
+def _is_harmless(op: Op) -> bool:
+    if op.kind is core.LOAD:
+        return "roots" not in op.attributes  # It reads a table of constants.
+    effects = op.kind.effects & ~(Effect.CONTROL | Effect.TERMINATES)
+    return not effects and op.kind not in (core.INDEX, *core.LOOPS)
 
 
 def _copy(build: Builder, region: Region, values: dict[Value, Value], ops: dict[Op, Op]) -> None:
@@ -72,6 +70,7 @@ def _kind(name: str, effects: int = 0) -> OpKind:
 
 INDICES = _kind("indices")  # 0, 1, 2 and so on, as int64.
 # `body` of each element. The operands have the rank of the result, and broadcast to its `shape`.
+# `site` is that of a check in the body, if it has one, and keeps the op from being removed.
 MAP = _kind("map")
 VISIT = _kind("visit", Effect.WRITES)  # MAP, with a body that must run once for each element.
 

@@ -20,7 +20,7 @@ from lanewise.frontend.joins import RESULT, Bindings, Join
 from lanewise.frontend.liveness import Scope
 from lanewise.frontend.reads import Step
 from lanewise.frontend.source import FunctionNode, definition_of, is_internal
-from lanewise.frontend.values import MAKE_CONSTANT, Method, Tile, Tracked, describe, is_constant
+from lanewise.frontend.values import MAKE_CONSTANT, Method, Tracked, describe, is_constant
 
 if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
@@ -58,8 +58,8 @@ def is_library_function(item: Any) -> bool:
 
 def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bindings) -> Any:
     tracer.step()
-    if tracer.options.tiles is not None and Tile in map(type, (*arguments, *keywords.values())):
-        callee = tracer.language.for_tiles(callee) or callee
+    if tracer.options.tiles is not None:
+        callee = tracer.language.for_tiles(callee, (*arguments, *keywords.values()))
     for table in tracer.overlays:
         if callee in table and not any(callee is f and table is t for f, t in tracer.replacing):
             if (replacement := table.find(callee, tracer.target)) is not None:

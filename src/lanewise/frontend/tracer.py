@@ -33,7 +33,8 @@ class Language(NamedTuple):
     convert: Callable[[Any, NumberType], Number]
     truth: Callable[[Any], Value]
     iterate: Callable[[Any], tuple[Any, ...] | Iteration]
-    for_tiles: Callable[[Any], Any]  # What a builtin means when it is given a tile, or None.
+    tile_functions: Mapping[int, Any]  # The same as `implementations`, for calls with tiles.
+    for_tiles: Callable[[Any, tuple[Any, ...]], Any]  # What to call in a tile kernel.
     as_tile: Callable[[Any, TileType], Tile]
 
 
@@ -83,6 +84,8 @@ class Tracer:
 
     def _is_builtin(self, item: Any) -> bool:
         if isinstance(item, Macro) or id(item) in self.language.implementations:
+            return True
+        if self.options.tiles is not None and id(item) in self.language.tile_functions:
             return True
         return any(item in table for table in self.overlays) or calls.is_library_function(item)
 

@@ -24,6 +24,7 @@ from lanewise.language.registry import (
     DICT_ATTRIBUTES,
     IMPLEMENTATIONS,
     NUMBER_ATTRIBUTES,
+    TAKE_TUPLES_OF_TILES,
     TILE_ATTRIBUTES,
     TILE_IMPLEMENTATIONS,
 )
@@ -46,6 +47,12 @@ def _attribute(owner: Any, name: str) -> Any:
     return table[name](owner)
 
 
+def _for_tiles(callee: Any, items: tuple[Any, ...]) -> Any:
+    if id(callee) in TAKE_TUPLES_OF_TILES:
+        items += tuple(each for item in items[1:] if type(item) is tuple for each in item)
+    return TILE_IMPLEMENTATIONS.get(id(callee), callee) if Tile in map(type, items) else callee
+
+
 def _as_tile(item: Any, wanted: TileType) -> Tile:
     from lanewise.language.tiles.elementwise import as_tile  # Thread kernels never import it.
 
@@ -58,6 +65,7 @@ LANGUAGE = Language(
     conversions.convert,
     conversions.truth,
     containers.iterate,
-    lambda callee: TILE_IMPLEMENTATIONS.get(id(callee)),
+    TILE_IMPLEMENTATIONS,
+    _for_tiles,
     _as_tile,
 )

@@ -14,6 +14,7 @@ ARRAY_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 DICT_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 TILE_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 TILE_IMPLEMENTATIONS: dict[int, Any] = {}  # For calls that have a tile among their arguments.
+TAKE_TUPLES_OF_TILES: set[int] = set()  # For these, a tile in a tuple after the first counts too.
 
 
 def register(implementation: Any, *functions: Any) -> None:

@@ -20,6 +20,11 @@ COPIES = -1  # The axis of a digit that does not move the thread.
 _FULL_ACCESS = 4  # Neighbouring lanes take at least this many runs of a row, if it has them.
 
 
+def with_entry(entries: tuple[Any, ...], axis: int, entry: Any) -> tuple[Any, ...]:
+    """A shape or a position that differs along one axis."""
+    return (*entries[:axis], entry, *entries[axis + 1 :])
+
+
 class Digit(NamedTuple):
     size: int
     axis: int = COPIES
@@ -56,7 +61,7 @@ class TileLayout(NamedTuple):
 
     @property
     def positions(self) -> list[Position]:
-        """Those of thread 0. Another thread's are `offsets` further on."""
+        """Those of thread 0. Another thread's are `offset` further on."""
         return list(itertools.product(*map(self.steps, range(len(self.shape)))))
 
     @property

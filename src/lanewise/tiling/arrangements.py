@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise.dialects import tile
+from lanewise.frontend.context import Macro, current
 from lanewise.frontend.values import Array, Tile
 from lanewise.ir import Op
 from lanewise.language import indexing
@@ -33,8 +35,9 @@ def parts_of(op: Op, array: Array) -> list[Array]:
     axis, start, parts = op.attributes["axis"], 0, []
     for each in map(Tile, op.operands):
         ranges = list(map(range, each.shape))
-        ranges[axis] = range(start, start := start + each.shape[axis])
+        ranges[axis] = range(start, start + each.shape[axis])
         parts.append(part_of(array, ranges))
+        start += each.shape[axis]
     return parts
 
 
@@ -52,7 +55,7 @@ def _order_pair(arrays: Any, low: Any, high: Any, descending: bool) -> None:
         array[low], array[high] = select(swaps, (b, a), (a, b))
 
 
-def sort_rows(tiles: Any, descending: bool, rank: Any, threads: int, barrier: Any) -> None:
+def _sort_rows(tiles: Any, descending: bool, rank: Any, threads: int, barrier: Any) -> None:
     """A bitonic network whose comparisons all point one way, so that it takes any length."""
     length, arrays = tiles[0].shape[-1], [each.ravel() for each in tiles]
     levels = (length - 1).bit_length()
@@ -66,3 +69,11 @@ def sort_rows(tiles: Any, descending: bool, rank: Any, threads: int, barrier: An
                 if high < length:
                     _order_pair(arrays, row * length + low, row * length + high, descending)
             barrier()
+
+
+def sort(
+    op: Op, arrays: Sequence[Array], rank: Any, threads: int, barrier: Callable[[], None]
+) -> None:
+    """Do the sort `op` in place. This thread is `rank` of the `threads` that share the work."""
+    descending = op.attributes["descending"]
+    current().call(_sort_rows, tuple(arrays), descending, rank, threads, Macro(barrier))

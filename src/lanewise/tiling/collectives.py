@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lanewise.frontend.context import current
@@ -12,17 +12,9 @@ from lanewise.language import indexing
 from lanewise.language.conversions import convert
 from lanewise.language.primitives import select
 from lanewise.language.warps import shuffle_xor
-from lanewise.layout.tiles import Digit, Position, TileLayout
-from lanewise.tiling.formulas import broadcast
+from lanewise.layout.tiles import Digit, Position, TileLayout, with_entry
+from lanewise.tiling.formulas import Combine, Item, broadcast, in_a_tree
 from lanewise.tiling.transfers import Held, Mover, Places, of_array
-
-Item = tuple[Number, ...]  # An element of each of the tiles.
-Combine = Callable[[Item, Item], Item]
-
-
-def _tree(items: Sequence[Item], combine: Combine) -> Item:
-    half = len(items) // 2
-    return combine(_tree(items[:half], combine), _tree(items[half:], combine)) if half else items[0]
 
 
 def _in_threads(
@@ -31,7 +23,7 @@ def _in_threads(
     groups: dict[Position, list[Item]] = {}
     for position, item in items.items():
         groups.setdefault(broadcast(position[: len(shape)], shape), []).append(item)
-    return {position: _tree(group, combine) for position, group in groups.items()}
+    return {position: in_a_tree(group, combine) for position, group in groups.items()}
 
 
 def _apart(layout: TileLayout, items: dict[Position, Item]) -> list[Held]:
@@ -66,9 +58,8 @@ def reduce(
     if count > 1:
         # The warps' results lie along one more axis, and then each thread takes them all.
         wider = (*shape, count)
-        parts = _apart(
-            TileLayout(wider, tuple(spread)), {(*p, 0): item for p, item in items.items()}
-        )
+        own = {(*position, 0): item for position, item in items.items()}
+        parts = _apart(TileLayout(wider, tuple(spread)), own)
         arrays = team.scratch(*((wider, item.dtype) for item in next(iter(items.values()))))
         for array, part in zip(arrays, parts, strict=True):
             mover.write(of_array(array), part)
@@ -105,7 +96,7 @@ def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:
 
     def merge_within(span: int) -> None:
         def start(position: Position) -> Position:
-            return (*position[:axis], position[axis] // span * span, *position[axis + 1 :])
+            return with_entry(position, axis, position[axis] // span * span)
 
         for first, keys in itertools.groupby(sorted(groups, key=lambda p: (start(p), p)), start):
             (members, total), *later = map(groups.pop, list(keys))
@@ -119,16 +110,14 @@ def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:
         merge_within(digit.stride)
         own = mover.team.rank // weight % digit.size
         rows = _from_members(mover, [total for _, total in groups.values()], digit, weight)
-        for (first, (members, _)), totals in zip(
-            list(groups.items()), zip(*rows, strict=True), strict=True
-        ):
-            sums = list(itertools.accumulate(totals, add))
+        for first, *totals in zip(list(groups), *rows, strict=True):
+            members, sums = groups[first][0], list(itertools.accumulate(totals, add))
             before = sums[0]
             for member in range(2, digit.size):
                 before = select(own >= member, sums[member - 1], before)
-            running.update(
-                {p: select(own > 0, add(before, running[p]), running[p]) for p in members}
-            )
+            for position in members:
+                earlier = running[position]
+                running[position] = select(own > 0, add(before, earlier), earlier)
             groups[first] = members, sums[-1]
     merge_within(layout.shape[axis])
     return Held(layout, running)

@@ -20,6 +20,8 @@ ONCE = frozenset(
     {core.STORE, core.ATOMIC, core.COMPARE_EXCHANGE, core.ATOMIC_LOAD, core.ATOMIC_STORE}
     | {core.PRINT, core.BREAKPOINT}
 )
+_KEEP_SIGN = (core.ADD, core.MULTIPLY, core.FLOOR_DIVIDE, core.MODULO, core.MINIMUM, core.MAXIMUM)
+_DEPTH = 10
 Escapes = dict[Op | None, int]  # For each target of a jump, what decides whether it is taken.
 
 
@@ -162,17 +164,21 @@ class Flow:
         if len(assumed) > _DEPTH or not (value in self.sources or (op and op.kind in _KEEP_SIGN)):
             return False
         parts = self.sources.get(value) or (op.operands if op else ())
-        return all(self.is_natural(each, assumed | {value}) for each in parts)
+        enough = any if op and op.kind is core.MAXIMUM else all
+        return enough(self.is_natural(each, assumed | {value}) for each in parts)
 
 
-_KEEP_SIGN = (core.ADD, core.MULTIPLY, core.FLOOR_DIVIDE, core.MODULO, core.MINIMUM, core.MAXIMUM)
-_DEPTH = 10
+def _uses_size(op: Op, first_word: int) -> bool:
+    return any(isinstance(v, Parameter) and 0 <= v.word - first_word < 3 for v in op.operands)
+
+
+def uses_global_ids(op: Op) -> bool:
+    """Whether it takes one, or their number. Both count every thread that a block has."""
+    return op.kind is gpu.GLOBAL_ID or _uses_size(op, launch_record.EXTENT)
 
 
 def _is_about_threads(op: Op) -> bool:
-    sizes = (v for v in op.operands if isinstance(v, Parameter))
-    in_block = any(launch_record.BLOCK <= v.word < launch_record.DYNAMIC_SHARED for v in sizes)
-    return in_block or is_opaque(op)
+    return _uses_size(op, launch_record.BLOCK) or uses_global_ids(op) or is_opaque(op)
 
 
 def is_opaque(op: Op) -> bool:

@@ -10,12 +10,14 @@ from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Number, Tile
-from lanewise.ir import Op, Value
+from lanewise.ir import Constant, Op, Value
 from lanewise.language.conversions import convert
 from lanewise.layout.tiles import moved_position
 from lanewise.tiling.flow import Flow
 
 Place = tuple[Any, ...]  # Each is an int or a weak number.
+Item = tuple[Number, ...]  # An element of each of the tiles that are reduced together.
+Combine = Callable[[Item, Item], Item]
 
 
 def is_pure_map(op: Op) -> bool:
@@ -41,6 +43,17 @@ def run_body(op: Op, scalar: Callable[[Value], Value], elements: Sequence[Number
     return [shapes.rebuild(NumberType(Tile(result).dtype), parts) for result in op.results]
 
 
+def combiner(op: Op, scalar: Callable[[Value], Value]) -> Combine:
+    """The body of a reduction or a scan."""
+    return lambda first, second: tuple(run_body(op, scalar, [*first, *second]))
+
+
+def in_a_tree(items: Sequence[Item], combine: Combine) -> Item:
+    if not (half := len(items) // 2):
+        return items[0]
+    return combine(in_a_tree(items[:half], combine), in_a_tree(items[half:], combine))
+
+
 def broadcast(place: Place, shape: Sequence[int]) -> Place:
     """Where an element is in an operand of this shape."""
     return tuple(each if size > 1 else 0 for each, size in zip(place, shape, strict=True))
@@ -54,6 +67,11 @@ def source_place(op: Op, place: Place) -> Place:
         return tuple(place[op.attributes["order"].index(axis)] for axis in range(len(place)))
     pairs = zip(place, op.attributes["ranges"], strict=True)
     return tuple(each * span.step + span.start for each, span in pairs)
+
+
+def _identity(value: Value) -> object:
+    """Equal constants are one. Their text tells the two zeros apart, as == does not."""
+    return repr(value.number) if isinstance(value, Constant) else value
 
 
 class Formulas:
@@ -83,7 +101,7 @@ class Formulas:
         if op.kind is tile.INDICES:
             return [convert(place[0], NumberType(dtypes.INT64))]
         elements = [self.element(v, broadcast(place, Tile(v).shape)) for v in tile.tiles_of(op)]
-        key = op, *(getattr(part, "number", part) for each in elements for part in each.parts)
+        key = op, *(_identity(part) for each in elements for part in each.parts)
         if key not in self._known:
             self._known[key] = run_body(op, self._scalar, elements)
         return self._known[key]

@@ -82,13 +82,12 @@ class Hazards:
         for op, access in self.accesses.items():
             alike.setdefault((access, op in by_threads, *outermost[op]), []).append(op)
         for op in (op for op in self.accesses if op not in by_threads):
-            for first, *rest in alike.values():
-                if self._conflict(op, first):
-                    again = bool(outermost[op]) and outermost[op] == outermost[first]
-                    if again or flow.order[first] < flow.order[op]:
-                        before.add(op)
-                    if first in by_threads and (
-                        again or flow.order[[first, *rest][-1]] > flow.order[op]
-                    ):
-                        after.add(op)
+            for first, last in ((ops[0], ops[-1]) for ops in alike.values()):
+                if not self._conflict(op, first):
+                    continue
+                again = bool(outermost[op]) and outermost[op] == outermost[first]
+                if again or flow.order[first] < flow.order[op]:
+                    before.add(op)
+                if first in by_threads and (again or flow.order[last] > flow.order[op]):
+                    after.add(op)
         return before, after

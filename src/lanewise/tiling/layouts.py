@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
 
-from lanewise.dialects import tile
+from lanewise.dialects import core, tile
 from lanewise.frontend.values import Array, Tile
 from lanewise.ir import Op, Value
 from lanewise.language.alignment import rows_are_aligned
@@ -167,4 +167,9 @@ def assign(
     for node in sorted(graph.edges, key=rank):
         if node not in graph.layouts:
             graph.spread([(node, _by_itself(node, threads))])
+    # What a `for` gives are the very registers that it carries.
+    for loop in (op for op in flow.ops if op.kind is core.FOR):
+        for carried, result in zip(core.carried(loop), loop.results, strict=True):
+            if carried in graph.layouts:
+                graph.layouts[result] = graph.layouts[carried]
     return graph.layouts

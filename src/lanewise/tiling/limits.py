@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import tile
+from lanewise.frontend.context import current
 from lanewise.frontend.values import Tile
 from lanewise.ir import Op, Value
 from lanewise.layout.tiles import Shape, TileLayout
@@ -14,6 +15,8 @@ from lanewise.targets import Target
 from lanewise.tiling.flow import Flow
 from lanewise.tiling.layouts import MOST_REGISTERS, Node, shape_of
 from lanewise.tiling.panels import PanelShape
+
+_LOOP, _MORE_WARPS = "Loop over such tiles.", "Loop over such tiles, or raise warps=."
 
 
 def _shrunk(shape: Shape, share: float) -> Shape:
@@ -37,13 +40,18 @@ def _nodes(op: Op) -> list[Node]:
     return [value for value in op.results if value.type.kind == "t"] or [op]
 
 
-def require_room_in_block(flow: Flow, free: Container[Node], target: Target) -> None:
-    most = target.register_bytes // 4
+def require_room_in_block(
+    flow: Flow, free: Container[Node], target: Target, warps: int | None
+) -> None:
+    """`warps` are those that the user asked for."""
+    most, holder, remedy = target.register_bytes // 4, f"A block of {target}", _LOOP
+    if warps and (threads := warps * target.warp_size) * MOST_REGISTERS < most:
+        most, holder, remedy = threads * MOST_REGISTERS, f"Its {threads} threads", _MORE_WARPS
     for op in flow.tile_ops:
         nodes = [op] if op.kind is tile.REDUCE else _nodes(op)
         for shape in (shape_of(node) for node in nodes if node not in free):
             if math.prod(shape) > most:
-                raise _too_large(op, shape, f"A block of {target}", most, "Loop over such tiles.")
+                raise _too_large(op, shape, holder, most, remedy)
 
 
 def require_room_in_threads(flow: Flow, layouts: Mapping[Node, TileLayout], threads: int) -> None:
@@ -51,8 +59,18 @@ def require_room_in_threads(flow: Flow, layouts: Mapping[Node, TileLayout], thre
         for layout in filter(None, map(layouts.get, (op, *_nodes(op)))):
             if layout.registers > MOST_REGISTERS:
                 most = math.prod(layout.shape) * MOST_REGISTERS // layout.registers
-                remedy = "Loop over such tiles, or raise warps=."
-                raise _too_large(op, layout.shape, f"Its {threads} threads", most, remedy)
+                raise _too_large(op, layout.shape, f"Its {threads} threads", most, _MORE_WARPS)
+
+
+def require_room_to_exchange(shape: Shape, needed: int, target: Target) -> None:
+    """Passing a tile of `shape` between threads takes `needed` bytes of shared memory."""
+    if needed > target.shared_bytes:
+        raise CompileError(
+            f"A tile of shape {shape} is too large to pass between threads. That needs "
+            f"{needed:,} bytes of shared memory, and {target} has {target.shared_bytes:,}.",
+            f"A shape of {_shrunk(shape, target.shared_bytes / needed)} would fit. {_LOOP}",
+            current().build.location,
+        )
 
 
 def too_much_shared(

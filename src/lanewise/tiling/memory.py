@@ -10,23 +10,32 @@ from functools import partial
 from typing import Any
 
 from lanewise.dialects import core, tile
-from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Array, Number, Tile
 from lanewise.ir import Op, Value
-from lanewise.ir.types import Type
+from lanewise.ir.types import Type, tile_type
 from lanewise.language import indexing, threads
 from lanewise.language.arrays import dense_strides
+from lanewise.layout.tiles import with_entry
 from lanewise.tiling import arrangements
 from lanewise.tiling.blocked_product import Vectors, multiply
 from lanewise.tiling.flow import Flow
-from lanewise.tiling.formulas import Formulas, Place, free_tiles, is_pure_map, run_body
+from lanewise.tiling.formulas import (
+    Formulas,
+    Place,
+    combiner,
+    free_tiles,
+    in_a_tree,
+    is_pure_map,
+    run_body,
+)
 from lanewise.tiling.hazards import Hazards
 from lanewise.tiling.layouts import shape_of
 from lanewise.tiling.rewriting import TeamRewriter, is_tile
 from lanewise.tiling.team import Team, all_of, either, in_prologue, repeat
 
-_READ_EACH_ONCE = (tile.MAP, tile.VISIT, tile.STORE, tile.REDUCE, tile.SCAN)
+_READ_EACH_ONCE = (tile.MAP, tile.VISIT, tile.STORE, tile.SCAN)
+_FOLDS = 8  # How many parts of an axis a reduction combines in one nest of loops.
 
 
 def for_each(shape: Sequence[Any], visit: Callable[[Place], Any], outer: Place = ()) -> None:
@@ -42,14 +51,6 @@ def _read(array: Array, place: Place) -> Number:
 
 def _write(array: Array, place: Place, number: Number) -> None:
     indexing.store(indexing.subscript(array, place, trusted=True), number)
-
-
-def _move(source: Array, to: Array, place: Place) -> None:
-    _write(to, place, _read(source, place))
-
-
-def _with(place: Place, axis: int, position: Any) -> Place:
-    return (*place[:axis], position, *place[axis + 1 :])
 
 
 def _new(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -123,19 +124,17 @@ class MemoryRewriter(TeamRewriter):
         return [] if is_tile(old) else [old.type]
 
     def outgoing(self, olds: Sequence[Value], receivers: Sequence[Value]) -> list[Value]:
-        moves = [
-            (old, self.array(new)) for old, new in zip(olds, receivers, strict=True) if is_tile(old)
-        ]
+        pairs = zip(olds, receivers, strict=True)
+        moves = [(old, self.array(new)) for old, new in pairs if is_tile(old)]
         moves = [(old, to) for old, to in moves if self._arrays.get(old) is not to]
-        changed = {id(to) for _, to in moves}
+        changed = {to for _, to in moves}
 
         def move() -> None:
             for number, (old, to) in enumerate(moves):
-                if (
-                    id(self._homes.get(old)) in changed
-                ):  # It would be overwritten before it is read.
-                    moves[number] = (stand_in := Value(old.type)), to
+                if self._homes.get(old) in changed:  # It may be overwritten before it is read.
+                    stand_in = Value(old.type)
                     self._copy(old, self.array(stand_in))
+                    moves[number] = stand_in, to
             for old, to in moves:
                 self._copy(old, to)
 
@@ -164,48 +163,52 @@ class MemoryRewriter(TeamRewriter):
         for_each(shape_of(op), visit)
 
     def concatenate(self, op: Op) -> None:
-        for value, part in zip(
-            op.operands, arrangements.parts_of(op, self.array(op.result)), strict=True
-        ):
+        parts = arrangements.parts_of(op, self.array(op.result))
+        for value, part in zip(op.operands, parts, strict=True):
             self._copy(value, part)
 
     def reduce(self, op: Op) -> None:
-        """The upper half folds onto the lower, again and again. It is accurate, and vectorises."""
-        shape = list(shape_of(op))
-        work = [self._copy(v, _new(shape_of(op), Tile(v).dtype)) for v in tile.tiles_of(op)]
+        """An axis is folded onto itself, again and again. That is accurate, and vectorises."""
+        values = tile.tiles_of(op)
         for axis in op.attributes["axes"]:
-            while shape[axis] > 1:
-                half, rest = shape[axis] // 2, shape[axis] - shape[axis] // 2
+            while Tile(values[0]).shape[axis] > 1:
+                values = self._folded(op, values, axis)
+        for value, result in zip(values, op.results, strict=True):
+            self._copy(value, self.array(result))
 
-                def fold(place: Place, axis: int = axis, rest: int = rest) -> None:
-                    places = place, _with(place, axis, place[axis] + rest)
-                    given = [_read(array, each) for each in places for array in work]
-                    for array, number in zip(work, run_body(op, self.get, given), strict=True):
-                        _write(array, place, number)
+    def _folded(self, op: Op, values: Sequence[Value], axis: int) -> list[Value]:
+        """Each of `values` with its equal parts combined, followed by the elements left over."""
+        shape = Tile(values[0]).shape
+        parts = min(shape[axis], _FOLDS)
+        length, rest = divmod(shape[axis], parts)
+        shorter = with_entry(shape, axis, length + rest)
+        folded = [Value(tile_type(Tile(value).dtype, shorter)) for value in values]
 
-                for_each(_with(tuple(shape), axis, half), fold)
-                shape[axis] = rest
-        for array, value in zip(work, op.results, strict=True):
-            for_each(shape, partial(_move, array, self.array(value)))
+        def combine(distances: Sequence[int], first: int, place: Place) -> None:
+            formulas = self._formulas()
+            sources = (with_entry(place, axis, place[axis] + each) for each in distances)
+            items = [tuple(formulas.element(value, at) for value in values) for at in sources]
+            for value, number in zip(folded, in_a_tree(items, combiner(op, self.get)), strict=True):
+                _write(self.array(value), with_entry(place, axis, place[axis] + first), number)
+
+        whole = parts * length
+        for_each(with_entry(shape, axis, length), partial(combine, range(0, whole, length), 0))
+        for_each(with_entry(shape, axis, rest), partial(combine, [whole], length))
+        return folded
 
     def scan(self, op: Op) -> None:
         axis, array = op.attributes["axis"], self._copy(op.operands[0], self.array(op.result))
 
         def add(place: Place) -> None:
-            following = _with(place, axis, place[axis] + 1)
-            _write(
-                array,
-                following,
-                *run_body(op, self.get, [_read(array, place), _read(array, following)]),
-            )
+            following = with_entry(place, axis, place[axis] + 1)
+            (total,) = run_body(op, self.get, [_read(array, place), _read(array, following)])
+            _write(array, following, total)
 
-        for_each(_with(array.shape, axis, array.shape[axis] - 1), add)
+        for_each(with_entry(array.shape, axis, array.shape[axis] - 1), add)
 
     def sort(self, op: Op) -> None:
         arrays = tuple(map(self._copy, op.operands, map(self.array, op.results)))
-        current().call(
-            arrangements.sort_rows, arrays, op.attributes["descending"], 0, 1, macro(lambda: None)
-        )
+        arrangements.sort(op, arrays, 0, 1, lambda: None)
 
     def dot(self, op: Op) -> None:
         left = op.operands[0]
@@ -216,14 +219,12 @@ class MemoryRewriter(TeamRewriter):
     def _through_window(self, op: Op, move: Callable[[Place, Place, Value], None]) -> None:
         """`move` takes a place in the tile, that in the array, and whether the array has it."""
         window, shape = self.window(op), shape_of(op)
-        edges = list(zip(window.start, shape, window.array.shape, strict=True))
+        edges = zip(window.start, shape, window.array.shape, strict=True)
 
         def visit(place: Place, checked: bool) -> None:
             far = tuple(start + k for start, k in zip(window.start, place, strict=True))
-            tests = [
-                (k >= 0) & (k < size) for k, (_, _, size) in zip(far, edges, strict=True) if checked
-            ]
-            move(place, far, all_of(tests))
+            bounds = zip(far, window.array.shape, strict=True) if checked else ()
+            move(place, far, all_of([(k >= 0) & (k < size) for k, size in bounds]))
 
         either(
             all_of([(start >= 0) & (start <= size - count) for start, count, size in edges]),

@@ -39,7 +39,7 @@ class Plan:
         self.flow, self.hazards, self.schedule = flow, hazards, schedule
         self.target, self.facts = target, facts
         self.free = free_tiles(flow)
-        limits.require_room_in_block(flow, self.free, target)
+        limits.require_room_in_block(flow, self.free, target, schedule.overrides.warps)
         self.products = units.plan_products(flow, target, schedule, self.free)
         self.buffers = buffers.operand_buffers(self.products)
         self.rings = buffers.plan_rings(flow, hazards, self.buffers, target, facts, schedule)

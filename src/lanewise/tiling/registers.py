@@ -9,17 +9,16 @@ from typing import Any
 
 from lanewise.dialects import tile
 from lanewise.frontend import dtypes, shapes
-from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Array, Number, Tile
 from lanewise.ir import Constant, Op, Parameter, Region, Value
 from lanewise.ir.types import Type
-from lanewise.language import indexing
+from lanewise.language import indexing, warps
 from lanewise.language.nvidia.synchronisation import proxy_fence
 from lanewise.language.tiles.memory import window_of
-from lanewise.layout.tiles import Position, TileLayout, coalesced
+from lanewise.layout.tiles import Position, TileLayout, coalesced, with_entry
 from lanewise.tiling import arrangements, collectives, layouts
-from lanewise.tiling.formulas import Formulas, broadcast, run_body, source_place
+from lanewise.tiling.formulas import Formulas, broadcast, combiner, run_body, source_place
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import TeamRewriter, is_tile
@@ -193,38 +192,31 @@ class RegisterRewriter(TeamRewriter):
         elements, start = {}, 0
         for held in map(self.registers, op.operands, own):
             for p, number in held.elements.items():
-                elements[(*p[:axis], p[axis] + start, *p[axis + 1 :])] = number
+                elements[with_entry(p, axis, p[axis] + start)] = number
             start += held.layout.shape[axis]
         return [Held(layout, elements)]
 
     def item(self, op: Op) -> Sequence[Value]:
-        shape = Tile(op.operands[0]).shape
-        everywhere = coalesced(shape, self.team.size)
-        return self.registers(op.operands[0], everywhere).elements[(0,) * len(shape)].parts
-
-    def _combiner(self, op: Op) -> collectives.Combine:
-        return lambda first, second: tuple(run_body(op, self.get, [*first, *second]))
+        """Copies of a sum can differ in their last bit, and control flow must not diverge."""
+        everywhere = coalesced(Tile(op.operands[0]).shape, self.team.size)
+        (own,) = self.registers(op.operands[0], everywhere).elements.values()
+        first: Number = warps.shuffle(own, 0)
+        return first.parts
 
     def reduce(self, op: Op) -> list[Held]:
         tiles = [self.registers(value, self.plan.layouts[op]) for value in tile.tiles_of(op)]
         shape, identity = Tile(op.result).shape, op.attributes["identity"]
-        return collectives.reduce(self.mover, tiles, shape, self._combiner(op), identity)
+        return collectives.reduce(self.mover, tiles, shape, combiner(op, self.get), identity)
 
     def scan(self, op: Op) -> list[Held]:
         held = self.registers(op.operands[0], self.plan.layouts[op])
-        return [collectives.scan(self.mover, held, op.attributes["axis"], self._combiner(op))]
+        return [collectives.scan(self.mover, held, op.attributes["axis"], combiner(op, self.get))]
 
     def sort(self, op: Op) -> list[Held]:
         arrays, team = self.spill(op.operands), self.team
-        barrier = macro(lambda: team.barrier())
-        descending = op.attributes["descending"]
-        current().call(
-            arrangements.sort_rows, tuple(arrays), descending, team.rank, team.size, barrier
-        )
-        pairs = zip(arrays, op.results, strict=True)
-        return [
-            self.mover.read(of_array(array), self.plan.layouts[value]) for array, value in pairs
-        ]
+        arrangements.sort(op, arrays, team.rank, team.size, team.barrier)
+        wanted = [self.plan.layouts[value] for value in op.results]
+        return list(map(self.mover.read, map(of_array, arrays), wanted))
 
     def _in_runs(
         self, op: Op, layout: TileLayout, move: Callable[[Memory], Sequence[Value] | None]

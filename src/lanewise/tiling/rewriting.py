@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.dialects import core, gpu, tile
+from lanewise.dialects import core, gpu
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current
 from lanewise.frontend.values import strong
@@ -153,18 +153,15 @@ class TeamRewriter(BlockRewriter):
             return None
         (array,) = self.team.scratch(((1,), dtypes.OF_PART[op.result.type]))
         cell = indexing.subscript(array, 0, trusted=True)
-        self.team.once(
-            lambda: indexing.store(
-                cell, strong(self.emit_like(op, self.operands(op), [op.result.type]).result)
-            )
-        )
+
+        def publish() -> None:
+            copy = self.emit_like(op, self.operands(op), [op.result.type])
+            indexing.store(cell, strong(copy.result))
+
+        self.team.once(publish)
         self.team.barrier()
         return indexing.load(cell).value
 
 
 def is_tile(value: Value) -> bool:
     return value.type.kind == "t"
-
-
-def has_tiles(op: Op) -> bool:
-    return any(each.kind in tile.ALL for each in op.walk())

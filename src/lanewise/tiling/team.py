@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from lanewise.language import indexing, threads
 from lanewise.language.arrays import dense_strides
 from lanewise.language.conversions import truth
 from lanewise.language.nvidia.synchronisation import named_barrier
+from lanewise.tiling import limits
 from lanewise.tiling.schedule import Schedule
 
 _BARRIER = 1
@@ -37,12 +39,12 @@ def either(
     condition: Any, *arms: Callable[[], Sequence[Value] | None], uniform: bool = False
 ) -> Sequence[Value]:
     """The values that the first arm emits if `condition` holds, or else the second."""
-    build, test = current().build, _test(condition)
+    build, test, arms = current().build, _test(condition), (*arms, lambda: None)
     if isinstance(test, Constant):
-        return (arms[not test.number]() if test.number or len(arms) > 1 else None) or ()
+        return arms[not test.number]() or ()
     op = core.branch(build, test)
     op.attributes = {"uniform": True} if uniform else {}
-    for region, arm in zip(op.regions, (*arms, list[Value]), strict=False):
+    for region, arm in zip(op.regions, arms, strict=False):
         with build.inside(region):
             values = build.emit(core.YIELD, list(arm() or ())).operands
     return [op.add_result(value.type) for value in values]
@@ -81,18 +83,28 @@ class Team:
         self.size = schedule.threads
         self.rank: Any = threads.thread_id(0) if self.size > 1 else 0
         self.repeats = schedule.persistent  # Whether the code being emitted may run again.
-        self._apart = schedule.producers > 0
+        self._producers = schedule.producers
         self._scratch: Op | None = None
 
+    def producers(self) -> Team:
+        """The threads after these, which only load. They have no barrier of their own."""
+        others = copy.copy(self)
+        others.size, others.rank = self._producers, (self.rank - self.size) % self._producers
+        return others
+
     def barrier(self) -> None:
-        if self._apart:
+        if self._producers:
             named_barrier(_BARRIER, self.size)
         elif self.size > 1:
             threads.barrier()
 
     def once(self, action: Callable[[], Any]) -> None:
         """In the first thread alone."""
-        either(self.rank < 1, lambda: action() and None)
+
+        def arm() -> None:
+            action()
+
+        either(self.rank < 1, arm)
 
     def scratch(self, *wanted: tuple[Sequence[int], DType], padded: bool = False) -> list[Array]:
         """Shared arrays that last until the next call. With `padded`, columns avoid conflicts."""
@@ -103,6 +115,7 @@ class Team:
             sizes = (*shape[:-1], shape[-1] + extra)
             layouts.append((total, tuple(shape), dense_strides(sizes), dtype))
             total += -(-math.prod(sizes) * dtype.itemsize // _LINE) * _LINE
+        limits.require_room_to_exchange(tuple(wanted[0][0]), total, current().target)
         alone = total <= _SMALL_SCRATCH and not self.repeats
         if self.repeats or (self._scratch and not alone):
             self.barrier()  # Others may still be reading what was there.

@@ -17,7 +17,7 @@ from lanewise.ir.types import U32
 from lanewise.language import fragments, indexing
 from lanewise.language.conversions import convert
 from lanewise.language.tiles.memory import Window
-from lanewise.layout.tiles import COPIES, Position, TileLayout
+from lanewise.layout.tiles import COPIES, Position, TileLayout, with_entry
 from lanewise.tiling.formulas import Place
 from lanewise.tiling.layouts import dense_axis, longest_run
 from lanewise.tiling.panels import Panels
@@ -137,7 +137,7 @@ class Mover:
         axis, run = memory.axis, self.run_of(memory, layout)
         for first in layout.positions:
             if first[axis] % run == 0:
-                yield [(*first[:axis], first[axis] + k, *first[axis + 1 :]) for k in range(run)]
+                yield [with_entry(first, axis, first[axis] + k) for k in range(run)]
 
     def _parts(self, cell: Array, count: int) -> Iterator[tuple[Value, Any, dict[str, Any]]]:
         """The words of a run. LLVM joins their accesses, since the first says how it is aligned."""

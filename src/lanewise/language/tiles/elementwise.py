@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.diagnostics import CompileError
+from lanewise.dialects import core
 from lanewise.dialects import tile as ops
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import DeadEnd, current, macro
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.frontend.values import Number, Tile, constant_int, describe
-from lanewise.ir import Effect, OpKind, Region, Value
+from lanewise.ir import Constant, Effect, OpKind, Region, Value
 from lanewise.ir.types import tile_type
 from lanewise.language.conversions import as_number, convert
 
@@ -53,7 +54,9 @@ def require_tile(item: Any, what: str) -> Tile:
 def tile_shape(given: Any) -> Shape:
     sizes = given if isinstance(given, tuple) else (given,)
     shape = tuple(constant_int(size, "The shape of a tile") for size in sizes)
-    if min(shape, default=0) < 1:
+    if not shape:
+        raise CompileError("A tile has at least one axis.", "Use a number.")
+    if min(shape) < 1:
         raise CompileError(f"The sizes of a tile must be at least 1, and these are {shape}.")
     return shape
 
@@ -64,6 +67,23 @@ def reshaped(tile: Tile, shape: Shape) -> Tile:
     if tile.shape == shape:
         return tile
     return emit(ops.RESHAPE, [tile.value], [(tile.dtype, shape)])[0]
+
+
+def _going_on_after_faults(region: Region, results: Sequence[Value]) -> Sequence[Value]:
+    """An element that fails is reported and gives zeros, since others will wait for its thread."""
+    inner = (each for op in region.walk() for each in op.regions)
+    if not (failing := [each for each in inner if each.ops[-1].kind is core.FAULT]):
+        return results
+    build, traced, region.ops = current().build, region.ops, []
+    block = core.block(build, [value.type for value in results])
+    block.regions[0].ops = traced
+    with build.inside(block.regions[0]):
+        build.emit(core.YIELD, results)
+    for each in failing:
+        each.ops[-1].kind = core.REPORT
+        with build.inside(each):
+            core.leave(build, block, [Constant(value.type, 0) for value in results])
+    return block.results
 
 
 def scalar_body(
@@ -79,7 +99,8 @@ def scalar_body(
             raise CompileError("This fails for every element of the tile.") from None
         items = given if isinstance(given, tuple) else () if given is None else (given,)
         results = [convert(item, NumberType(as_number(item)[1].dtype)) for item in items]
-    body = ops.Body(region, [part for result in results for part in result.parts])
+        parts = _going_on_after_faults(region, [part for each in results for part in each.parts])
+    body = ops.Body(region, parts)
     if any(op.kind in ops.ALL or op.kind.effects & Effect.CONVERGENT for op in body.ops):
         raise CompileError("Code for one element cannot use tiles, or wait for other threads.")
     return body, [result.dtype for result in results], isinstance(given, tuple)
@@ -96,29 +117,38 @@ def common_shape(given: Sequence[Shape]) -> Shape:
         ) from None
 
 
-def apply(
-    function: Callable[..., Any], items: Sequence[Any], shape: Shape = (), **attributes: Any
-) -> Any:
+def _tiles_in(item: Any) -> list[Tile]:
+    if type(item) is tuple:
+        return [tile for each in item for tile in _tiles_in(each)]
+    return [item] if isinstance(item, Tile) else []
+
+
+def _substituted(item: Any, elements: Mapping[Value, Number]) -> Any:
+    if type(item) is tuple:
+        return tuple(_substituted(each, elements) for each in item)
+    return elements[item.value] if isinstance(item, Tile) else item
+
+
+def apply(function: Callable[..., Any], items: tuple[Any, ...], shape: Shape = ()) -> Any:
     """`function(*items)` for each element of the tiles among `items`, broadcast to `shape`."""
-    tiles = {item.value: item for item in items if isinstance(item, Tile)}
+    tiles = {item.value: item for item in _tiles_in(items)}
     shape = common_shape([shape, *(each.shape for each in tiles.values())])
 
     def on_elements(*numbers: Number) -> Any:
-        of = dict(zip(tiles, numbers, strict=True))
-        return function(*(of[item.value] if isinstance(item, Tile) else item for item in items))
+        return function(*_substituted(items, dict(zip(tiles, numbers, strict=True))))
 
     body, kinds, several = scalar_body(on_elements, [each.dtype for each in tiles.values()])
     operands = [reshaped(t, (1,) * (len(shape) - len(t.shape)) + t.shape) for t in tiles.values()]
     writes = [op for op in body.ops if op.kind.effects & Effect.WRITES]
-    if writes:
-        attributes["roots"] = frozenset().union(*(op.attributes.get("roots", ()) for op in writes))
+    roots = frozenset().union(*(op.attributes.get("roots", ()) for op in writes))
     results = emit(
         ops.VISIT if writes else ops.MAP,
         [each.value for each in operands],
         [(kind, shape) for kind in kinds],
         body=body,
         shape=shape,
-        **attributes,
+        roots=roots,
+        site=next(filter(None, (op.attributes.get("site") for op in body.ops)), None),
     )
     return tuple(results) if several else next(iter(results), None)
 
@@ -131,8 +161,8 @@ def call_on_elements(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         named = dict(zip(keywords, items[count:], strict=True))
         return current().call(function, *items[:count], **named)
 
-    items = [*arguments, *keywords.values()]
-    return apply(call, items) if Tile in map(type, items) else call(*items)
+    items = (*arguments, *keywords.values())
+    return apply(call, items) if _tiles_in(items) else call(*items)
 
 
 def as_tile(item: Any, dtype: DType, shape: Shape) -> Tile:
@@ -142,7 +172,7 @@ def as_tile(item: Any, dtype: DType, shape: Shape) -> Tile:
             return item
         if common_shape([item.shape, shape]) != shape:
             raise CompileError(f"A tile of shape {item.shape} does not broadcast to {shape}.")
-    result: Tile = apply(lambda element: convert(element, NumberType(dtype)), [item], shape)
+    result: Tile = apply(lambda element: convert(element, NumberType(dtype)), (item,), shape)
     return result
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from lanewise.language.tiles.elementwise import (
     Shape,
     as_tile,
     call_on_elements,
+    converted,
     emit,
     require_tile,
     reshaped,
@@ -57,11 +59,13 @@ class _Form(NamedTuple):
 
 
 def _same(first: Value, second: Value) -> bool:
-    both_constant = isinstance(first, Constant) and isinstance(second, Constant)
-    return first is second or (both_constant and first.number == second.number)  # type: ignore[attr-defined]
+    if isinstance(first, Constant) and isinstance(second, Constant):
+        return bool(first.number == second.number)
+    return first is second
 
 
 def _argument_behind(view: Array) -> tuple[Array | None, tuple[Any, ...]]:
+    """The `whole` and the `outer` of a window of `view`."""
     pointer, terms = view.pointer, list[tuple[Value, Value]]()
     while pointer.op is not None and pointer.op.kind is core.ELEMENT:
         terms += zip(pointer.op.operands[1::2], pointer.op.operands[2::2], strict=True)
@@ -77,10 +81,9 @@ def _argument_behind(view: Array) -> tuple[Array | None, tuple[Any, ...]]:
     kept = [axis_of(indexing.index_value(stride)) for stride in view.strides]
     fixed = {axis_of(stride): weak_int(position) for position, stride in terms}
     others = [axis for axis in range(len(sizes)) if axis not in kept]
-    if len({*kept, *fixed} - {-1}) != len(kept) + len(terms) or not all(
-        sizes[axis] is indexing.index_value(size)
-        for axis, size in zip(kept, view.shape, strict=True)
-    ):
+    distinct = len({*kept, *fixed} - {-1}) == len(kept) + len(terms)
+    lengths = zip(kept, map(indexing.index_value, view.shape), strict=True)
+    if not distinct or any(sizes[axis] is not length for axis, length in lengths):
         return None, ()
     return transpose(whole, *others, *kept), tuple(fixed.get(axis, 0) for axis in others)
 
@@ -159,18 +162,20 @@ def _at_indices(
 ) -> Any:
     """`access(index, *values)` for each element. An index means what it does in a subscript."""
     places, location = _as_tuple(indices), current().build.location
+    remedy = "Give a tuple with a tile or a number for each axis of an array."
     if not isinstance(array, Array) or len(places) != len(array.shape):
-        raise CompileError(
-            f"There are {len(places)} indices for {describe(array)}.",
-            "Give a tuple with a tile or a number for each axis of an array.",
-        )
+        raise CompileError(f"There are {len(places)} indices for {describe(array)}.", remedy)
+    if any(isinstance(each, slice | NoneType | EllipsisType) for each in places):
+        raise CompileError("A slice cannot stand beside a tile in a subscript.", remedy)
 
     @macro
     def for_the_user(items: tuple[Any, ...]) -> Any:
         current().build.location = location  # Only the user's own indices are checked.
         return access(items[: len(places)], *items[len(places) :])
 
-    if otherwise is not None and not isinstance(otherwise, Tile):
+    if isinstance(otherwise, Tile):
+        otherwise = converted(otherwise, array.dtype)
+    elif otherwise is not None:
         otherwise = convert(otherwise, NumberType(array.dtype))
     wanted = True if mask is None else mask
     return call_on_elements(_if_wanted, wanted, otherwise, for_the_user, *places, *values)

@@ -15,7 +15,12 @@ from lanewise.diagnostics import CompileError
 from lanewise.frontend.context import Macro, current
 from lanewise.frontend.values import Array, Method, Tile
 from lanewise.language import conversions, primitives, scalars
-from lanewise.language.registry import TILE_ATTRIBUTES, TILE_IMPLEMENTATIONS, register
+from lanewise.language.registry import (
+    TAKE_TUPLES_OF_TILES,
+    TILE_ATTRIBUTES,
+    TILE_IMPLEMENTATIONS,
+    register,
+)
 from lanewise.language.tiles import memory, products, reductions, shaping
 from lanewise.language.tiles.elementwise import call_on_elements, converted, full
 
@@ -25,8 +30,19 @@ def _define(body: Callable[..., Any], *functions: Any) -> None:
         TILE_IMPLEMENTATIONS[id(function)] = Macro(body, getattr(function, "__name__", "it"))
 
 
+def _on_elements(function: Any) -> Callable[..., Any]:
+    return lambda *arguments, **keywords: call_on_elements(function, *arguments, **keywords)
+
+
+def define_elementwise(*functions: Any, in_tuples: bool = False) -> None:
+    """With `in_tuples`, tiles may also be given in a tuple that is not the first argument."""
+    for function in functions:
+        _define(_on_elements(function), function)
+    TAKE_TUPLES_OF_TILES.update(map(id, functions if in_tuples else ()))
+
+
 _OPERATORS = "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor neg pos invert abs"
-for _function in (
+define_elementwise(
     *(getattr(operator, name) for name in f"{_OPERATORS} lt le gt ge eq ne".split()),
     *(each for each in vars(np).values() if isinstance(each, np.ufunc)),
     *(each for module in (math, cmath) for each in vars(module).values() if callable(each)),
@@ -34,16 +50,17 @@ for _function in (
     *(abs, divmod, pow, scalars.rsqrt, primitives.fma, primitives.popcount),
     *(primitives.leading_zeros, primitives.trailing_zeros, primitives.reverse_bits),
     primitives.multiply_high,
-):
-    _define(
-        functools.wraps(call_on_elements)(functools.partial(call_on_elements, _function)), _function
-    )
+)
+
+
+def _has_tile(key: Any) -> bool:
+    return Tile in map(type, key if isinstance(key, tuple) else (key,))
 
 
 def _get_item(owner: Any, key: Any) -> Any:
     if isinstance(owner, Array):
         return memory.gather(owner, key)
-    if isinstance(key, Tile):
+    if not isinstance(owner, Tile) or _has_tile(key):
         raise CompileError("A tile can index only an array.", "Use tile.gather, or np.where.")
     return shaping.subscript(owner, key)
 
@@ -51,7 +68,7 @@ def _get_item(owner: Any, key: Any) -> Any:
 def _set_item(owner: Any, key: Any, item: Any) -> None:
     if isinstance(owner, Tile):
         raise CompileError("A tile cannot be changed.", "Make a new one with np.where.")
-    if not isinstance(key, Tile):
+    if not _has_tile(key):
         raise CompileError("A tile cannot be assigned to a subscript.", "Use tile.store.")
     memory.scatter(owner, key, item)
 
@@ -105,6 +122,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 }
 for _name in _METHODS.keys() - {"clip", "conjugate"}:
     _define(_METHODS[_name], getattr(np, _name))
+_METHODS["conj"], _METHODS["flatten"] = _METHODS["conjugate"], _METHODS["ravel"]
 _METHODS["item"] = lambda tile: conversions.item_of(shaping.item(tile))
 _METHODS["view"] = lambda tile, dtype: call_on_elements(conversions.view, tile, dtype)
 for _name, _body in _METHODS.items():
@@ -124,6 +142,7 @@ for _name in ("ndim", "shape", "size"):
 
 _define(_get_item, operator.getitem)
 _define(_set_item, operator.setitem)
+TAKE_TUPLES_OF_TILES.update(map(id, (operator.getitem, operator.setitem)))
 _define(lambda tile: tile.shape[0], len)
 _define(products.dot, operator.matmul, np.matmul)
 _define(reductions.largest, np.amax)
@@ -131,6 +150,8 @@ _define(reductions.smallest, np.amin)
 _define(reductions.sort, np.sort)
 _define(shaping.broadcast_to, np.broadcast_to)
 _define(shaping.expand_dims, np.expand_dims)
+_define(shaping.flip, np.flip)
+_define(shaping.moveaxis, np.moveaxis)
 _define(_filled_like, np.full_like)
 _define(lambda tile, dtype=None: _filled_like(tile, 0, dtype), np.zeros_like)
 _define(lambda tile, dtype=None: _filled_like(tile, 1, dtype), np.ones_like)

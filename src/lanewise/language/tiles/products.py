@@ -1,28 +1,23 @@
-"""The matrix product of tiles, and the unpacking of narrow integers for it."""
+"""The matrix product of tiles."""
 
 from __future__ import annotations
 
 import operator
 from typing import Any
 
-import numpy as np
-
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import tile as ops
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType, NumberType
-from lanewise.frontend.values import Tile, constant_int, describe
+from lanewise.frontend.values import Tile
 from lanewise.language.tiles.elementwise import (
-    arange,
     as_tile,
-    call_on_elements,
     converted,
     emit,
     require_tile,
-    reshaped,
 )
-from lanewise.language.tiles.shaping import concatenate, constant_axis, expand_dims
+from lanewise.language.tiles.shaping import concatenate
 from lanewise.layout.fragments import granule
 
 _PRECISIONS = (None, "tf32", "fast")
@@ -86,35 +81,3 @@ def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Any
     rough = precision == "fast" or (precision == "tf32" and left is dtypes.FLOAT32)
     (product,) = emit(ops.DOT, operands, [(kind, shape)], rough=rough)
     return product if wide is kind else call(operator.add, addend, converted(product, wide))
-
-
-def _field(word: Any, number: Any, bits: int, dtype: Any) -> Any:
-    half = 1 << (bits - 1) if word.dtype.kind == "i" else 0
-    field = (np.uint32(word) >> number * bits) & ((1 << bits) - 1) ^ half
-    if np.dtype(dtype).kind in "iu":
-        return dtype(np.int32(field) - half)
-    # The field becomes the low bits of 2**23, which is far quicker than a conversion.
-    return dtype((field | 0x4B000000).view(np.float32) - (2.0**23 + half))
-
-
-@macro
-def unpack(packed: Any, dtype: Any = None, *, bits: int = 4, axis: int = -1) -> Any:
-    """Split each integer into fields of `bits`, the lowest first, which lengthen `axis`.
-
-    The fields of a signed type are signed. They become `dtype`, by default an 8-bit integer.
-    """
-    packed, width = require_tile(packed, "What is unpacked"), constant_int(bits, "bits=")
-    if packed.dtype.kind not in "iu" or packed.dtype.itemsize > 4 or width not in (1, 2, 4, 8):
-        raise CompileError(
-            f"Fields of {width} bits cannot be unpacked from {describe(packed)}.",
-            "They have 1, 2, 4 or 8 bits, in integers of up to 32.",
-        )
-    along, count = constant_axis(axis, len(packed.shape)), 8 * packed.dtype.itemsize // width
-    kind = dtypes.parse(f"{packed.dtype.kind}1" if dtype is None else dtype)
-    numbers = reshaped(
-        arange(count, dtypes.UINT32), (count, *[1] * (len(packed.shape) - along - 1))
-    )
-    words = expand_dims(packed, along + 1)
-    fields = call_on_elements(_field, words, numbers, width, kind.scalar_type)
-    shape = tuple(size * count if k == along else size for k, size in enumerate(packed.shape))
-    return reshaped(fields, shape)

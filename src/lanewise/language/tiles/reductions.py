@@ -7,14 +7,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import tile as ops
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Tile, constant_int
+from lanewise.language.collectives import larger, smaller
 from lanewise.language.primitives import select
 from lanewise.language.tiles.elementwise import (
     arange,
@@ -25,16 +24,13 @@ from lanewise.language.tiles.elementwise import (
     reshaped,
     scalar_body,
 )
-from lanewise.language.tiles.shaping import constant_axis, subscript, swapaxes, with_shape
-
-
-def _axes(tile: Tile, axis: Any) -> tuple[int, ...]:
-    ndim = len(tile.shape)
-    given = range(ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    axes = sorted(constant_axis(each, ndim) for each in given)
-    if len(set(axes)) < len(axes):
-        raise CompileError(f"The axes {axis} name one twice.")
-    return tuple(axes)
+from lanewise.language.tiles.shaping import (
+    constant_axes,
+    constant_axis,
+    subscript,
+    swapaxes,
+    with_shape,
+)
 
 
 def _combiner(function: Any, tiles: Sequence[Tile]) -> ops.Body:
@@ -67,7 +63,7 @@ def _widened(tile: Tile) -> Tile:
 
 def _total(function: Any, identity: int) -> Callable[..., Any]:
     def total(tile: Tile, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-        axes, kind = _axes(tile, axis), _sum_type(tile, dtype)
+        axes, kind = constant_axes(tile, axis), _sum_type(tile, dtype)
         terms = converted(tile, dtypes.accumulator(kind))
         return _finish(_reduce([terms], axes, function, identity), kind, axes, keepdims)
 
@@ -78,7 +74,7 @@ total, product = _total(operator.add, 0), _total(operator.mul, 1)
 
 
 def mean(tile: Tile, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-    axes = _axes(tile, axis)
+    axes = constant_axes(tile, axis)
     kind = dtypes.parse(dtype or (tile.dtype if tile.dtype.kind in "fc" else dtypes.FLOAT64))
     summed = total(tile, axes, dtypes.accumulator(kind), keepdims=True)
     count = math.prod(tile.shape[each] for each in axes)
@@ -99,7 +95,7 @@ def _bound(dtype: DType, lowest: bool) -> Any:
 
 def _extreme(function: Any, largest: bool) -> Callable[..., Any]:
     def extreme(tile: Tile, axis: Any = None, *, keepdims: Any = False) -> Any:
-        axes, wide = _axes(tile, axis), _ordered(tile)
+        axes, wide = constant_axes(tile, axis), _ordered(tile)
         found = _reduce([wide], axes, function, _bound(wide.dtype, largest))
         return _finish(found, tile.dtype, axes, keepdims)
 
@@ -108,14 +104,14 @@ def _extreme(function: Any, largest: bool) -> Callable[..., Any]:
 
 def _logical(function: Any, identity: bool) -> Callable[..., Any]:
     def logical(tile: Tile, axis: Any = None, *, keepdims: Any = False) -> Any:
-        axes = _axes(tile, axis)
+        axes = constant_axes(tile, axis)
         found = _reduce([converted(tile, dtypes.BOOL)], axes, function, identity)
         return _finish(found, dtypes.BOOL, axes, keepdims)
 
     return logical
 
 
-largest, smallest = _extreme(np.maximum, True), _extreme(np.minimum, False)
+largest, smallest = _extreme(larger, True), _extreme(smaller, False)
 any_true, all_true = _logical(operator.or_, False), _logical(operator.and_, True)
 
 
@@ -136,7 +132,7 @@ def _search(beats: Any) -> Callable[..., Any]:
     combine = macro(lambda *numbers: current().call(_winner, beats, *numbers))
 
     def search(tile: Tile, axis: Any = None, *, keepdims: Any = False) -> Any:
-        axes, wide = _axes(tile, axis), _ordered(tile)
+        axes, wide = constant_axes(tile, axis), _ordered(tile)
         identity = _bound(wide.dtype, beats is operator.gt), dtypes.INT32.part.highest
         found = _reduce([wide, _positions(tile, axes)], axes, combine, *identity)
         return _finish(found, dtypes.INT64, axes, keepdims)

@@ -36,6 +36,16 @@ def constant_axis(axis: Any, ndim: int) -> int:
     return number % ndim
 
 
+def constant_axes(tile: Tile, axis: Any) -> tuple[int, ...]:
+    """In order, those that `axis` names: one, a tuple of them, or with None all."""
+    ndim = len(tile.shape)
+    given = range(ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = sorted(constant_axis(each, ndim) for each in given)
+    if len(set(axes)) < len(axes):
+        raise CompileError(f"The axes {axis} name one twice.")
+    return tuple(axes)
+
+
 def item(tile: Tile) -> Number:
     if math.prod(tile.shape) != 1:
         raise CompileError(f"item() takes a tile of one element, not {describe(tile)}.")
@@ -70,6 +80,19 @@ def swapaxes(tile: Tile, axis1: Any, axis2: Any) -> Tile:
     first, second = (constant_axis(axis, len(order)) for axis in (axis1, axis2))
     order[first], order[second] = second, first
     return transpose(tile, *order)
+
+
+def moveaxis(tile: Tile, source: Any, destination: Any) -> Tile:
+    order = list(range(len(tile.shape)))
+    old, new = (constant_axis(axis, len(order)) for axis in (source, destination))
+    order.insert(new, order.pop(old))
+    return transpose(tile, *order)
+
+
+def flip(tile: Tile, axis: Any = None) -> Any:
+    axes = constant_axes(tile, axis)
+    steps = (-1 if each in axes else 1 for each in range(len(tile.shape)))
+    return subscript(tile, tuple(slice(None, None, step) for step in steps))
 
 
 def subscript(tile: Tile, key: Any) -> Any:
