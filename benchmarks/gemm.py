@@ -5,8 +5,7 @@ from statistics import geometric_mean
 
 import torch
 
-from benchmarks import table
-from benchmarks.measuring import interleaved
+from benchmarks import graphs, table
 from examples import ampere_gemm, hopper_gemm
 
 SHAPES = [
@@ -18,27 +17,7 @@ SHAPES = [
     (3000, 5000, 1000),
 ]
 PEER = "cuBLAS"
-BATCH, ROUNDS = 10, 15
 ROUNDING = 2.0**-8  # Of a result to bfloat16, relative to its size.
-
-
-def _graph(run):
-    """Replaying a graph leaves the host's time out, for both sides."""
-    run()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(BATCH):
-            run()
-    return graph
-
-
-def _seconds(graph):
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    start.record()
-    graph.replay()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1e3 / BATCH
 
 
 def _launches(a, b, c):
@@ -51,15 +30,11 @@ def _launches(a, b, c):
 
 
 def _times(m, n, k, name):
-    a, b = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
-    c = torch.full((m, n), torch.nan, device="cuda", dtype=torch.bfloat16)
+    a, b, c = graphs.normal(m, k), graphs.normal(n, k), graphs.poisoned(m, n)
     launches = _launches(a, b, c)
     launches[name]()
-    exact = a.double() @ b.double().T
-    if not ((c - exact).abs() <= ROUNDING * (exact.abs() + 1)).all():
-        raise AssertionError(f"The {name} product is wrong at {m} x {n} x {k}.")
-    graphs = {each: _graph(launches[each]) for each in (name, PEER)}
-    times = interleaved({each: partial(_seconds, graph) for each, graph in graphs.items()}, ROUNDS)
+    graphs.require_close(f"The {name} product", c, a.double() @ b.double().T, ROUNDING)
+    times = graphs.times({each: launches[each] for each in (name, PEER)})
     return times[name], times[PEER]
 
 

@@ -28,7 +28,7 @@ def gemm_rows():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     check("The simulated GEMM", results[0], a.astype(float) @ b.astype(float).T, tolerance=0)
     name = f"Simulating the Hopper GEMM at {SIZE} cubed"
-    yield table.comparison(f"{name}, with compiling", taken, "the limit", 10, floor=1)
+    yield table.deadline(f"{name}, with compiling", taken, 10)
     yield table.footprint(f"{name}, peak memory", peak, 1e9)
 
 

@@ -28,6 +28,12 @@ def comparison(measure, ours, peer, theirs, floor=None, goal=None):
     return _row(measure, _duration(ours), f"{peer}: {_duration(theirs)}", *ratios, verdict)
 
 
+def deadline(measure, taken, most):
+    """A time and its limit, in seconds."""
+    verdict = "floor" if taken < most else "**over the limit**"
+    return _row(measure, _duration(taken), "", "", f"under {most:g} s", "", verdict)
+
+
 def footprint(measure, used, most):
     """An amount of memory and its limit, in bytes."""
     verdict = "floor" if used < most else "**over the limit**"

@@ -150,7 +150,7 @@ def test_chosen_blocks_cover_the_extent_and_fit_a_gpu(folds):
     target = lw.target("sm_90a")
     lengths = 1, 2, 28, 65, 1000, 65_536, 70_000, 4_000_000
     extents = [(x, y, z) for x in lengths for y in lengths for z in ((1,) if folds else lengths)]
-    limits = [3, 0, folds, 1024, 0, *target.block_limits, *target.grid_limits]
+    limits = [3, 0, folds, 1024, 0, 0, 0, *target.block_limits, *target.grid_limits]
     for extent in (each for each in extents if np.prod(each, dtype=float) < 2**38):
         words = [0] * 6 + [*extent, 0]
         assert record.complete_geometry(words, limits) == record.FITS, extent

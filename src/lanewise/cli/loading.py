@@ -11,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from lanewise.kernels.kernel import Kernel
+from lanewise.kernels.kernel import Kernel, kernel_of
 
 
 class UsageError(Exception):
@@ -49,7 +49,7 @@ def kernels_in(argument: str) -> dict[str, Kernel]:
     if not os.path.isfile(file):
         raise UsageError(f"there is no file {file or argument}.")
     module = _import(Path(file).absolute())
-    found = {name: item for name, item in vars(module).items() if isinstance(item, Kernel)}
+    found = {name: own for name, item in vars(module).items() if (own := kernel_of(item))}
     if not found:
         raise UsageError(f"{file} defines no kernel.")
     if wanted and wanted not in found:

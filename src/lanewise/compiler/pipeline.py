@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.backends import backend_for
 from lanewise.backends.protocols import Request, Resources
-from lanewise.compiler import requirements
+from lanewise.compiler import collector, requirements
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import CompileError, PromotionWarning
 from lanewise.frontend import entry
@@ -60,6 +60,7 @@ class Job(NamedTuple):
 class Compiled:
     """A kernel compiled for one target and one sort of arguments. It keeps no argument alive."""
 
+    @collector.paused()
     def __init__(self, job: Job) -> None:
         backend = backend_for(job.target)
         tracer = Tracer(

@@ -17,6 +17,10 @@ NARROW_FLOAT8 = OpKind("nvgpu.narrow_float8", "A", "?", feature="cvt_fp8")
 WIDEN_FLOAT8 = OpKind("nvgpu.widen_float8", "I", "?", feature="cvt_fp8")
 # Two float32s as the low and the high half of a uint32, in `format`: float16 or bfloat16.
 NARROW_PAIR = OpKind("nvgpu.narrow_pair", "TT", "?", feature="cvt_bf16")
+# Of uint32s that each hold two floats in `format`.
+SUBTRACT_PAIRS = OpKind("nvgpu.subtract_pairs", "TT", "T")
+# The `max` or the `min` of two float32s, by `function`, or NaN if either is. It came with bf16.
+EXTREME = OpKind("nvgpu.extreme", "TT", "T", feature="cvt_bf16")
 CLUSTER_ID = OpKind("nvgpu.cluster_id", "", "?", feature="clusterid")  # It takes an `axis`.
 
 # PTX that a user wrote: `text` refers to the results and then the operands as %0, %1 and so on.
@@ -90,6 +94,7 @@ MAP_SHARED = OpKind("nvgpu.remote", "PI", "?", feature="mapa")  # (address, rank
 WGMMA_FENCE = _instruction("wgmma_fence", "", "wgmma_f16")
 # (whether to add to D, B's descriptor, A's descriptor or else its four registers, *D) gives D, of
 # 64 x `n`. `types` are those of A, B and D, and `transposed` says if A and B are MN-major.
+# With `continues`, the next WGMMA follows at once, and is the only use of D.
 WGMMA = _instruction("wgmma", "B*", "wgmma_f16")
 WGMMA_COMMIT = _instruction("wgmma_commit", "", "wgmma_f16")
 # All but `pending` groups. It gives back its operands, which may be read only after it.

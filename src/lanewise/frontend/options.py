@@ -19,6 +19,7 @@ class Overrides(NamedTuple):
     copy: str | None = None
     matrix: str | None = None
     store: str | None = None
+    late_stores: bool | None = None
     persistent: bool | None = None
     blocks: int | None = None
     multicast: bool | None = None

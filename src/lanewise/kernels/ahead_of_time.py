@@ -14,7 +14,7 @@ from lanewise.frontend import annotations as annotated
 from lanewise.frontend import dtypes
 from lanewise.frontend.annotations import ArrayType
 from lanewise.frontend.reads import ArraySignature
-from lanewise.kernels.kernel import Kernel, kernel
+from lanewise.kernels.kernel import Kernel, kernel, kernel_of
 from lanewise.kernels.variants import Variant
 from lanewise.runtime import arrays
 from lanewise.runtime.binding import Binding
@@ -51,7 +51,7 @@ def make_job(
     keywords: dict[str, Any],
     target: Target,
 ) -> Job:
-    chosen = function if isinstance(function, Kernel) else kernel(function)
+    chosen = kernel_of(function) or kernel(function)
     hints = annotated.hints(chosen.function)
     names = annotated.parameter_names(chosen.function, len(arguments), tuple(keywords))
     items = [

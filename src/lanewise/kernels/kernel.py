@@ -97,6 +97,11 @@ class Kernel:
         return f"<kernel {self.__name__}{f' on {self.place}' if self.place else ''}>"
 
 
+def kernel_of(item: Any) -> Kernel | None:
+    """`item` if it is a kernel, or the kernel that it tunes."""
+    return getattr(item, "kernel", item) if hasattr(type(item), "is_kernel") else None
+
+
 def _require_function(item: Any, decorator: str) -> FunctionType:
     if not isinstance(item, FunctionType):
         raise CompileError(

@@ -38,7 +38,7 @@ class Launcher(Repeater):
 
     def _launch(self, call: Call, choice: Choice) -> None:
         variant, device, words = choice.variant, choice.device, choice.binding.words
-        _refuse_misuse(call, choice)
+        refuse_misuse(call, choice)
         variant.compiled.warn(self._variants.warned)
         kernel = choice.load()
         if kernel.program.cooperative:
@@ -94,7 +94,7 @@ def _kind_of(item: Any) -> object:
     return type(item)
 
 
-def _refuse_misuse(call: Call, choice: Choice) -> None:
+def refuse_misuse(call: Call, choice: Choice) -> None:
     survey = choice.variant.compiled.survey
     if call.configuration.exact_axes and (op := survey.cooperation) is not None:
         raise LaunchError(

@@ -21,6 +21,7 @@ _ALLOWED: dict[str, Any] = {
     "copy": ("tma", "async", "plain"),
     "matrix": ("warpgroup", "warp", "scalar"),
     "store": ("tma", "plain"),
+    "late_stores": (False, True),
     "persistent": (False, True),
     "blocks": range(1, 1 << 16),
     "multicast": (False, True),

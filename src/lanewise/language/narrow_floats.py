@@ -77,6 +77,13 @@ def narrow(value: Float, name: str) -> Integer:
     return form.bits(signed if form.signed_zero else select(code == 0, code, signed))
 
 
+def subtract_pairs(first: Integer, second: Integer, name: str) -> Integer:
+    """Each uint32 holds two 16-bit floats in the format `name`."""
+    halves = [[widen(np.uint16(word >> n), name) for word in (first, second)] for n in (0, 16)]
+    low, high = [np.uint32(narrow(a - b, name)) for a, b in halves]
+    return low | high << 16
+
+
 def round_to_odd(value: Float) -> Float:
     """A float64 as a float32 that rounds to a narrower type just as the float64 itself would."""
     nearest = np.float32(value)

@@ -39,7 +39,7 @@ def _rank() -> Any:
 
 
 @macro
-def _moves_in_chunks(tile: Any, array: Any) -> bool:
+def moves_in_chunks(tile: Any, array: Any) -> bool:
     dense = all(type(each.strides[1]) is int and each.strides[1] == 1 for each in (tile, array))
     whole = tile.shape[1] * tile.dtype.itemsize % _CHUNK == 0 and tile.dtype is array.dtype
     aligned = all(alignment.rows_are_aligned(each, _CHUNK) for each in (tile, array))
@@ -50,7 +50,7 @@ def _copy(tile: Any, array: Any, start: Any, rank: Any, threads: Any, may_be_lat
     """This thread's share of the tile. What lies outside the array is zero."""
     (top, left), (rows, columns) = start, tile.shape
     run = _CHUNK // tile.itemsize
-    if may_be_late and _moves_in_chunks(tile, array) and left % run == 0:
+    if may_be_late and moves_in_chunks(tile, array) and left % run == 0:
         runs = rows * columns // run
         for first in range(0, runs, threads):  # A constant count of trips lets LLVM unroll it.
             if runs % threads and first + rank >= runs:

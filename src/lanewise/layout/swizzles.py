@@ -19,6 +19,11 @@ def swizzled(address: Any, width: int) -> Any:
     return address ^ (address >> 3 & mask(width))
 
 
+def flips_of_row(row: Any, width: int) -> Any:
+    """What the numbers of a row's chunks are XOR-ed with, counting rows from an aligned one."""
+    return row // (max(WIDTHS) // width) % (width // CHUNK)
+
+
 def descriptor_fields(width: int, panel_bytes: int) -> int:
     """A descriptor without its address, for rows of `width` bytes in panels `panel_bytes` apart."""
     return max(panel_bytes >> 4, 1) << 16 | 8 * width >> 4 << 32 | _MODES[width] << 62

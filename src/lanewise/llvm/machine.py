@@ -26,6 +26,7 @@ class Machine(NamedTuple):
     level: int = 3
     unroll: bool = True
     vectorize: bool = False
+    brief: bool = False  # Only tidy up. It suits unrolled code that another optimiser will see.
 
 
 @cache
@@ -53,6 +54,16 @@ def _target_machine(machine: Machine) -> Any:
     )
 
 
+def _brief_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
 def _optimized(text: str, machine: Machine) -> tuple[Any, Any]:
     generator = _target_machine(machine)
     heading = f'target triple = "{machine.triple}"\ntarget datalayout = "{generator.target_data}"\n'
@@ -64,7 +75,7 @@ def _optimized(text: str, machine: Machine) -> tuple[Any, Any]:
     tuning.loop_interleaving = tuning.loop_vectorization = machine.vectorize
     tuning.slp_vectorization = machine.vectorize
     builder = llvm.create_pass_builder(generator, tuning)
-    builder.getModulePassManager().run(module, builder)
+    (_brief_passes() if machine.brief else builder.getModulePassManager()).run(module, builder)
     return generator, module
 
 

@@ -25,14 +25,15 @@ def remove_dead_code(module: Module) -> Module:
                 flows[argument].append(result)
         elif op.kind not in _FLOWS and _must_stay(op):
             pending += op.operands
-    live: set[Value] = set()
+    live, needed = set[Value](), set[Op]()
     while pending:
         value = pending.pop()
         if value not in live:
             live.add(value)
             if value.op is None or value.op.regions:
                 pending += flows.get(value, ())
-            else:
+            elif value.op not in needed:
+                needed.add(value.op)
                 pending += value.op.operands
     for function in module.functions:
         _sweep(function.body, None, live)

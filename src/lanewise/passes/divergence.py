@@ -117,8 +117,8 @@ class Divergence:
                     mixed = False
                 self._receive(core.destination(op, parent), op.operands, mixed)
             else:
-                for result in op.results:
-                    self.strides[result] = self._transfer(op)
+                if op.results:
+                    self.strides.update(dict.fromkeys(op.results, self._transfer(op)))
                 for operand in op.operands if kind in _KEEP_RUNS else ():
                     self._pass_on(operand, op.result)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lanewise.tiling.plan import Plan
 
 _BARRIER_BYTES = 256  # What a ring's barriers and their alignment take at most.
+_SYSTEM_BYTES = 1024  # What the chip keeps for each block.
 _MOST_STAGES, _STAGES_WITH_NEIGHBOURS = 8, 4
 STORE_BUFFERS, STORE_ROWS = 2, 16  # Those of each warp.
 
@@ -60,7 +61,7 @@ def _store_buffer(op: Op, plan: Plan, spare: int) -> PanelShape | str:
 def _choose_stages(plan: Plan, stage: int, left: int) -> int:
     if plan.registers:  # The block takes all of a multiprocessor's registers anyway.
         return plan.schedule.choose("stages", min(left // stage, _MOST_STAGES), "as many as fit")
-    modest = (left - plan.target.shared_bytes // 2) // stage
+    modest = (left - plan.target.shared_bytes // 2 - _SYSTEM_BYTES) // stage
     stages = min(max(modest, min(left // stage, 3)), _STAGES_WITH_NEIGHBOURS)
     return plan.schedule.choose("stages", stages, "more would leave no room for a second block")
 
@@ -68,10 +69,11 @@ def _choose_stages(plan: Plan, stage: int, left: int) -> int:
 def share_out(plan: Plan, reserved: int) -> Budget:
     """`reserved` bytes are needed for other things."""
     schedule, asked = plan.schedule, plan.schedule.overrides.stages
-    sizes = [sum(plan.buffers[op.result].bytes for op in ring.loads) for ring in plan.rings]
+    sizes = [sum(shape.bytes for shape in ring.shapes) for ring in plan.rings]
     stage = sum(size for size, ring in zip(sizes, plan.rings, strict=True) if ring.in_loop)
     room = plan.target.shared_bytes - reserved - _BARRIER_BYTES * len(plan.rings)
-    left = room - (sum(shape.bytes for shape in plan.buffers.values()) - stage)
+    own = (shape.bytes for value, shape in plan.buffers.items() if value not in plan.staged)
+    left = room - sum(own) - sum(sizes) + stage
     if plan.buffers and (lack := stage * (asked or 1) - left) > 0:
         needed = plan.target.shared_bytes + lack
         raise limits.too_much_shared(plan.buffers, needed, asked or 1, plan.target)

@@ -17,7 +17,7 @@ from lanewise.layout import swizzles
 from lanewise.passes import polynomials as poly
 from lanewise.passes.facts import Facts
 from lanewise.targets import Target, launch_record
-from lanewise.tiling.flow import LATE, THREAD, Flow, is_opaque
+from lanewise.tiling.flow import LATE, THREAD, Flow, is_opaque, uses_global_ids
 from lanewise.tiling.hazards import Hazards
 from lanewise.tiling.layouts import dense_axis
 from lanewise.tiling.panels import PanelShape, panel_shape
@@ -25,16 +25,27 @@ from lanewise.tiling.schedule import Schedule
 from lanewise.tiling.units import GROUP_ROWS, Product
 
 BOX_ROWS = 256  # The most that one TMA copy takes.
+LONGEST_AXIS = 2**31 - 2**16  # A coordinate anywhere in a tile that starts there fits an int32.
 
 
-class Ring(NamedTuple):
-    """Loads of one region that share their slots' barriers."""
+class Group(NamedTuple):
+    """Loads of one region that fill a slot of a ring together."""
 
     loads: list[Op]
     first_use: Op  # These two are in the region of the loads.
     last_use: Op
     by_tma: bool
+
+
+class Ring(NamedTuple):
+    groups: list[Group]  # They take turns with it.
+    shapes: list[PanelShape]  # The tiles of a slot.
+    by_tma: bool
     in_loop: bool
+
+    @property
+    def loads(self) -> list[Op]:
+        return [op for group in self.groups for op in group.loads]
 
 
 def operand_buffers(products: Mapping[Op, Product]) -> dict[Value, PanelShape]:
@@ -50,13 +61,7 @@ def operand_buffers(products: Mapping[Op, Product]) -> dict[Value, PanelShape]:
                 continue
             shape, outer = Tile(source).shape, side ^ transposed
             cover = covers.setdefault(source, list(shape))
-            parts = product.result.cover(side) if side == 0 else 0
-            if product.unit != "scalar":
-                spread = (
-                    math.prod(digit.size for digit in product.result.along(side)) // (8, 4)[side]
-                )
-                parts = spread * product.columns if side else parts + -parts % (16 * spread)
-            cover[outer] = max(cover[outer], parts, product.result.cover(side))
+            cover[outer] = max(cover[outer], product.extent(side))
             if product.unit == "warpgroup":
                 piece = pieces.setdefault(source, [0, 0])
                 piece[outer] = math.gcd(piece[outer], product.chunk if side else GROUP_ROWS)
@@ -107,7 +112,7 @@ def tma_obstacle(op: Op, shape: PanelShape, flow: Flow, target: Target, facts: F
     first, rank = window.whole.pointer.word + launch_record.SHAPE, len(window.whole.shape)
     for axis in range(rank):
         length, stride = poly.unknown(first + axis), poly.unknown(first + rank + axis)
-        limits = (2**31 - 2 * BOX_ROWS, length), (2**40 // size - 1, stride)
+        limits = (LONGEST_AXIS, length), (2**40 // size - 1, stride)
         wanted = [stride, *(poly.gap(poly.constant(most), each) for most, each in limits)]
         if not all(map(facts.assume, wanted)):
             return "TMA takes no negative strides, and no axis of 2**31 elements"
@@ -123,7 +128,7 @@ def _why_no_producers(flow: Flow, target: Target, schedule: Schedule) -> str:
         return "the block has no room for more warps"
     for op in flow.ops:
         divergent = op.kind is gpu.BARRIER and flow.control[op] & THREAD
-        if is_opaque(op) or divergent or op.kind is gpu.GLOBAL_ID:
+        if is_opaque(op) or divergent or uses_global_ids(op):
             return "the kernel's thread code must have the whole block to itself"
     return ""
 
@@ -158,7 +163,7 @@ def plan_rings(
     schedule: Schedule,
 ) -> list[Ring]:
     """Loads in the loop of a product run ahead too, and so are added to `buffers`."""
-    refusal, rings = _why_no_producers(flow, target, schedule), list[Ring]()
+    refusal, groups = _why_no_producers(flow, target, schedule), list[Group]()
     busy = {loop for op in flow.tile_ops if op.kind is tile.DOT for loop in flow.loops(op)}
     for op in (op for op in flow.tile_ops if op.kind is tile.LOAD):
         loaded, region = Tile(op.result), flow.region[op]
@@ -179,13 +184,31 @@ def plan_rings(
         reason = "it was asked for" * (schedule.overrides.copy == "async")
         reason = reason or tma_obstacle(op, shape, flow, target, facts)
         schedule.note("copy", "async" if reason else "tma", reason or "TMA is the fastest", op)
-        ring = Ring([op], region.ops[min(places)], span[-1], not reason, bool(flow.loops(op)))
-        last = rings[-1] if rings else ring._replace(by_tma=not ring.by_tma)
-        if last[2:] == ring[2:] and not _control_between(last.loads[-1], op, flow):
-            first = min(last.first_use, ring.first_use, key=flow.order.__getitem__)
-            rings[-1] = last._replace(loads=[*last.loads, op], first_use=first)
+        group = Group([op], region.ops[min(places)], span[-1], by_tma=not reason)
+        last = groups[-1] if groups else None
+        if last and last[2:] == group[2:] and not _control_between(last.loads[-1], op, flow):
+            first = min(last.first_use, group.first_use, key=flow.order.__getitem__)
+            groups[-1] = last._replace(loads=[*last.loads, op], first_use=first)
         else:
-            rings.append(ring)
+            groups.append(group)
+    return _rings_for(groups, buffers, flow)
+
+
+def _rings_for(groups: list[Group], buffers: dict[Value, PanelShape], flow: Flow) -> list[Ring]:
+    """A loop shares a ring with like loads before and after it, such as those of a peeled trip."""
+    rings: list[Ring] = []
+    for group in groups:
+        start = group.loads[0]
+        shapes, in_loop = [buffers[op.result] for op in group.loads], bool(flow.loops(start))
+        for number, ring in reversed(list(enumerate(rings))):
+            last = ring.groups[-1]
+            over = flow.order[list(last.last_use.walk())[-1]] < flow.order[start]
+            apart = flow.loops(start)[:1] != flow.loops(last.last_use)[:1]
+            if over and apart and (ring.shapes, ring.by_tma) == (shapes, group.by_tma):
+                rings[number] = Ring([*ring.groups, group], shapes, group.by_tma, in_loop=True)
+                break
+        else:
+            rings.append(Ring([group], shapes, group.by_tma, in_loop))
     return rings
 
 

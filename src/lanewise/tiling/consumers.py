@@ -6,6 +6,7 @@ soon as its last reader has finished.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import partial
@@ -17,17 +18,19 @@ from lanewise.ir import Op, Region, Value
 from lanewise.language.nvidia.synchronisation import proxy_fence
 from lanewise.language.rings import Ring
 from lanewise.layout.tiles import TileLayout
+from lanewise.tiling.budget import STORE_BUFFERS
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.producers import Cursor
 from lanewise.tiling.products import Multiplication, wait_for
 from lanewise.tiling.registers import RegisterRewriter
-from lanewise.tiling.stores import BulkStores
+from lanewise.tiling.stores import BulkStore, LateStore
 from lanewise.tiling.team import Team, either
 from lanewise.tiling.transfers import Held
-from lanewise.tiling.units import accumulates_in_place
+from lanewise.tiling.units import WARP, accumulates_in_place
 
 _MOST_PENDING = 7
+_OTHER_REGISTERS = 36  # What a thread takes for addresses and counters.
 
 
 class _Flight(NamedTuple):
@@ -37,12 +40,11 @@ class _Flight(NamedTuple):
 
 
 class ConsumerRewriter(RegisterRewriter):
-    def __init__(
-        self, plan: Plan, team: Team, cursors: Sequence[Cursor], stores: BulkStores
-    ) -> None:
+    def __init__(self, plan: Plan, team: Team, cursors: Sequence[Cursor]) -> None:
         super().__init__(plan, team)
-        self.cursors, self._stores = cursors, stores
+        self.cursors = cursors
         self._flights: list[_Flight] = []
+        self._overlapping = False  # Whether the last wait left a product running.
         self._entries: dict[Op, dict[Cursor, Any]] = {}  # Each ring's step at the start of a loop.
         self._overlapped = {
             loop
@@ -50,6 +52,20 @@ class ConsumerRewriter(RegisterRewriter):
             if loop and self._overlaps(loop)
         }
         self.handlers[tile.DOT] = self.dot
+        self.stores = {op: self._bulk_store(op) for op in plan.stores}
+
+    def _bulk_store(self, op: Op) -> BulkStore:
+        plan, layout, shape = self.plan, self.plan.layouts[op], self.plan.stores[op]
+        sums = sum(product.result.registers for product in plan.products.values())
+        needed = sums + layout.registers * shape.dtype.itemsize // 4 + _OTHER_REGISTERS
+        boxes = layout.registers * WARP // math.prod(shape.sizes)
+        has_room = plan.registers and needed <= plan.registers.consumer and len(plan.stores) == 1
+        suits = shape.dtype.itemsize < 4 and boxes % STORE_BUFFERS == 0
+        if not (plan.schedule.persistent and self._overlapped and has_room and suits):
+            late = plan.schedule.note("late_stores", False, "nothing could overlap it", op)
+        else:
+            late = plan.schedule.choose("late_stores", True, "they overlap the next tile's product")
+        return (LateStore if late else BulkStore)(op, plan, self.mover)
 
     def _overlaps(self, loop: Op) -> bool:
         """Whether the products of one trip can still run while the next trip starts its own."""
@@ -93,7 +109,7 @@ class ConsumerRewriter(RegisterRewriter):
     def store(self, op: Op) -> None:
         if op in self.plan.stores:
             held = self.registers(op.operands[0], self.plan.layouts[op])
-            self._stores.write(op, self.window(op), held, self.mover)
+            self.stores[op].write(self.window(op), held)
         else:
             super().store(op)
 
@@ -123,6 +139,11 @@ class ConsumerRewriter(RegisterRewriter):
             [each.op.result for each in landed],
             sum(each.groups for each in self._flights),
         )
+        if self._overlapping and (cursor := next(iter(landed[-1].releases), None)):
+            # ptxas would lift the wait to the top of its basic block, above the work that was to
+            # overlap the product. Waiting again for a slot that is full starts a new one.
+            current().call(Ring.wait, cursor.ring, cursor.step)
+        self._overlapping = pending > 0
         ready = wait_for([self.held[value] for value in values], min(pending, _MOST_PENDING))
         self.held.update(zip(values, ready, strict=True))
         for cursor in (cursor for each in landed for cursor in each.releases):
@@ -169,6 +190,8 @@ class ConsumerRewriter(RegisterRewriter):
             self._land(len(self._flights))
             return
         flights, self._flights, entries = self._flights, [], self._entries[parent]
+        for store in self.stores.values():
+            store.go_on()
         wait_for([], min(sum(each.groups for each in flights), _MOST_PENDING))
         self._entries[parent] = {c: entries[c] for each in flights for c in each.releases}
         self._release_previous(parent, lambda cursor: cursor.step)

@@ -63,7 +63,7 @@ def choose_order(plan: Plan) -> Order:
     if not schedule.persistent:
         return Order()
     used = {op.attributes["axis"] for op in flow.ops if op.kind is gpu.BLOCK_ID}
-    repeated = {op: ring for ring in plan.rings if ring.in_loop for op in ring.loads}
+    repeated = {op: ring for ring in plan.rings for op in ring.loads if flow.loops(op)}
     common = [
         [op for op in repeated if axis in used and not flow.varies(op) & 1 << axis]
         for axis in (0, 1)

@@ -6,9 +6,11 @@ Its dense axis is cut into panels of 32, 64 or 128 bytes. It is an array of (pan
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Array
 from lanewise.language import indexing, threads
@@ -53,10 +55,14 @@ class Panels(NamedTuple):
         return Panels(self.array, 1 - self.dense)
 
     def cell(self, place: Sequence[Any]) -> Array:
-        count, _, width = self.array.shape
-        row, along = place[1 - self.dense], place[self.dense]
-        key = (along // width, row, along % width) if count > 1 else (0, row, along)
-        return indexing.subscript(self.array, key, trusted=True)
+        """The swizzle is worked out from the row, so that rows 8 apart share the arithmetic."""
+        (count, _, width), array = self.array.shape, self.array
+        row, along, size = place[1 - self.dense], place[self.dense], array.dtype.itemsize
+        panel, along = (along // width, along % width) if count > 1 else (0, along)
+        flips = swizzles.flips_of_row(row, width * size) * (swizzles.CHUNK // size)
+        plain = Array(array.storage._replace(swizzle=0), array.pointer, array.shape, array.strides)
+        key = panel, row, current().call(operator.xor, along, flips)
+        return indexing.subscript(plain, key, trusted=True)
 
     def part(self, corner: Sequence[Any], shape: Sequence[int]) -> Array:
         """Whole panels, with the last two axes in the order of the tile's."""

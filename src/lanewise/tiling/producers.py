@@ -11,56 +11,59 @@ from lanewise.frontend.values import Array, strong
 from lanewise.ir import Constant, Effect, Op, Value, types
 from lanewise.ir.types import Type
 from lanewise.language import indexing, rings
-from lanewise.tiling import buffers
-from lanewise.tiling.arrangements import part_of
+from lanewise.tiling import buffers, filling
 from lanewise.tiling.flow import LATE, THREAD
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import BlockRewriter
 from lanewise.tiling.team import Team, either
+from lanewise.tiling.transfers import Mover
 
 _UNKNOWN = LATE | THREAD
 
 
 class Cursor:
-    """A ring, and how many of its steps this thread has begun."""
+    """A group of loads, its ring, and how many of the ring's steps this thread has begun."""
 
-    def __init__(self, plan: Plan, number: int) -> None:
-        self.plan, schedule, stages = plan.rings[number], plan.schedule, plan.stages[number]
-        self._slots = {op: plan.buffers[op.result].allocate(stages) for op in self.plan.loads}
-        self.ring = current().call(
-            rings.ring,
-            *self._slots.values(),
-            producers=1 if self.plan.by_tma else schedule.producers,
-            consumers=schedule.threads,
-            multicast=not plan.order.multicast.isdisjoint(self.plan.loads),
-        )
-        self._count = current().build(simd.VARIABLE, to=types.LOCAL, holds=types.U32)
-        self._set(Constant(types.U32, 0))
-
-    def _set(self, count: Value) -> None:
-        current().build.emit(simd.SET, [self._count, count])
+    def __init__(self, plan: buffers.Group, ring: rings.Ring, count: Value) -> None:
+        self.plan, self.ring, self._count = plan, ring, count
 
     def upcoming(self) -> Any:
         return strong(current().build(simd.GET, self._count, to=types.U32))
 
     def advance(self) -> None:
         self.step = self.upcoming()
-        self._set((self.step + 1).value)
+        current().build.emit(simd.SET, [self._count, (self.step + 1).value])
 
     def slot(self, load: Op) -> Array:
-        array = self._slots[load]
-        return indexing.subscript(
-            array, indexing.as_index(self.step % array.shape[0]), trusted=True
-        )
+        array = self.ring.tiles[self.plan.loads.index(load)]
+        number = indexing.as_index(self.step % array.shape[0])
+        return indexing.subscript(array, number, trusted=True)
 
     def release(self, step: Any = None) -> None:
         current().call(rings.Ring.release, self.ring, self.step if step is None else step)
+
+
+def make_rings(plan: Plan) -> list[Cursor]:
+    tracer, schedule, cursors = current(), plan.schedule, []
+    for each, stages in zip(plan.rings, plan.stages, strict=True):
+        ring = tracer.call(
+            rings.ring,
+            *(shape.allocate(stages) for shape in each.shapes),
+            producers=1 if each.by_tma else schedule.producers,
+            consumers=schedule.threads,
+            multicast=not plan.order.multicast.isdisjoint(each.loads),
+        )
+        count = tracer.build(simd.VARIABLE, to=types.LOCAL, holds=types.U32)
+        tracer.build.emit(simd.SET, [count, Constant(types.U32, 0)])
+        cursors += [Cursor(group, ring, count) for group in each.groups]
+    return cursors
 
 
 class ProducerRewriter(BlockRewriter):
     def __init__(self, plan: Plan, team: Team, cursors: Sequence[Cursor]) -> None:
         super().__init__(plan.flow)
         self.plan, self._leader = plan, team.rank < team.size + 1
+        self._mover = Mover(team.producers())
         self._several = not all(ring.by_tma for ring in plan.rings)
         self._cursors = {cursor.plan.loads[-1]: cursor for cursor in cursors}
         self.handlers |= {tile.LOAD: self.load, core.FAULT: self.fault}
@@ -105,18 +108,9 @@ class ProducerRewriter(BlockRewriter):
         for op in cursor.plan.loads:
             self.build.location = op.location
             window = buffers.oriented(self.window(op), self.plan.buffers[op.result].dense)
-            slot, (top, left) = cursor.slot(op), window.start
-            count, rows, width = slot.shape
-            height = buffers.box_rows(rows)
-            for number, first in ((n, row) for n in range(count) for row in range(0, rows, height)):
-                box = part_of(
-                    indexing.subscript(slot, number, True),
-                    (range(first, first + height), range(width)),
-                )
-                start = top + first, left + number * width
-                if cursor.plan.by_tma:
-                    given = window.whole, (*window.outer, *start), op in self.plan.order.multicast
-                    call(rings.Ring.load_by_tma, cursor.ring, cursor.step, box, *given)
-                else:
-                    call(rings.Ring.load, cursor.ring, cursor.step, box, window.array, start)
+            given = cursor.ring, cursor.step, cursor.slot(op), window
+            if cursor.plan.by_tma:
+                filling.by_tma(*given, multicast=op in self.plan.order.multicast)
+            else:
+                filling.by_threads(*given, self._mover)
         call(rings.Ring.commit, cursor.ring, cursor.step)

@@ -16,9 +16,8 @@ from lanewise.language.nvidia import copies, synchronisation, warpgroups
 from lanewise.targets import launch_record
 from lanewise.tiling.consumers import ConsumerRewriter
 from lanewise.tiling.plan import Plan
-from lanewise.tiling.producers import Cursor, ProducerRewriter
+from lanewise.tiling.producers import ProducerRewriter, make_rings
 from lanewise.tiling.rewriting import BlockRewriter
-from lanewise.tiling.stores import BulkStores
 from lanewise.tiling.team import Team, either, repeat
 from lanewise.tiling.units import WARP
 
@@ -75,8 +74,8 @@ def _for_each_block(plan: Plan, out: BlockRewriter, module: Module) -> None:
 
 def emit(plan: Plan, module: Module, prepare: Callable[[BlockRewriter], None]) -> None:
     tracer, schedule = current(), plan.schedule
-    team, stores = Team(schedule), BulkStores(plan)
-    cursors = [Cursor(plan, number) for number in range(len(plan.rings))]
+    team = Team(schedule)
+    cursors = make_rings(plan)
     if tracer.options.dependent:
         synchronisation.launch_dependents()
         synchronisation.wait_for_previous()
@@ -84,9 +83,10 @@ def emit(plan: Plan, module: Module, prepare: Callable[[BlockRewriter], None]) -
     def consume() -> None:
         if plan.registers:
             warpgroups.setmaxnreg(plan.registers.consumer)
-        prepare(out := ConsumerRewriter(plan, team, cursors, stores))
+        prepare(out := ConsumerRewriter(plan, team, cursors))
         _for_each_block(plan, out, module)
-        stores.finish()
+        for store in out.stores.values():
+            store.finish()
 
     def produce() -> None:
         if plan.registers:

@@ -1,71 +1,147 @@
-"""Stores through TMA. Each warp fills one small buffer while the copy engine reads another."""
+"""Stores through TMA. Each warp sends its rows in boxes, filling one buffer as TMA reads the other.
+
+A persistent block can put a store off. It then keeps the packed result in registers, and sends one
+box in each step of its next product, while the tensor cores are busy.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
+from lanewise.dialects import simd
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Array, strong
-from lanewise.ir import Op
+from lanewise.ir import Constant, Op, Value, types
 from lanewise.language import indexing, threads
 from lanewise.language.fragments import Fragment
-from lanewise.language.nvidia import copies, matrices
+from lanewise.language.nvidia import copies, matrices, operands
 from lanewise.language.nvidia.synchronisation import proxy_fence
-from lanewise.language.tiles.memory import Window
+from lanewise.language.tiles.memory import Window, window_of
 from lanewise.layout import tiles
 from lanewise.layout.fragments import layout_of
 from lanewise.tiling.budget import STORE_BUFFERS
+from lanewise.tiling.buffers import LONGEST_AXIS
 from lanewise.tiling.plan import Plan
-from lanewise.tiling.team import either
+from lanewise.tiling.team import either, repeat
 from lanewise.tiling.transfers import Elements, Held, Mover, of_array
 from lanewise.tiling.units import WARP
 
 
-class BulkStores:
-    def __init__(self, plan: Plan) -> None:
-        warps = plan.schedule.threads // WARP
-        self._buffers = {
-            op: shape.allocate(warps, STORE_BUFFERS) for op, shape in plan.stores.items()
-        }
+class BulkStore:
+    def __init__(self, op: Op, plan: Plan, mover: Mover) -> None:
+        self._mover, self._layout, self._whole = mover, plan.layouts[op], window_of(op).whole
+        shape = plan.stores[op]
+        self._buffers = shape.allocate(mover.team.size // WARP, STORE_BUFFERS)
+        self._dtype, self._box = shape.dtype, layout_of("c", shape.sizes[1:], shape.dtype.itemsize)
+        self._tops, self._lefts = (
+            [step for step in self._layout.steps(axis) if step % size == 0]
+            for axis, size in enumerate(self._box.shape)
+        )
+        self._count = len(self._tops) * len(self._lefts)
 
-    def write(self, op: Op, window: Window, held: Held, mover: Mover) -> None:
-        layout, rank, leader = held.layout, mover.team.rank, threads.lane_id() < 1
-        own = indexing.subscript(self._buffers[op], (rank // WARP, slice(None), 0), trusted=True)
-        corner = [
-            start + layout.offset(rank // WARP * WARP, k) for k, start in enumerate(window.start)
-        ]
-        rows, columns = ([p for p in layout.steps(k) if p % own.shape[k + 1] == 0] for k in (0, 1))
-        for number, (top, left) in enumerate((top, left) for top in rows for left in columns):
-            buffer = indexing.subscript(own, number % STORE_BUFFERS, trusted=True)
-            pending = min(number, STORE_BUFFERS - 1)
-            either(leader, partial(copies.tma_wait, pending, reads_only=True))
-            threads.sync_warp()
-            _fill(buffer, held, (top, left), mover)
-            proxy_fence()
-            threads.sync_warp()
-            start = (*window.outer, corner[0] + top, corner[1] + left)
-            either(leader, partial(_send, window.whole, start, buffer))
+    def _corner(self, window: Window) -> list[Any]:
+        """Where this warp's first box goes."""
+        first = self._mover.team.rank // WARP * WARP
+        own = (start + self._layout.offset(first, axis) for axis, start in enumerate(window.start))
+        return [*window.outer, *own]
+
+    def _boxes(self, held: Held) -> list[list[Value]]:
+        places = [(top, left) for top in self._tops for left in self._lefts]
+        pack, positions = self._mover.words.pack, self._box.positions
+        return [pack([held.elements[y + r, x + c] for r, c in positions]) for y, x in places]
+
+    def _send(self, words: Sequence[Value], number: Any, corner: Sequence[Any]) -> None:
+        # The box before the first had the same buffer, unless their number is even.
+        pending = STORE_BUFFERS - 1 if self._count % STORE_BUFFERS == 0 or number else 0
+        key = self._mover.team.rank // WARP, number % STORE_BUFFERS, 0
+        buffer, leader = indexing.subscript(self._buffers, key, True), threads.lane_id() < 1
+        either(leader, partial(copies.tma_wait, pending, reads_only=True))
+        threads.sync_warp()
+        self._fill(buffer, words)
+        proxy_fence()
+        threads.sync_warp()
+        between = self._tops[1] if len(self._tops) > 1 else 0
+        top = corner[-2] + number // len(self._lefts) * between
+        left = corner[-1] + number % len(self._lefts) * self._box.shape[1]
+        start = (*corner[:-2], top, left & -(16 // self._dtype.itemsize))
+        either(leader, partial(_start, self._whole, start, buffer))
+
+    def _fill(self, buffer: Array, words: Sequence[Value]) -> None:
+        memory, box = of_array(buffer), self._box
+        if self._dtype.itemsize == 2 and current().target.has("stmatrix"):
+            fragment = Fragment(box, self._dtype, tuple(map(strong, words)))
+            matrices.store_matrices(matrices.Rows(memory.cell, 1), fragment)
+            return
+        numbers = self._mover.words.unpack(words, self._dtype, len(box.positions))
+        elements: Elements = dict(zip(box.positions, numbers, strict=True))
+        self._mover.write(memory, Held(tiles.matrix("c", box.shape, 2, 1, 1, 0), elements))
+
+    def write(self, window: Window, held: Held) -> None:
+        corner = self._corner(window)
+        for number, words in enumerate(self._boxes(held)):
+            self._send(words, number, corner)
+
+    def go_on(self) -> None:
+        """The tensor cores have work, so this is a good time to send what was put off."""
 
     def finish(self) -> None:
         """Shared memory must outlast the copies that read it."""
-        if self._buffers:
-            either(threads.lane_id() < 1, lambda: copies.tma_wait(reads_only=True))
+        either(threads.lane_id() < 1, lambda: copies.tma_wait(reads_only=True))
 
 
-def _send(array: Array | None, start: tuple[int, ...], buffer: Array) -> None:
+def _start(array: Array | None, start: tuple[Any, ...], buffer: Array) -> None:
     copies.tma_store(array, start, buffer)
     copies.tma_commit()
 
 
-def _fill(buffer: Array, held: Held, corner: Sequence[int], mover: Mover) -> None:
-    dtype, memory = buffer.dtype, of_array(buffer)
-    layout = layout_of("c", buffer.shape, dtype.itemsize)
-    elements: Elements = {
-        p: held.elements[corner[0] + p[0], corner[1] + p[1]] for p in layout.positions
-    }
-    if dtype.itemsize == 2 and current().target.has("stmatrix"):
-        words = tuple(map(strong, mover.words.pack(list(elements.values()))))
-        matrices.store_matrices(matrices.Rows(memory.cell, 1), Fragment(layout, dtype, words))
-    else:
-        mover.write(memory, Held(tiles.matrix("c", buffer.shape, 2, 1, 1, 0), elements))
+def _variables(kind: types.Type, count: int) -> list[Value]:
+    build = current().build
+    variables = [build(simd.VARIABLE, to=types.LOCAL, holds=kind) for _ in range(count)]
+    _set(variables, [Constant(kind, 0)] * count)
+    return variables
+
+
+def _set(variables: Sequence[Value], values: Sequence[Value]) -> None:
+    for pair in zip(variables, values, strict=False):
+        current().build.emit(simd.SET, pair)
+
+
+def _get(variables: Sequence[Value]) -> list[Value]:
+    return [current().build(simd.GET, each, to=types.U32) for each in variables]
+
+
+class LateStore(BulkStore):
+    """It has an even number of boxes, of under 32 bits an element. They wait in a queue."""
+
+    def __init__(self, op: Op, plan: Plan, mover: Mover) -> None:
+        super().__init__(op, plan, mover)
+        self._length = len(mover.words.types(self._dtype, len(self._box.positions)))
+        self._queue = _variables(types.U32, self._count * self._length)
+        self._place = _variables(types.U32, len(window_of(op).outer) + 2)
+        self._waiting = _variables(types.U32, 1)
+
+    def _left(self) -> Any:
+        return indexing.as_index(strong(*_get(self._waiting))) & 255
+
+    def _send_next(self, *_: Any) -> None:
+        words, left = _get(self._queue), self._left()
+        corner = [indexing.as_index(strong(each)) & 2**31 - 1 for each in _get(self._place)]
+        self._send(words[: self._length], (self._count - left) & 255, corner)
+        _set(self._queue, words[self._length :])
+        _set(self._waiting, [operands.integer(left - 1, "A count")])
+
+    def write(self, window: Window, held: Held) -> None:
+        repeat(0, self._left(), 1, self._send_next)
+        corner = (current().call(min, each, LONGEST_AXIS) for each in self._corner(window))
+        _set(self._place, [operands.integer(each, "A coordinate") for each in corner])
+        _set(self._queue, [word for box in self._boxes(held) for word in box])
+        _set(self._waiting, [Constant(types.U32, self._count)])
+
+    def go_on(self) -> None:
+        either(self._left() > 0, self._send_next, uniform=True)
+
+    def finish(self) -> None:
+        repeat(0, self._left(), 1, self._send_next)
+        super().finish()

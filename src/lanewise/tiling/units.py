@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Container
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ WARP, WARPGROUP = 32, 128
 GROUP_ROWS, _GROUP_COLUMNS = 64, 256  # Of one warpgroup instruction.
 _PARTIAL_COLUMNS = 128
 _SUMS_IN_A_WARP, _ELEMENTS_IN_A_WARP = 4096, 1024
+_SUMS_IN_A_GROUP = 64 * 400
 _LONGEST_RUN = 16
 
 
@@ -39,6 +41,14 @@ class Product(NamedTuple):
     columns: int = 0  # Those of each warp.
     chunk: int = 0  # Those of one warpgroup instruction.
     in_parts: bool = False  # Whether the hardware's sums are too short to carry the whole.
+
+    def extent(self, axis: int) -> int:
+        """How many rows or columns it works out, phantoms included."""
+        if self.unit == "scalar":
+            return self.result.cover(axis)
+        warps = math.prod(digit.size for digit in self.result.threads) // WARP
+        step = warps // self.down * self.columns if axis else 16 * self.down
+        return self.result.shape[axis] + -self.result.shape[axis] % step
 
 
 def _source(value: Value) -> tuple[Value, bool]:
@@ -91,14 +101,19 @@ def _power_of_two(least: float, lowest: int, highest: int) -> int:
 def choose_warps(
     flow: Flow, units: dict[Op, str], free: Container[Value], schedule: Schedule
 ) -> int:
-    sums = sum(_words(op.result) for op in units)
+    in_loop: Counter[Op | None] = Counter()  # The sums that are held at once.
+    for op in units:
+        in_loop[next(iter(flow.loops(op)), op)] += _words(op.result)
+    sums = max(in_loop.values(), default=0)
     if by_groups := [op.result for op, unit in units.items() if unit == "warpgroup"]:
         slabs = max(-(-Tile(value).shape[0] // GROUP_ROWS) for value in by_groups)
-        least = -(-sums // (4 * _SUMS_IN_A_WARP + _SUMS_IN_A_WARP * 2))
-        groups = min(max(slabs if slabs <= 3 else 2, least), 4)
+        groups = slabs if slabs <= 3 else 2
+        if sums > groups * _SUMS_IN_A_GROUP:
+            groups = min(2 * groups, 4) if groups != 3 else 3
         return schedule.choose("warps", 4 * groups, "each warpgroup takes slabs of 64 rows")
     if units:
-        each = _SUMS_IN_A_WARP // (2 if "scalar" in units.values() else 1)
+        few = "scalar" in units.values() and sums <= 4 * _SUMS_IN_A_WARP  # More warps hide latency.
+        each = _SUMS_IN_A_WARP // (2 if few else 1)
         warps = _power_of_two(max(sums / each, 1), 4, 16)
         return schedule.choose("warps", warps, f"each has at most {each:,} sums, if it can")
     busy = (op for op in flow.tile_ops if not op.results or op.result not in free)

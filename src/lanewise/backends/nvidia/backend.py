@@ -48,8 +48,10 @@ class NvidiaBackend:
         unaliased = {} if options.dependent else request.unaliased
         emitter = NvidiaEmitter(unaliased, linked, first_axis, folds_rows, options)
         has_asm = not request.survey.kinds.isdisjoint((nvgpu.ASM, nvgpu.PURE_ASM))
+        # Only all of LLVM's passes can keep a local array in registers.
+        brief = bool(options.tiles) and not request.survey.local_bytes and not final.helpers
         outputs = NvidiaOutputs(
-            lambda: emitter.module(final), target, linked, request.cached, has_asm
+            lambda: emitter.module(final), target, linked, request.cached, has_asm, brief
         )
         stack = target.stack_bytes + _FRAME_ALLOWANCE + 2 * request.survey.local_bytes
         name = symbol(final.kernel.name)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lanewise.backends.nvidia.inline_assembly import assembly
 from lanewise.dialects import nvgpu
-from lanewise.ir import Op, OpKind
+from lanewise.ir import Op, OpKind, Value
 from lanewise.ir.types import CLUSTER
-from lanewise.llvm.emitter import Lowering
+from lanewise.llvm.emitter import Emitter, Lowering
 
 _WGMMA_DEPTHS = {"f16": 16, "bf16": 16, "tf32": 8}  # The rest take 8 bits, and 32 of them.
+_PAIR_SUBTRACTIONS = {
+    "float16": "sub.f16x2 %0, %1, %2;",
+    # Before sm_90, bfloat16 has only the fused form. The constant is -1 twice.
+    "bfloat16": "{ .reg .b32 minus; mov.b32 minus, 0xbf80bf80; fma.rn.bf16x2 %0, %2, minus, %1; }",
+}
 
 
 def _list(first: int, count: int) -> str:
@@ -44,16 +49,35 @@ def _mma(op: Op) -> str:
     return f"mma.sync.aligned.m{m}n{n}k{k}.row.col.{c}.{a}.{b}.{c} {', '.join(lists)};"
 
 
-def _wgmma(op: Op) -> str:
+def _wgmma(op: Op, first: int) -> str:
+    """Its operands before the sum have the numbers from `first` on."""
     (a, b, d), count = op.attributes["types"], len(op.results)
     from_registers = len(op.operands) - count > 3
-    left = _list(count + 2, 4) if from_registers else f"%{count + 2}"
+    left = _list(first + 2, 4) if from_registers else f"%{first + 2}"
     constants = [1, 1] * (d == "f32")  # The signs of A and B.
     if _WGMMA_DEPTHS.get(a) == 16:
         constants += map(int, op.attributes["transposed"][from_registers:])
-    rest = ", ".join([left, f"%{count + 1}", f"%{count}", *map(str, constants)])
+    rest = ", ".join([left, f"%{first + 1}", f"%{first}", *map(str, constants)])
     shape = f"m64n{op.attributes['n']}k{_WGMMA_DEPTHS.get(a, 32)}"
     return f"wgmma.mma_async.sync.aligned.{shape}.{d}.{a}.{b} {_list(0, count)}, {rest};"
+
+
+def _wgmma_chain(out: Emitter, last: Op) -> Sequence[str]:
+    """The steps of a product are one statement, since LLVM is slow with their many operands."""
+    if last.attributes.get("continues"):
+        return ()
+    chain, count = [last], len(last.results)
+    while (earlier := chain[0].operands[-1].op) and earlier.attributes.get("continues"):
+        chain.insert(0, earlier)
+    lines, operands = [], list[Value]()
+    for op in chain:
+        lines.append(_wgmma(op, count + len(operands)))
+        operands += op.operands[:-count]
+    # One that never adds has no use for what its registers held.
+    adds = bool(getattr(chain[0].operands[0], "number", True))
+    whole = Op(last.kind, [*operands, *(chain[0].operands[-count:] if adds else ())], {}, None)
+    whole.results = last.results
+    return assembly(out, whole, " ".join(lines), converges=True, in_place=adds)
 
 
 def _copy_async(op: Op) -> str:
@@ -142,7 +166,6 @@ _PTX: dict[OpKind, str | Callable[[Op], str]] = {
     ),
     nvgpu.CLUSTER_WAIT: "barrier.cluster.wait;",
     nvgpu.WGMMA_FENCE: "wgmma.fence.sync.aligned;",
-    nvgpu.WGMMA: _wgmma,
     nvgpu.WGMMA_COMMIT: "wgmma.commit_group.sync.aligned;",
     nvgpu.WGMMA_WAIT: lambda op: f"wgmma.wait_group.sync.aligned {op.attributes['pending']};",
     nvgpu.SET_REGISTERS: _set_registers,
@@ -154,10 +177,7 @@ _PTX: dict[OpKind, str | Callable[[Op], str]] = {
 
 
 def _lowering(kind: OpKind, text: str | Callable[[Op], str]) -> Lowering:
-    in_place, converges = (
-        kind in (nvgpu.MMA, nvgpu.WGMMA, nvgpu.WGMMA_WAIT),
-        kind is not nvgpu.COPY_ASYNC,
-    )
+    in_place, converges = kind in (nvgpu.MMA, nvgpu.WGMMA_WAIT), kind is not nvgpu.COPY_ASYNC
     return lambda out, op: assembly(
         out, op, text if isinstance(text, str) else text(op), converges=converges, in_place=in_place
     )
@@ -165,11 +185,18 @@ def _lowering(kind: OpKind, text: str | Callable[[Op], str]) -> Lowering:
 
 LOWERINGS: dict[OpKind, Lowering] = {
     **{kind: _lowering(kind, text) for kind, text in _PTX.items()},
+    nvgpu.WGMMA: _wgmma_chain,
     nvgpu.NARROW_PAIR: lambda out, op: assembly(
         out,
         op,
         f"cvt.rn.{'bf16' if op.attributes['format'] == 'bfloat16' else 'f16'}x2.f32 %0, %2, %1;",
         pure=True,
+    ),
+    nvgpu.SUBTRACT_PAIRS: lambda out, op: assembly(
+        out, op, _PAIR_SUBTRACTIONS[op.attributes["format"]], pure=True
+    ),
+    nvgpu.EXTREME: lambda out, op: out.emit(
+        f"call float @llvm.{op.attributes['function']}imum.f32({out.typed(*op.operands)})"
     ),
     nvgpu.MAP_SHARED: lambda out, op: out.emit(
         f"call {out.type(CLUSTER)} @llvm.nvvm.mapa.shared.cluster({out.typed(*op.operands)})"

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from lanewise.backends.lazy import concurrent_property
 from lanewise.backends.nvidia import ptx_repairs
 from lanewise.backends.protocols import Cached, Resources
-from lanewise.llvm import machine
+from lanewise.llvm import machine, parallel
 from lanewise.targets import Target, nvidia
 
 if TYPE_CHECKING:
@@ -28,11 +29,13 @@ class NvidiaOutputs:
         linked: Linked | None,
         cached: Cached,
         has_asm: bool,
+        brief: bool,
     ) -> None:
         self._write = write
         self._target = target
         self._linked = linked
         self._cached = cached
+        self._brief = brief
         first = nvidia.CHIPS[nvidia.Architecture.parse(target.name).number].ptx
         self._version = max(first, _OLDEST_PTX, _PTX_FOR_ASM * has_asm)
 
@@ -40,12 +43,13 @@ class NvidiaOutputs:
     def llvm(self) -> str:
         return self._write() + (f"; linked with {self._linked.digest}\n" if self._linked else "")
 
-    @cached_property
+    @concurrent_property
     def asm(self) -> str:
         chip = machine.Machine("nvptx64-nvidia-cuda", self._target.name, f"+ptx{self._version}")
+        chip = chip._replace(brief=self._brief)
         key = "ptx", machine.VERSION, chip, self.llvm
         ptx = self._cached(
-            key, lambda: machine.assembly(self.llvm, chip).encode(), counted=True
+            key, lambda: parallel.assembly(self.llvm, chip).encode(), counted=True
         ).decode()
         ptx = ptx_repairs.repair(ptx)
         if self._linked is None:

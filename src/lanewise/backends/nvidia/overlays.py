@@ -11,9 +11,10 @@ import numpy as np
 from lanewise.dialects import core, nvgpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
-from lanewise.frontend.values import strong
+from lanewise.frontend.values import strong, type_of
 from lanewise.ir import types
 from lanewise.language import atomics, collectives, fragments, narrow_floats, scalars, warps
+from lanewise.language.conversions import FLOAT32, convert
 from lanewise.language.math import exponential, hyperbolic, logarithm, powers, trigonometric
 from lanewise.language.nvidia import matrices
 from lanewise.language.primitives import Float, Integer, fastmath, fma, rounded_product, select
@@ -89,6 +90,25 @@ def _reduction(combine: Any) -> str:
     return next((name for known, name in _REDUCTIONS.items() if known is combine), "")
 
 
+def _in_one_instruction(function: Any, name: str, always: bool) -> None:
+    """It may give the other of two zeros, which a reduction, in its free order, may do anyway."""
+
+    @macro
+    def replacement(a: Any, b: Any) -> Any:
+        if not ((always or fastmath()) and type_of(a) is type_of(b) is np.float32):
+            return current().call(function, a, b)
+        operands = (convert(each, FLOAT32).value for each in (a, b))
+        return strong(current().build(nvgpu.EXTREME, *operands, function=name))
+
+    OVERLAYS.replace(function, when=nvgpu.EXTREME.feature)(replacement)
+
+
+_in_one_instruction(collectives.larger, "max", always=True)
+_in_one_instruction(collectives.smaller, "min", always=True)
+_in_one_instruction(scalars.maximum, "max", always=False)
+_in_one_instruction(scalars.minimum, "min", always=False)
+
+
 @OVERLAYS.replace(fragments.pack, when="cvt_bf16")
 @macro
 def pack(run: Any) -> Any:
@@ -98,6 +118,16 @@ def pack(run: Any) -> Any:
         return current().call(fragments.pack, run)
     floats, name = (op.operands[0] for op in sources), run[0].dtype.name
     return strong(current().build(nvgpu.NARROW_PAIR, *floats, to=types.U32, format=name))
+
+
+@OVERLAYS.replace(narrow_floats.subtract_pairs)
+@macro
+def subtract_pairs(first: Any, second: Any, name: str) -> Any:
+    features = ("bf16_fma",) * (name == "bfloat16")
+    if not all(map(has, features)):
+        return current().call(narrow_floats.subtract_pairs, first, second, name)
+    operands = first.value, second.value
+    return strong(current().build(nvgpu.SUBTRACT_PAIRS, *operands, format=name, features=features))
 
 
 @OVERLAYS.replace(fragments.multiply)

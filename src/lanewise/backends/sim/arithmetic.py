@@ -157,6 +157,15 @@ def _narrow_pair(op: Op) -> Function:
     return lambda low, high: narrow(low) | narrow(high).astype(np.uint32) << 16
 
 
+def _subtract_pairs(op: Op) -> Function:
+    narrow, pair = narrow_dtype(op.attributes["format"]), _narrow_pair(op)
+
+    def half(word: Data, shift: int) -> Data:
+        return np.asarray(word >> shift).astype(np.uint16).view(narrow).astype(np.float32)
+
+    return lambda a, b: pair(half(a, 0) - half(b, 0), half(a, 16) - half(b, 16))
+
+
 def _flushed(x: Data) -> Data:
     return select(abs(x) < np.finfo(np.float32).tiny, np.copysign(np.float32(0), x), x)
 
@@ -165,6 +174,11 @@ def _approximate(op: Op) -> Function:
     exact = _APPROXIMATIONS[op.attributes["function"]]
     flush: Function = _flushed if op.attributes["flush"] else lambda x: x
     return lambda x: flush(exact(flush(x).astype(np.float64)).astype(np.float32))
+
+
+def _extreme_or_nan(op: Op) -> Function:
+    of_numbers = _PLAIN[core.MAXIMUM if op.attributes["function"] == "max" else core.MINIMUM]
+    return lambda a, b: select((a != a) | (b != b), np.float32(np.nan), of_numbers(a, b))
 
 
 def _offset(op: Op) -> Function:
@@ -223,6 +237,8 @@ _BY_ATTRIBUTES: dict[OpKind, Callable[[Op], Function]] = {
     nvgpu.NARROW_FLOAT8: _narrow,
     nvgpu.NARROW_PAIR: _narrow_pair,
     nvgpu.APPROXIMATE: _approximate,
+    nvgpu.SUBTRACT_PAIRS: _subtract_pairs,
+    nvgpu.EXTREME: _extreme_or_nan,
 }
 
 

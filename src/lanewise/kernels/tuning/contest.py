@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -18,12 +19,13 @@ from lanewise.targets.launch_record import POINTER
 Timer = Callable[[int], list[float]]  # Runs a candidate so many times, and gives each one's time.
 Progress = Callable[[int], None]
 
-# Candidates take turns, so that a drifting clock touches all alike. The first round only warms up.
-ROUNDS = 6
+# A busy GPU lowers its clock by a third within milliseconds, so turns are short, and a candidate is
+# compared only with its neighbours in time. The first round only warms up.
+ROUNDS = 24
 _WARM_UP_RUNS = 2  # On the CPU, the third launch is the first in native code.
-_TURN_SECONDS, _MOST_RUNS = 0.004, 32
-# From this round on, one is dropped whose best run took this much longer than the leader's median.
-_FIRST_CUT, _HOPELESS = 2, 1.5
+_TURN_SECONDS, _MOST_RUNS = 0.0005, 8
+# After each of these rounds, those are dropped that take so much longer than the leader.
+_CUTS = {2: 1.6, 6: 1.2, 12: 1.08}
 
 
 def median_times(trials: Sequence[Trial], progress: Progress) -> dict[Trial, float]:
@@ -70,22 +72,31 @@ def _on_gpu(trial: Trial, gpu: Gpu, stream: int, copies: GpuSnapshot) -> Timer:
 
 
 def _rounds(timers: dict[Trial, Timer], progress: Progress) -> dict[Trial, float]:
+    """Each round's times are scaled together to the level of the earlier ones."""
+    counts, order = dict.fromkeys(timers, _WARM_UP_RUNS), random.Random(0)
     samples: dict[Trial, list[float]] = {trial: [] for trial in timers}
-    counts = dict.fromkeys(timers, _WARM_UP_RUNS)
     for number in range(ROUNDS):
         progress(number)
-        for trial, count in list(counts.items()):
+        taken = {}
+        for trial in order.sample(list(counts), len(counts)) if number else list(counts):
             start = time.perf_counter()
-            times = _turn(trial, timers[trial], count)
-            if not times:
+            if times := _turn(trial, timers[trial], counts[trial]):
+                each = (time.perf_counter() - start) / len(times)
+                counts[trial] = min(int(_TURN_SECONDS / each) + 1, _MOST_RUNS)
+                taken[trial] = max(statistics.median(times), 1e-9)
+            else:
                 del counts[trial], samples[trial]
-                continue
-            each = (time.perf_counter() - start) / count
-            counts[trial] = min(int(_TURN_SECONDS / each) + 1, _MOST_RUNS)
-            samples[trial] += times if number else []
-        if number >= _FIRST_CUT and samples:
-            limit = _HOPELESS * min(map(statistics.median, samples.values()))
-            counts = {trial: n for trial, n in counts.items() if min(samples[trial]) <= limit}
+        if number and taken:
+            usual = (statistics.median(samples[trial] or [own]) for trial, own in taken.items())
+            scale = statistics.geometric_mean(usual) / statistics.geometric_mean(taken.values())
+            for trial, own in taken.items():
+                samples[trial].append(own * scale)
+        if number in _CUTS and counts:
+            medians = {trial: statistics.median(samples[trial]) for trial in counts}
+            limit = _CUTS[number] * min(medians.values())
+            counts = {trial: n for trial, n in counts.items() if medians[trial] <= limit}
+            if len(counts) == 1:
+                break
     return {trial: statistics.median(times) for trial, times in samples.items()}
 
 

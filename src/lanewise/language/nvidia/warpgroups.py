@@ -161,6 +161,7 @@ def wgmma(a: Any, b: Any, total: Any = None, *, accumulate: Any = True) -> InFli
             *(adds, right.descriptor(start), *inputs, *values),
             results=[wanted.part] * len(values),
             n=columns,
+            continues=start != starts[-1],
             types=(
                 operands.ptx_type(dtype),
                 operands.ptx_type(right.dtype),

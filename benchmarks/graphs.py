@@ -1,0 +1,48 @@
+"""Times work on the GPU by replaying CUDA graphs, which leaves out the host's time."""
+
+from functools import partial
+
+import torch
+
+from benchmarks.measuring import interleaved
+
+BATCH, ROUNDS = 10, 15
+
+
+def _graph(run, batch):
+    run()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(batch):
+            run()
+    return graph
+
+
+def _seconds(graph, batch):
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    graph.replay()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / batch
+
+
+def times(runs, batch=BATCH, rounds=ROUNDS):
+    """The median seconds of one call of each of `runs`, by name. They take turns."""
+    timers = {name: partial(_seconds, _graph(run, batch), batch) for name, run in runs.items()}
+    return interleaved(timers, rounds)
+
+
+def require_close(name, result, exact, rounding):
+    """An element may be off by `rounding` times its own size plus that of a typical one."""
+    exact = exact.double()
+    if not ((result - exact).abs() <= rounding * (exact.abs() + exact.abs().mean())).all():
+        raise AssertionError(f"{name} is wrong.")
+
+
+def poisoned(*shape, dtype=torch.bfloat16):
+    return torch.full(shape, torch.nan, device="cuda", dtype=dtype)
+
+
+def normal(*shape, dtype=torch.bfloat16):
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16).to(dtype)
