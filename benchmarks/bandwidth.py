@@ -16,11 +16,12 @@ DECODES = [(128, 2048), (64, 8192)]  # The sequences, and their mean length.
 LAYERS = [(28672, 8192), (14336, 16384)]  # N and K. The weights must not fit in L2.
 
 
-def copy_rate():
-    """The bytes read and written in a second, by the faster of two ways to copy 512 MiB."""
-    source, copy = graphs.normal(1 << 28), graphs.poisoned(1 << 28)
-    runs = {"memcpy": partial(copy.copy_, source), "kernel": partial(torch.neg, source, out=copy)}
-    return 2 * source.nbytes / min(graphs.times(runs).values())
+def beside_copies(run, size):
+    """Its time, and that of `size` bytes at the rate of the faster way to copy 256 MiB."""
+    source, copy = graphs.normal(1 << 27), graphs.poisoned(1 << 27)
+    copies = {"memcpy": partial(copy.copy_, source), "kernel": partial(torch.neg, source, out=copy)}
+    times = graphs.times({"ours": run, **copies})
+    return times.pop("ours"), min(times.values()) * size / (2 * source.nbytes)
 
 
 def softmax_case(rows, width, kernel=softmax.softmax_rows):
@@ -80,7 +81,6 @@ def int4_case(n, k, kernel=int4_matmul.tuned, **constants):
 
 
 def measure():
-    rate = copy_rate()
     for title, make, shapes, floor, goal in (
         ("Softmax", softmax_case, ROWS, 0.90, 0.95),
         ("Layer norm", layer_norm_case, ROWS, 0.90, 0.95),
@@ -90,8 +90,8 @@ def measure():
         measured = []
         for shape in shapes:
             run, size = make(*shape)
-            measured.append((taken := graphs.times({title: run})[title], size / rate))
-            name = f"{title}, {shape[0]} x {shape[1]} ({size / taken / 1e12:.2f} TB/s)"
-            yield table.comparison(name, taken, PEER, size / rate)
+            measured.append(pair := beside_copies(run, size))
+            name = f"{title}, {shape[0]} x {shape[1]} ({size / pair[0] / 1e12:.2f} TB/s)"
+            yield table.comparison(name, pair[0], PEER, pair[1])
         ours, theirs = map(geometric_mean, zip(*measured, strict=True))
         yield table.comparison(f"{title}, geometric mean", ours, PEER, theirs, floor, goal)

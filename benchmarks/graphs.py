@@ -1,5 +1,6 @@
 """Times work on the GPU by replaying CUDA graphs, which leaves out the host's time."""
 
+import time
 from functools import partial
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from benchmarks.measuring import interleaved
 
 BATCH, ROUNDS = 10, 15
+_SETTLE = 0.25  # Capturing frees torch's cache, and memory is slower for a while after that.
 
 
 def _graph(run, batch):
@@ -30,6 +32,7 @@ def _seconds(graph, batch):
 def times(runs, batch=BATCH, rounds=ROUNDS):
     """The median seconds of one call of each of `runs`, by name. They take turns."""
     timers = {name: partial(_seconds, _graph(run, batch), batch) for name, run in runs.items()}
+    time.sleep(_SETTLE)
     return interleaved(timers, rounds)
 
 

@@ -86,9 +86,7 @@ def test_a_function_in_the_subscript_gets_constants_defaults_and_options(contest
 
 def test_size_classes(contests):
     kernel = tuned(add, STEP=[1, 2])
-    arrays = [
-        (np.zeros(n, np.int32), count) for n, count in ((100, 1), (128, 1), (65, 1), (129, 2))
-    ]
+    arrays = [(np.zeros(n, np.int32), count) for n, count in ((100, 1), (128, 1), (97, 1), (96, 2))]
     arrays += [(np.zeros(100, np.int64), 3), (np.zeros(200, np.int32)[::2], 4)]
     for x, count in arrays:
         kernel.over(len(x))(x)

@@ -59,7 +59,8 @@ def _store_buffer(op: Op, plan: Plan, spare: int) -> PanelShape | str:
 
 
 def _choose_stages(plan: Plan, stage: int, left: int) -> int:
-    if plan.registers:  # The block takes all of a multiprocessor's registers anyway.
+    # Such a block needs no neighbour to keep its multiprocessor busy, and is better without one.
+    if plan.registers or any(each.unit == "warpgroup" for each in plan.products.values()):
         return plan.schedule.choose("stages", min(left // stage, _MOST_STAGES), "as many as fit")
     modest = (left - plan.target.shared_bytes // 2 - _SYSTEM_BYTES) // stage
     stages = min(max(modest, min(left // stage, 3)), _STAGES_WITH_NEIGHBOURS)

@@ -52,10 +52,10 @@ def by_threads(ring: rings.Ring, step: Any, slot: Array, window: Window, mover: 
 
 
 def _patches(shape: tuple[int, int], source: Memory, threads: int) -> TileLayout:
-    """Each thread has whole words of the slot. If the array's columns are dense, it has a patch."""
+    """If the array's columns are dense, each thread has a patch, with whole words of the slot."""
     size = source.dtype.itemsize
     if source.axis == 1:
-        return coalesced(shape, threads, 1, VECTOR_BYTES // size)
+        return coalesced(shape, threads, 1, source.run)
     word = max(4 // size, 1)
     narrow = coalesced((shape[0], shape[1] // word), threads, 0, source.run)
     widened = (d._replace(stride=d.stride * word) if d.axis == 1 else d for d in narrow.threads)

@@ -120,7 +120,8 @@ def choose_warps(
     held = (value for op in busy for value in (*op.results, *op.operands) if value.type.kind == "t")
     largest = max(map(_words, held), default=1)
     least = 4 if flow.has_thread_code else _power_of_two(largest / 256, 1, 4)
-    warps = _power_of_two(largest / _ELEMENTS_IN_A_WARP, least, 32)
+    share = largest / _ELEMENTS_IN_A_WARP  # Beyond four warps, reductions wait for more of them.
+    warps = _power_of_two(max(min(share, 4), share / 2), least, 32)
     return schedule.choose("warps", warps, f"the largest tile has {largest:,} words")
 
 

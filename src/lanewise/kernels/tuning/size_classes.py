@@ -25,8 +25,9 @@ _MOST_TYPES = 1024
 
 
 def rounded(size: int) -> int:
-    """The first power of two that is at least `size`."""
-    return 1 << (size - 1).bit_length() if size > 0 else 0
+    """Up to a power of two, or 1.5 times one. How evenly tiles fill a chip changes that fast."""
+    step = 1 << max(size.bit_length() - 2, 0)
+    return -(-size // step) * step if size > 0 else 0
 
 
 def _of_anything(item: Any) -> Any:
