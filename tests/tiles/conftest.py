@@ -8,24 +8,36 @@ from lanewise.runtime import places
 ON_A_GPU = "cuda" in lw.available_places()
 # One simulated chip for each set of copies and matrix instructions.
 SIMULATED = ["sim:sm_90a", "sim:sm_80", "sim:sm_75"]
+GPU_PATHS = [*SIMULATED, *["cuda", "ptx:sm_80", "ptx:sm_89"] * ON_A_GPU]
 
 
 @pytest.fixture(params=["cpu", "sim:sm_90a", *["cuda"] * ON_A_GPU])
 def place(request):
+    """For what does not depend on the chip's copies or matrix instructions."""
     return request.param
 
 
-@pytest.fixture(params=["cpu", *SIMULATED, *["cuda", "ptx:sm_80", "ptx:sm_89"] * ON_A_GPU])
-def path(request, monkeypatch):
-    """A place for each lowering. A GPU also runs the code for older chips, from its PTX."""
-    kind, _, name = request.param.partition(":")
+def _place_for(path, monkeypatch):
+    """A GPU also runs the code for older chips, from its PTX."""
+    kind, _, name = path.partition(":")
     if kind != "ptx":
-        return request.param
+        return path
     device = places.device("cuda")
     if not lw.target(name).runs_on(device.target.name.rstrip("af"), as_ptx=True):
         pytest.skip("the device is older")
     monkeypatch.setattr(device, "target", lw.target(name))
     return "cuda"
+
+
+@pytest.fixture(params=["cpu", *GPU_PATHS])
+def path(request, monkeypatch):
+    """A place for each lowering."""
+    return _place_for(request.param, monkeypatch)
+
+
+@pytest.fixture(params=GPU_PATHS)
+def gpu_path(request, monkeypatch):
+    return _place_for(request.param, monkeypatch)
 
 
 @pytest.fixture(params=["sim:sm_90a", *["cuda"] * ON_A_GPU])

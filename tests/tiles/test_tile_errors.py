@@ -279,6 +279,10 @@ def failed_builtin(x, t):
     return lw.random.integers(0, 0, 0, t.astype(np.int32)).astype(np.float32)
 
 
+def failed_slice(x, t):
+    return tile.load(x[0, :: gpu.block_id(0)], 0, 32)
+
+
 def failed_thread(x, t):
     assert gpu.thread_id(0) != 70, "seventy"
     return t
@@ -295,6 +299,7 @@ FAILURES = {
     unused_element: "negative",
     unused_gather: "index 32 is out of bounds for axis 1",
     failed_builtin: "there is no integer",
+    failed_slice: "the step of a slice is zero",
     failed_thread: "seventy",
 }
 

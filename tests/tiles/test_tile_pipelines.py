@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from tile_kit import assert_same, check, check_matmul, matmul, numbers, product_arguments, schedule
+from tile_kit import (
+    assert_assembles,
+    assert_same,
+    check,
+    check_matmul,
+    matmul,
+    numbers,
+    product_arguments,
+    schedule,
+)
 
 import lanewise as lw
 from lanewise import gpu, tile
@@ -31,8 +40,7 @@ def test_the_default_product_on_every_chip(target):
     check_matmul(f"sim:{target}", *arguments, (128, 256, 64))
     compiled = lw.compile(tile.kernel(matmul), *arguments, target=target)
     assert compiled.schedule.values("copy") == [COPIES[target]] * 2
-    assert compiled.binary.startswith(b"\x7fELF")
-    assert "Potential Performance Loss" not in compiled.program.outputs._assembled.log
+    assert_assembles(compiled)
 
 
 def test_the_default_product(place):
@@ -49,12 +57,12 @@ def of_each_length(a, b, c):
 
 @pytest.mark.parametrize("blocks", [None, 1])
 @pytest.mark.parametrize("stages", [1, 2, 4])
-def test_loops_of_every_length_up_to_one_more_than_the_stages(path, stages, blocks):
+def test_loops_of_every_length_up_to_one_more_than_the_stages(gpu_path, stages, blocks):
     a, b, _ = product_arguments(64, 32, 32 * (stages + 1))
     c = np.ones((stages + 2, 64, 32), np.float32)
-    check(path, of_each_length, stages + 2, a, b, c, stages=stages, blocks=blocks)
-    if best_copy(path):
-        assert schedule(path, of_each_length, a, b, c, stages=stages).stages == stages
+    check(gpu_path, of_each_length, stages + 2, a, b, c, stages=stages, blocks=blocks)
+    if best_copy(gpu_path):
+        assert schedule(gpu_path, of_each_length, a, b, c, stages=stages).stages == stages
 
 
 def test_an_empty_sum(path):
@@ -91,6 +99,21 @@ def test_each_choice_can_be_overridden(hopper, options):
     check_matmul(hopper, *arguments, SIZES, **options)
 
 
+def test_a_block_that_a_failure_can_end_is_not_paired():
+    def checked(a, b, c, step):
+        assert step > 0
+        matmul(a, b, c, *SIZES)
+
+    def sliced(a, b, c, step):
+        matmul(a, b, c[::step], *SIZES)
+
+    for function, paired in ((checked, True), (sliced, False)):
+        chosen = schedule(
+            "sim:sm_90a", function, *product_arguments(256, 64, 96), 2, multicast=True
+        )
+        assert chosen.values("multicast") == [paired]
+
+
 def test_a_persistent_grid_of_three_axes(hopper):
     def batched(a, b, c):
         m, n, batch = 64 * gpu.block_id(0), 32 * gpu.block_id(1), gpu.block_id(2)
@@ -120,10 +143,12 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("form", AWKWARD)
-def test_an_awkward_array_is_still_loaded_and_stored(path, form):
+def test_an_awkward_array_is_still_loaded_and_stored(gpu_path, form):
     a, b = AWKWARD[form](numbers((64, 128), np.float16)), numbers((64, 32), np.float16)
     c = np.zeros((64, 128), np.float32)
-    check_matmul(path, a, b, c[:, :32] if "repeated" in form else AWKWARD[form](c)[:, :32], SIZES)
+    check_matmul(
+        gpu_path, a, b, c[:, :32] if "repeated" in form else AWKWARD[form](c)[:, :32], SIZES
+    )
 
 
 def test_only_the_array_that_tma_cannot_address_takes_the_next_path():
@@ -171,15 +196,20 @@ def test_views_and_bounds_from_data_are_pipelined(path):
         assert copies(path, paged, *paged_arguments()) == [best, "async", best]
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80", "sm_120"])
+def test_a_paged_loop_assembles(target):
+    assert_assembles(lw.compile(tile.kernel(paged), *paged_arguments(), target=target))
+
+
 @pytest.mark.parametrize("options", [{}, {"blocks": 1}], ids=str)
-def test_a_bad_page_is_an_error(path, options):
+def test_a_bad_page_is_an_error(gpu_path, options):
     q, cache, table, lengths, out = paged_arguments()
-    kernel = tile.kernel(paged, **options).on(path)
+    kernel = tile.kernel(paged, **options).on(gpu_path)
     with pytest.raises(lw.KernelError, match="index 9 is out of bounds for axis 0"):
         kernel[3, 2](q, cache, table, lengths + 1, out)
     with pytest.raises(lw.KernelError, match="index 3 is out of bounds for axis 1"):
         kernel[3, 2](q, cache, table % 6, lengths + 100, out)
-    check(path, paged, (3, 2), q, cache, table, lengths, out, **options)
+    check(gpu_path, paged, (3, 2), q, cache, table, lengths, out, **options)
 
 
 def skipping(a, b, c, wanted):
@@ -237,17 +267,25 @@ def test_a_load_waits_for_the_store_before_it(path):
     assert_same(out, expected.astype(np.float32))
 
 
+# The third launch of a kind is the first to go through the native launcher.
+CHANGING_SIZES = [(128, 64, 64)] * 4 + [(256, 32, 96), (192, 96, 32), (60, 27, 35), (128, 64, 64)]
+
+
 def test_repeated_launches_with_changing_sizes(place):
     kernel = tile.kernel(matmul).on(place)
-    for m, n, k in [(128, 64, 64)] * 4 + [
-        (256, 32, 96),
-        (192, 96, 32),
-        (60, 27, 35),
-        (128, 64, 64),
-    ]:
+    for m, n, k in CHANGING_SIZES:
         a, b, c = product_arguments(m, n, k)
         kernel[lw.cdiv(m, 64), lw.cdiv(n, 32)](a, b, c, *SIZES)
         assert_same(c, a.astype(np.float32) @ b.astype(np.float32))
+
+
+def test_repeated_launches_on_device_arrays_with_changing_sizes(cuda):
+    torch, kernel = pytest.importorskip("torch"), tile.kernel(matmul)
+    for m, n, k in [*CHANGING_SIZES, (2048, 1024, 64), (2112, 1056, 64)]:
+        arrays = product_arguments(m, n, k)
+        a, b, c = (torch.from_numpy(each).to(cuda) for each in arrays)
+        kernel[lw.cdiv(m, 64), lw.cdiv(n, 32)](a, b, c, *SIZES)
+        assert_same(c.cpu().numpy(), arrays[0].astype(np.float32) @ arrays[1].astype(np.float32))
 
 
 def test_repeated_launches_on_device_arrays_keep_their_order(cuda):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from tile_kit import (
+    assert_assembles,
     check,
     check_matmul,
     check_values,
@@ -30,9 +31,9 @@ def test_every_type(path, dtype):
     [(E4M3, E5M2), (np.uint8, np.int8), (np.float16, np.float32), (np.int8, np.float16)],
     ids=lambda types: "-".join(each.__name__ for each in types),
 )
-def test_mixed_types(path, types):
+def test_mixed_types(gpu_path, types):
     a, b = numbers((64, 32), types[0], 1), numbers((32, 16), types[1], 2)
-    check_values(path, lambda a, b: (tile.dot(a, b),), a, b)
+    check_values(gpu_path, lambda a, b: (tile.dot(a, b),), a, b)
 
 
 def test_wider_integers_and_sums(place):
@@ -45,20 +46,20 @@ def test_wider_integers_and_sums(place):
 
 
 @pytest.mark.parametrize("dtype", [lw.bfloat16, np.int8, np.float32])
-def test_every_transpose(path, dtype):
+def test_every_transpose(gpu_path, dtype):
     def products(a, b):
         return [
             tile.dot(x, y, precision="tf32") for x, y in ((a, b), (a.T, b), (a, b.T), (a.T, b.T))
         ]
 
-    check_values(path, products, numbers((64, 64), dtype, 1), numbers((64, 64), dtype, 2))
+    check_values(gpu_path, products, numbers((64, 64), dtype, 1), numbers((64, 64), dtype, 2))
 
 
 @pytest.mark.parametrize("dtype", [lw.float16, E4M3])
 @pytest.mark.parametrize("orders", ["CF", "FC", "FF"])
-def test_every_order_in_memory(path, orders, dtype):
+def test_every_order_in_memory(gpu_path, orders, dtype):
     a, b, c = product_arguments(80, 48, 96, dtype)
-    check_matmul(path, a.copy(orders[0]), b.copy(orders[1]), c.copy(orders[0]), (64, 32, 64))
+    check_matmul(gpu_path, a.copy(orders[0]), b.copy(orders[1]), c.copy(orders[0]), (64, 32, 64))
 
 
 @pytest.mark.parametrize(
@@ -85,10 +86,10 @@ def test_float32_keeps_all_its_bits_unless_asked(path):
     check_values(path, lambda a, b: (a @ b,), a, np.eye(32, dtype=np.float32))
 
 
-def test_tf32_keeps_ten_bits(path):
+def test_tf32_keeps_ten_bits(gpu_path):
     a = np.random.default_rng(0).standard_normal((64, 32)).astype(np.float32)
     (actual,), _ = evaluate(
-        path, lambda a, b: (tile.dot(a, b, precision="tf32"),), a, np.eye(32, dtype=np.float32)
+        gpu_path, lambda a, b: (tile.dot(a, b, precision="tf32"),), a, np.eye(32, dtype=np.float32)
     )
     np.testing.assert_allclose(actual, a, rtol=2**-10)
 
@@ -104,6 +105,8 @@ def test_long_sums_of_float8_keep_float32_accuracy(hopper):
     ("target", "dtype", "unit", "instruction"),
     [
         ("sm_90a", lw.bfloat16, "warpgroup", "wgmma.mma_async"),
+        ("sm_90a", E4M3, "warpgroup", "e4m3.e4m3"),
+        ("sm_90a", np.int8, "warpgroup", "s8.s8"),
         ("sm_90a", np.float64, "warp", "mma.sync"),
         ("sm_90a", np.float32, "scalar", "fma.rn.f32"),
         ("sm_89", E4M3, "warp", "e4m3.e4m3"),
@@ -117,6 +120,7 @@ def test_the_best_unit_is_used(target, dtype, unit, instruction):
     compiled = lw.compile(tile.kernel(matmul), *arguments, target=target)
     assert compiled.schedule.values("matrix") == [unit]
     assert instruction in compiled.asm
+    assert_assembles(compiled)
 
 
 @pytest.mark.parametrize("rows", [16, 64])
@@ -151,7 +155,13 @@ def test_chained_products(path, rows):
     check(path, attention, 2, q, k, v, np.zeros(q.shape, np.float32), rows)
 
 
-def test_several_products_in_a_loop(path):
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80", "sm_75", "sm_100a"])
+def test_chained_products_assemble(target):
+    arrays = numbers((4, 8, 32), np.float16)
+    assert_assembles(lw.compile(tile.kernel(attention), *arrays, 128, target=target))
+
+
+def test_several_products_in_a_loop(gpu_path):
     def gated(x, w, out):
         up, gate, both = tile.zeros((64, 32)), tile.zeros((64, 32)), tile.zeros((64, 32))
         for k in range(0, x.shape[1], 32):
@@ -162,7 +172,7 @@ def test_several_products_in_a_loop(path):
         tile.store(out, (0, 0), np.maximum(gate, 0) * up + both)
 
     x, w = numbers((64, 160), np.float16), numbers((2, 160, 32), np.float16)
-    check(path, gated, 1, x, w, np.zeros((64, 32), np.float32), stages=2)
+    check(gpu_path, gated, 1, x, w, np.zeros((64, 32), np.float32), stages=2)
 
 
 @pytest.mark.parametrize("warps", [3, 4])
@@ -192,7 +202,7 @@ def test_a_product_that_feeds_itself(path):
 
 @pytest.mark.parametrize("packing", [np.uint8, np.int32])
 @pytest.mark.parametrize("rows", [16, 64])
-def test_unpacking_into_a_product(path, packing, rows):
+def test_unpacking_into_a_product(gpu_path, packing, rows):
     def quantised(x, packed, scales, out, rows: lw.Const[int]):
         total, words = tile.zeros((rows, 32)), 32 // packed.itemsize
         for group in range(len(scales)):
@@ -203,7 +213,7 @@ def test_unpacking_into_a_product(path, packing, rows):
 
     x, scales = numbers((rows, 192), np.float16), numbers((3, 32), np.float16)
     packed = numbers((32, 96), np.uint8, most=255).view(packing)
-    check(path, quantised, 1, x, packed, scales, np.zeros((rows, 32), np.float32), rows)
+    check(gpu_path, quantised, 1, x, packed, scales, np.zeros((rows, 32), np.float32), rows)
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,11 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected)
 
 
+def assert_assembles(compiled):
+    assert compiled.binary.startswith(b"\x7fELF")
+    assert "Potential Performance Loss" not in compiled.program.outputs._assembled.log
+
+
 def check(place, function, grid, *arguments, **options):
     """The kernel must leave its arrays as running it in Python does. None of them may overlap."""
     expected = copy.deepcopy(arguments)

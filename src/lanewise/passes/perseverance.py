@@ -54,6 +54,16 @@ def watch_for_faults(module: Module) -> Module:
     return _Watching().module(module) if {core.FAULT, nvgpu.MBARRIER_WAIT} <= kinds else module
 
 
+def can_pass_over(fault: Op, parent: Op | None) -> bool:
+    """Whether a thread goes on after `fault`, which is directly in `parent`."""
+    site = fault.attributes["site"]
+    stated = site.exception == "AssertionError" or isinstance(site.location.span, ast.Raise)
+    if not stated or site.location.source.internal or parent is None or parent.kind is not core.IF:
+        return False
+    has_way_on = any(region.ops[-1].kind is core.YIELD for region in parent.regions)
+    return has_way_on and not any(value.type.kind == "p" for value in parent.results)
+
+
 class _Perseverance(Rewriter):
     def __init__(self, checks: set[Op]) -> None:
         super().__init__()
@@ -108,17 +118,7 @@ class _Perseverance(Rewriter):
 
     def fault(self, op: Op) -> Any:
         site, parent = op.attributes["site"], self.parents[-1] if self.parents else None
-        stated = site.exception == "AssertionError" or isinstance(site.location.span, ast.Raise)
-        has_way_on = (
-            parent is not None
-            and parent.kind is core.IF
-            and any(r.ops[-1].kind is core.YIELD for r in parent.regions)
-        )
-        if (
-            not (parent and stated and has_way_on)
-            or site.location.source.internal
-            or any(v.type.kind == "p" for v in parent.results)
-        ):
+        if parent is None or not can_pass_over(op, parent):
             return self.copy(op)
         self.build.emit(core.REPORT, self.operands(op), site=site)
         self.build.emit(core.YIELD, _zeros(parent.results))

@@ -8,6 +8,7 @@ from lanewise.diagnostics import CompileError
 from lanewise.dialects import core, gpu, tile
 from lanewise.ir import Constant, Effect, Function, Op, Parameter, Region, Value
 from lanewise.language import alignment
+from lanewise.passes.perseverance import can_pass_over
 from lanewise.targets import launch_record
 
 # What something can depend on.
@@ -150,6 +151,11 @@ class Flow:
         inner = set(op.walk())
         jumps = (each for each in inner if each.kind in (core.LEAVE, core.EXIT))
         return any(each.attributes.get("target") not in inner for each in jumps)
+
+    def may_end_early(self) -> bool:
+        """Whether a failure can end a thread, and so perhaps its block."""
+        faults = (op for op in self.ops if op.kind is core.FAULT)
+        return not all(can_pass_over(op, self.parent[op]) for op in faults)
 
     def multiple_of(self, value: Value) -> int:
         return alignment.multiple_of(value, self.sources)

@@ -76,7 +76,7 @@ def require_room_to_exchange(shape: Shape, needed: int, target: Target) -> None:
 def too_much_shared(
     buffers: Mapping[Value, PanelShape], needed: int, stages: int, target: Target
 ) -> CompileError:
-    shapes = [Tile(value).shape for value in buffers]
+    shapes = list(dict.fromkeys(Tile(value).shape for value in buffers))
     fitting = [_shrunk(shape, target.shared_bytes / needed) for shape in shapes]
     maker = max(buffers, key=lambda value: buffers[value].bytes).op
     return CompileError(

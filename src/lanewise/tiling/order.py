@@ -42,6 +42,9 @@ def _pairs(plan: Plan, common: list[list[Op]]) -> Order:
     if not any(common):
         schedule.note("multicast", False, "neighbouring blocks have no TMA load in common")
         return Order()
+    if flow.may_end_early():
+        schedule.note("multicast", False, "a block may fail and end while its pair writes to it")
+        return Order()
     fast = any(product.unit == "warpgroup" for product in plan.products.values())
     if not (fast if schedule.overrides.multicast is None else schedule.overrides.multicast):
         schedule.choose("multicast", False, "only wgmma is fast enough to gain from it")
