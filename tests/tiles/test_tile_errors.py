@@ -346,3 +346,18 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.split() == "target square cpu ok sm_75 ok sm_90a ok".split()
     assert main(["show", f"{file}:square", "--target", "sm_90a"]) == 0
     assert "wgmma" in capsys.readouterr().out
+
+
+def test_a_store_through_a_bad_view_writes_nothing(hopper):
+    @tile.kernel
+    def product(a, c, which):
+        left = tile.load(a, (0, 0), (64, 64))
+        tile.store(c[which], (0, 0), tile.dot(left, left))
+
+    a, c = np.ones((64, 64), np.float16), np.zeros((2, 64, 64), np.float16)
+    assert lw.compile(product, a, c, 1, target="sm_90a").schedule.values("store") == ["tma"]
+    with pytest.raises(lw.KernelError, match="index 2 is out of bounds"):
+        product.on(hopper)[1](a, c, 2)
+    assert not c.any()
+    product.on(hopper)[1](a, c, -1)
+    assert [set(each.flat) for each in c] == [{0}, {64}]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lanewise.dialects import core
 from lanewise.ir import Constant, Module, Op, Parameter, Value
-from lanewise.ir.types import I64, U64
+from lanewise.ir.types import I64, U64, Vector
 from lanewise.passes import polynomials as poly
 from lanewise.passes.facts import Facts
 from lanewise.passes.polynomials import Interval, Polynomial
@@ -48,7 +48,7 @@ def _steering_values(module: Module) -> set[Value]:
     found: set[Value] = set()
     while pending:
         value = pending.pop()
-        if value.type.integer and value not in found:
+        if value.type.integer and not isinstance(value.type, Vector) and value not in found:
             found.add(value)
             pending += flows.get(value) or (value.op.operands if value.op else ())
     return found

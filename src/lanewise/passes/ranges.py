@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lanewise.dialects import core, gpu
 from lanewise.ir import Module, Op, Region, Value
-from lanewise.ir.types import I64
+from lanewise.ir.types import I64, Vector
 from lanewise.passes.facts import Facts
 from lanewise.passes.knowledge import Knowledge
 from lanewise.passes.loop_ranges import Disproved, analyse_loop
@@ -82,5 +82,5 @@ class Ranges(Knowledge):
             arrivals = [(edge.values[position], edge.conditions) for edge in edges]
             if result.type.kind == "b":
                 self.choices[result] = arrivals
-            elif result.type.integer:
+            elif result.type.integer and not isinstance(result.type, Vector):
                 self.one_of(result, arrivals)

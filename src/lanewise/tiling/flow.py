@@ -167,6 +167,8 @@ class Flow:
         op = value.op
         if value in assumed or (op is not None and op.kind in (*gpu.IDS, core.INDEX)):
             return True
+        if op is not None and op.kind is core.SELECT and len(assumed) <= _DEPTH:
+            return all(self.is_natural(each, assumed | {value}) for each in op.operands[1:])
         if len(assumed) > _DEPTH or not (value in self.sources or (op and op.kind in _KEEP_SIGN)):
             return False
         parts = self.sources.get(value) or (op.operands if op else ())

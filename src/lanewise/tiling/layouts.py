@@ -23,6 +23,7 @@ Node = Value | Op  # An op stands for the layout that it works in.
 Rule = Callable[[TileLayout], TileLayout | None]
 VECTOR_BYTES = 16
 MOST_REGISTERS = 256
+_LANE_DIGITS = 5
 
 
 def dense_axis(array: Array) -> int | None:
@@ -150,6 +151,27 @@ def _by_itself(node: Node, threads: int) -> TileLayout:
         if (axis := dense_axis(array)) is not None:
             return coalesced(shape_of(node), threads, axis, longest_run(array))
     return coalesced(shape_of(node), threads)
+
+
+def _span(layout: TileLayout, axis: int) -> int:
+    """How many neighbouring elements along `axis` the lanes of a warp take in one access."""
+    span = layout.run(axis)
+    for digit in sorted(layout.threads[:_LANE_DIGITS], key=lambda digit: digit.stride):
+        span *= digit.size if (digit.axis, digit.stride) == (axis, span) else 1
+    return span
+
+
+def coalesce_accesses(flow: Flow, layouts: dict[Node, TileLayout], threads: int, room: int) -> None:
+    """An access that would scatter, as a transposed one does, takes a layout of its own instead.
+
+    Its tile then passes through shared memory, so this is only for those of at most `room` bytes.
+    """
+    for op in (op for op in flow.tile_ops if op.kind in (tile.LOAD, tile.STORE) and op in layouts):
+        array, own = window_of(op).array, _by_itself(op, threads)
+        axis, size = dense_axis(array), array.dtype.itemsize
+        if axis is not None and math.prod(own.shape) * size <= room:
+            if _span(layouts[op], axis) * size < VECTOR_BYTES < _span(own, axis) * size:
+                layouts.update(dict.fromkeys((op, *op.results), own))
 
 
 def assign(

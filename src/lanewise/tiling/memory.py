@@ -5,6 +5,7 @@ Each op is a nest of loops that LLVM vectorises. A map with one use runs in the 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from lanewise.frontend.values import Array, Number, Tile
 from lanewise.ir import Op, Value
 from lanewise.ir.types import Type, tile_type
 from lanewise.language import indexing, threads
-from lanewise.language.arrays import dense_strides
+from lanewise.language.arrays import dense_strides, transpose
 from lanewise.layout.tiles import with_entry
 from lanewise.tiling import arrangements
 from lanewise.tiling.blocked_product import Vectors, multiply
@@ -30,10 +31,11 @@ from lanewise.tiling.formulas import (
     run_body,
 )
 from lanewise.tiling.hazards import Hazards
-from lanewise.tiling.layouts import shape_of
+from lanewise.tiling.layouts import dense_axis, shape_of
 from lanewise.tiling.rewriting import TeamRewriter, is_tile
 from lanewise.tiling.team import Team, all_of, either, in_prologue, repeat
 
+_SMALL_TILE, _STACK_BYTES = 4096, 1 << 16
 _READ_EACH_ONCE = (tile.MAP, tile.VISIT, tile.STORE, tile.SCAN)
 _FOLDS = 8  # How many parts of an axis a reduction combines in one nest of loops.
 
@@ -53,10 +55,8 @@ def _write(array: Array, place: Place, number: Number) -> None:
     indexing.store(indexing.subscript(array, place, trusted=True), number)
 
 
-def _new(shape: tuple[int, ...], dtype: DType) -> Array:
-    with in_prologue():
-        array: Array = threads.shared(shape, dtype)
-    return array
+def _is_turned(array: Array) -> bool:
+    return len(array.shape) > 1 and dense_axis(array) == 0
 
 
 class MemoryRewriter(TeamRewriter):
@@ -64,6 +64,7 @@ class MemoryRewriter(TeamRewriter):
         super().__init__(flow, hazards, team)
         self._vectors, self._unheld = vectors, free_tiles(flow)
         self._unheld |= {op.result for op in flow.tile_ops if self._runs_in_its_use(op)}
+        self._stack = _STACK_BYTES  # What is left of it.
         self._arrays: dict[Value, Array] = {}
         self._homes: dict[Value, Array] = {}  # The memory that each array is a view of.
         emitters: dict[Any, Callable[[Op], None]] = {
@@ -97,10 +98,21 @@ class MemoryRewriter(TeamRewriter):
 
         return handler
 
+    def _new(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """Small tiles go on the stack, where LLVM can see that a loop does not change them."""
+        size = math.prod(shape) * dtype.itemsize
+        own = self.team.size == 1 and size <= min(_SMALL_TILE, self._stack)
+        self._stack -= size * own
+        with in_prologue():
+            array: Array = (threads.local if own else threads.shared)(shape, dtype)
+        return array
+
     def array(self, value: Value) -> Array:
         """Where a tile that is held is, or will be."""
         if value not in self._arrays:
-            self._arrays[value] = self._homes[value] = _new(Tile(value).shape, Tile(value).dtype)
+            self._arrays[value] = self._homes[value] = self._new(
+                Tile(value).shape, Tile(value).dtype
+            )
         return self._arrays[value]
 
     def _formulas(self) -> Formulas:
@@ -116,7 +128,7 @@ class MemoryRewriter(TeamRewriter):
         shape = Tile(value).shape
         if value not in self._unheld and self.array(value).strides == dense_strides(shape):
             return self.array(value)
-        copy = _new(shape, Tile(value).dtype)
+        copy = self._new(shape, Tile(value).dtype)
         self.team.once(lambda: self._copy(value, copy))
         return copy
 
@@ -226,14 +238,19 @@ class MemoryRewriter(TeamRewriter):
             bounds = zip(far, window.array.shape, strict=True) if checked else ()
             move(place, far, all_of([(k >= 0) & (k < size) for k, size in bounds]))
 
-        either(
-            all_of([(start >= 0) & (start <= size - count) for start, count, size in edges]),
-            lambda: for_each(shape, lambda place: visit(place, False)),
-            lambda: for_each(shape, lambda place: visit(place, True)),
-        )
+        def walk(checked: bool) -> None:
+            order = slice(None, None, -1 if _is_turned(window.array) else 1)
+            for_each(shape[order], lambda place: visit(place[order], checked))
+
+        inside = all_of([(start >= 0) & (start <= size - count) for start, count, size in edges])
+        either(inside, partial(walk, False), partial(walk, True))
 
     def load(self, op: Op) -> None:
-        window, array = self.window(op), self.array(op.result)
+        window = self.window(op)
+        if _is_turned(window.array):  # The tile lies as the array does, so that this is a copy.
+            home = self._homes[op.result] = self._new(shape_of(op)[::-1], window.array.dtype)
+            self._arrays[op.result] = transpose(home)
+        array = self.array(op.result)
 
         def move(place: Place, far: Place, inside: Value) -> None:
             parts = either(

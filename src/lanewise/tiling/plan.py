@@ -60,6 +60,8 @@ class Plan:
         wanted = {o.source: o.layout for o in operands if o.layout and o.source not in self.buffers}
         threads, unheld = self.schedule.threads, self.free | self.in_shared
         self.layouts = layouts.assign(self.flow, (seeds, wanted), unheld, threads)
+        room = self.target.shared_bytes // (16 if self.products else 2)
+        layouts.coalesce_accesses(self.flow, self.layouts, threads, room)
         limits.require_room_in_threads(self.flow, self.layouts, threads)
         for op in self.flow.tile_ops:
             if op.kind in (tile.LOAD, tile.DOT) and op.result in self.layouts:

@@ -16,7 +16,7 @@ from lanewise.ir.types import Type
 from lanewise.language import indexing, warps
 from lanewise.language.nvidia.synchronisation import proxy_fence
 from lanewise.language.tiles.memory import window_of
-from lanewise.layout.tiles import Position, TileLayout, coalesced, with_entry
+from lanewise.layout.tiles import COPIES, Position, TileLayout, coalesced, with_entry
 from lanewise.tiling import arrangements, collectives, layouts
 from lanewise.tiling.formulas import Formulas, broadcast, combiner, run_body, source_place
 from lanewise.tiling.panels import Panels
@@ -24,6 +24,12 @@ from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import TeamRewriter, is_tile
 from lanewise.tiling.team import Team, all_of, either, repeat
 from lanewise.tiling.transfers import Held, Memory, Mover, Places, of_array, of_panels
+
+
+def _padding(*users: TileLayout) -> int:
+    """Lanes that go along rows want aligned runs, and those that go down them an odd pitch."""
+    along_rows = all(each.threads[0].axis in (COPIES, len(each.shape) - 1) for each in users)
+    return layouts.VECTOR_BYTES if along_rows else 4
 
 
 class RegisterRewriter(TeamRewriter):
@@ -97,15 +103,18 @@ class RegisterRewriter(TeamRewriter):
             )
         if value not in self.held:
             return self.mover.read(of_panels(self.panels[value]), layout)
-        return self.mover.read(of_array(self.spill([value], padded=True)[0]), layout)
+        padding = _padding(self.held[value].layout, layout)
+        return self.mover.read(of_array(self.spill([value], padding)[0]), layout)
 
     def any_layout(self, value: Value) -> Held:
         own = self.held[value].layout if value in self.held else None
         return self.registers(value, own or coalesced(Tile(value).shape, self.team.size, -1, 8))
 
-    def spill(self, values: Sequence[Value], padded: bool = False) -> list[Array]:
+    def spill(self, values: Sequence[Value], padding: int = 0) -> list[Array]:
         tiles = list(map(self.any_layout, values))
-        arrays = self.team.scratch(*((t.shape, t.dtype) for t in map(Tile, values)), padded=padded)
+        arrays = self.team.scratch(
+            *((t.shape, t.dtype) for t in map(Tile, values)), padding=padding
+        )
         for array, held in zip(arrays, tiles, strict=True):
             self.mover.write(of_array(array), held)
         self.team.barrier()
@@ -177,14 +186,17 @@ class RegisterRewriter(TeamRewriter):
         if wanted and (source not in self.held or self.held[source].layout == wanted):
             elements = self.registers(source, wanted).elements
             return [Held(layout, {p: elements[source_place(op, p)] for p in layout.positions})]
-        (array,) = self.spill([source], padded=op.kind is not tile.RESHAPE)
+        padding = _padding(self.any_layout(source).layout, wanted or layout)
+        (array,) = self.spill([source], 0 if op.kind is tile.RESHAPE else padding)
         return [self.mover.read(of_array(arrangements.viewed(op, array)), layout)]
 
     def concatenate(self, op: Op) -> list[Held]:
         layout, axis = self.plan.layouts[op.result], op.attributes["axis"]
         if (own := layouts.of_parts(op, layout)) is None:
             tiles = list(map(self.any_layout, op.operands))
-            (array,) = self.team.scratch((layout.shape, Tile(op.result).dtype), padded=True)
+            (array,) = self.team.scratch(
+                (layout.shape, Tile(op.result).dtype), padding=_padding(layout)
+            )
             for part, held in zip(arrangements.parts_of(op, array), tiles, strict=True):
                 self.mover.write(of_array(part), held)
             self.team.barrier()

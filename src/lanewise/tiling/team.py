@@ -106,12 +106,12 @@ class Team:
 
         either(self.rank < 1, arm)
 
-    def scratch(self, *wanted: tuple[Sequence[int], DType], padded: bool = False) -> list[Array]:
-        """Shared arrays that last until the next call. With `padded`, columns avoid conflicts."""
+    def scratch(self, *wanted: tuple[Sequence[int], DType], padding: int = 0) -> list[Array]:
+        """Shared arrays that last until the next call. Bytes of `padding` can spread the banks."""
         build, layouts, total = current().build, [], 0
         for shape, dtype in wanted:
             row = shape[-1] * dtype.itemsize
-            extra = _LINE // dtype.itemsize * (padded and len(shape) > 1 and row % (2 * _LINE) == 0)
+            extra = -(-padding // dtype.itemsize) * (len(shape) > 1 and row % (2 * _LINE) == 0)
             sizes = (*shape[:-1], shape[-1] + extra)
             layouts.append((total, tuple(shape), dense_strides(sizes), dtype))
             total += -(-math.prod(sizes) * dtype.itemsize // _LINE) * _LINE

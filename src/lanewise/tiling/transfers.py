@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from lanewise.dialects import core
+from lanewise.dialects import core, simd
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.frontend.values import Array, Number
 from lanewise.ir import Constant, Value
-from lanewise.ir.types import U32
+from lanewise.ir.types import I32, U32, Vector, element_of
 from lanewise.language import fragments, indexing
 from lanewise.language.conversions import convert
 from lanewise.language.tiles.memory import Window
@@ -125,6 +125,10 @@ def of_panels(panels: Panels) -> Memory:
     return Memory(panels.cell, panels.array.dtype, panels.dense, longest_run(panels.array))
 
 
+def _access(cell: Array, count: int) -> dict[str, Any]:
+    return {"alignment": count * cell.dtype.itemsize, "roots": cell.storage.roots}
+
+
 class Mover:
     def __init__(self, team: Team) -> None:
         self.team, self.words = team, Words()
@@ -139,27 +143,29 @@ class Mover:
             if first[axis] % run == 0:
                 yield [with_entry(first, axis, first[axis] + k) for k in range(run)]
 
-    def _parts(self, cell: Array, count: int) -> Iterator[tuple[Value, Any, dict[str, Any]]]:
-        """The words of a run. LLVM joins their accesses, since the first says how it is aligned."""
-        pointer, size = indexing.unswizzled(cell).pointer, count * cell.dtype.itemsize
-        kinds = self.words.types(cell.dtype, count)
-        for start, kind in zip(range(0, size, size // len(kinds)), kinds, strict=True):
-            address = current().build(core.DISPLACE, pointer, bytes=start) if start else pointer
-            yield address, kind, {"alignment": math.gcd(size, start), "roots": cell.storage.roots}
-
     def _load(self, memory: Memory, place: Place, count: int) -> Sequence[Value]:
         cell, build = memory.cell(place), current().build
         if count == 1:
             return indexing.load(cell).parts
-        return [build(core.LOAD, at, to=kind, **how) for at, kind, how in self._parts(cell, count)]
+        kind, *others = self.words.types(cell.dtype, count)
+        to = Vector(kind, 1 + len(others)) if others else kind
+        run = build(core.LOAD, indexing.unswizzled(cell).pointer, to=to, **_access(cell, count))
+        if not others:
+            return [run]
+        return [build(simd.EXTRACT, run, Constant(I32, k), to=kind) for k in range(to.lanes)]
 
     def _store(self, memory: Memory, place: Place, numbers: Sequence[Number]) -> None:
+        cell, build = memory.cell(place), current().build
         if len(numbers) == 1:
-            indexing.store(memory.cell(place), numbers[0])
+            indexing.store(cell, numbers[0])
             return
-        words, parts = self.words.pack(numbers), self._parts(memory.cell(place), len(numbers))
-        for (address, _, how), word in zip(parts, words, strict=True):
-            current().build.emit(core.STORE, [address, word], **how)
+        run, *others = self.words.pack(numbers)
+        if others:
+            run = build(simd.SPLAT, run, to=Vector(element_of(run.type), 1 + len(others)))
+        for position, word in enumerate(others, 1):
+            run = build(simd.INSERT, run, word, Constant(I32, position))
+        pointer = indexing.unswizzled(cell).pointer
+        build.emit(core.STORE, [pointer, run], **_access(cell, len(numbers)))
 
     def read(self, memory: Memory, layout: TileLayout, window: Window | None = None) -> Held:
         places, elements = Places(layout, self.team.rank, window), Elements()

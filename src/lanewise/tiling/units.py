@@ -181,9 +181,12 @@ def _for_threads(op: Op, warps: int) -> Product:
     run = math.gcd(shape[1], 4)
     spans, chosen = [1, run], []
     for size, _, _ in tiles.digits(warps * WARP):
-        axis = max((1, 0), key=lambda k: shape[k] / spans[k] * (run if k else 1))
-        chosen.append(tiles.Digit(size, axis, spans[axis]))
-        spans[axis] *= size
+        if roomy := [axis for axis in (1, 0) if spans[axis] < shape[axis]]:
+            axis = max(roomy, key=lambda k: shape[k] / spans[k] * (run if k else 1))
+            chosen.append(tiles.Digit(size, axis, spans[axis]))
+            spans[axis] *= size
+        else:
+            chosen.append(tiles.Digit(size))
     left, right = (Operand(*_source(value), None) for value in op.operands[:2])
     return Product("scalar", TileLayout(shape, tuple(chosen)), (left, right))
 

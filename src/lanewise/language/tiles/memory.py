@@ -64,6 +64,14 @@ def _same(first: Value, second: Value) -> bool:
     return first is second
 
 
+def _coordinate(position: Value) -> Any:
+    """An index that fails its check must lead a copy engine outside the array, and not to row 0."""
+    if position.op is None or position.op.kind is not core.INDEX:
+        return weak_int(position)
+    index, size = map(weak_int, position.op.operands[:2])
+    return select((index >= -size) & (index < size), weak_int(position), size)
+
+
 def _argument_behind(view: Array) -> tuple[Array | None, tuple[Any, ...]]:
     """The `whole` and the `outer` of a window of `view`."""
     pointer, terms = view.pointer, list[tuple[Value, Value]]()
@@ -79,7 +87,7 @@ def _argument_behind(view: Array) -> tuple[Array | None, tuple[Any, ...]]:
         return next((axis for axis, own in enumerate(strides) if _same(own, stride)), -1)
 
     kept = [axis_of(indexing.index_value(stride)) for stride in view.strides]
-    fixed = {axis_of(stride): weak_int(position) for position, stride in terms}
+    fixed = {axis_of(stride): _coordinate(position) for position, stride in terms}
     others = [axis for axis in range(len(sizes)) if axis not in kept]
     distinct = len({*kept, *fixed} - {-1}) == len(kept) + len(terms)
     lengths = zip(kept, map(indexing.index_value, view.shape), strict=True)
