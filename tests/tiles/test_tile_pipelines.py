@@ -154,8 +154,18 @@ def test_an_awkward_array_is_still_loaded_and_stored(gpu_path, form):
 def test_only_the_array_that_tma_cannot_address_takes_the_next_path():
     a, b, c = product_arguments(64, 32, 67)
     chosen = schedule("sim:sm_90a", matmul, a, b, c, *SIZES)
-    assert chosen.values("copy") == ["async", "tma"]
+    assert chosen.values("copy") == ["plain", "tma"]
     assert "aligned to 16 bytes" in str(chosen)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3, 6])
+def test_a_late_store_leaves_whole_however_few_steps_follow_it(hopper, steps):
+    random, kernel = np.random.default_rng(0), tile.kernel(matmul, blocks=2)
+    a, b = (random.integers(-2, 3, shape) for shape in ((250, 64 * steps), (64 * steps, 520)))
+    arguments = a.astype(np.float16), b.astype(np.float16), np.ones((250, 520), np.float16)
+    assert schedule(hopper, matmul, *arguments, 128, 256, 64).values("late_stores") == [True]
+    kernel.on(hopper)[2, 3](*arguments, 128, 256, 64)
+    np.testing.assert_array_equal(arguments[2], a @ b)
 
 
 def test_products_at_any_offset(path):

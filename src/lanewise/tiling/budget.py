@@ -8,7 +8,7 @@ from lanewise.dialects import tile
 from lanewise.ir import Op
 from lanewise.language import indexing
 from lanewise.language.tiles.memory import window_of
-from lanewise.tiling import buffers, limits
+from lanewise.tiling import limits, tma
 from lanewise.tiling.panels import PanelShape, panel_shape
 from lanewise.tiling.units import WARP
 
@@ -51,7 +51,7 @@ def _store_buffer(op: Op, plan: Plan, spare: int) -> PanelShape | str:
         return "a warp's part of a row is not a multiple of 32 bytes"
     if not all(plan.flow.is_natural(indexing.index_value(v)) for v in window.start + window.outer):
         return "TMA cannot store at a start that may be negative"
-    if obstacle := buffers.tma_obstacle(op, shape, plan.flow, plan.target, plan.facts):
+    if obstacle := tma.obstacle(op, shape, plan.flow, plan.target, plan.facts):
         return obstacle
     if not plan.hazards.is_alone(op, plan.flow):
         return "other accesses may meet it, and TMA would not keep their order"

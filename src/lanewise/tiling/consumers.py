@@ -6,9 +6,8 @@ soon as its last reader has finished.
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +17,6 @@ from lanewise.ir import Op, Region, Value
 from lanewise.language.nvidia.synchronisation import proxy_fence
 from lanewise.language.rings import Ring
 from lanewise.layout.tiles import TileLayout
-from lanewise.tiling.budget import STORE_BUFFERS
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.producers import Cursor
@@ -27,10 +25,8 @@ from lanewise.tiling.registers import RegisterRewriter
 from lanewise.tiling.stores import BulkStore, LateStore
 from lanewise.tiling.team import Team, either
 from lanewise.tiling.transfers import Held
-from lanewise.tiling.units import WARP, accumulates_in_place
 
 _MOST_PENDING = 7
-_OTHER_REGISTERS = 36  # What a thread takes for addresses and counters.
 
 
 class _Flight(NamedTuple):
@@ -46,56 +42,11 @@ class ConsumerRewriter(RegisterRewriter):
         self._flights: list[_Flight] = []
         self._overlapping = False  # Whether the last wait left a product running.
         self._entries: dict[Op, dict[Cursor, Any]] = {}  # Each ring's step at the start of a loop.
-        self._overlapped = {
-            loop
-            for loop in map(plan.flow.parent.get, plan.products)
-            if loop and self._overlaps(loop)
-        }
         self.handlers[tile.DOT] = self.dot
-        self.stores = {op: self._bulk_store(op) for op in plan.stores}
-
-    def _bulk_store(self, op: Op) -> BulkStore:
-        plan, layout, shape = self.plan, self.plan.layouts[op], self.plan.stores[op]
-        sums = sum(product.result.registers for product in plan.products.values())
-        needed = sums + layout.registers * shape.dtype.itemsize // 4 + _OTHER_REGISTERS
-        boxes = layout.registers * WARP // math.prod(shape.sizes)
-        has_room = plan.registers and needed <= plan.registers.consumer and len(plan.stores) == 1
-        suits = shape.dtype.itemsize < 4 and boxes % STORE_BUFFERS == 0
-        if not (plan.schedule.persistent and self._overlapped and has_room and suits):
-            late = plan.schedule.note("late_stores", False, "nothing could overlap it", op)
-        else:
-            late = plan.schedule.choose("late_stores", True, "they overlap the next tile's product")
-        return (LateStore if late else BulkStore)(op, plan, self.mover)
-
-    def _overlaps(self, loop: Op) -> bool:
-        """Whether the products of one trip can still run while the next trip starts its own."""
-        inner, plan = list(loop.walk()), self.plan
-        own = {
-            value
-            for op in inner
-            for value in (*op.results, *(v for r in op.regions for v in r.arguments))
+        self.stores = {
+            op: (LateStore if op in plan.late else BulkStore)(op, plan, self.mover)
+            for op in plan.stores
         }
-        dots = [op for op in inner if op.kind is tile.DOT]
-        for op in dots:
-            product = plan.products[op]
-            if product.unit != "warpgroup" or product.in_parts or self.flow.parent[op] is not loop:
-                return False
-            if (
-                not accumulates_in_place(op, self.flow)
-                or plan.layouts[op.operands[2]] != product.result
-            ):
-                return False
-            for source, _, layout in product.operands:
-                base = (
-                    source.op.operands[0]
-                    if source in plan.in_shared - plan.staged and source.op
-                    else source
-                )
-                if layout is not None or (base in own and base not in plan.staged):
-                    return False
-        results = (value for value in loop.results if value in plan.buffers)
-        jumps = any(self.flow.jumps_out(op) for op in loop.regions[0].ops if op.regions)
-        return plan.schedule.stages != 1 and not jumps and not any(results)
 
     def load(self, op: Op) -> list[Held]:
         if op.result not in self.plan.staged:
@@ -135,19 +86,19 @@ class ConsumerRewriter(RegisterRewriter):
         landed, self._flights = self._flights[:count], self._flights[count:]
         if not landed:
             return
-        values, pending = (
-            [each.op.result for each in landed],
-            sum(each.groups for each in self._flights),
-        )
+        pending = sum(each.groups for each in self._flights)
         if self._overlapping and (cursor := next(iter(landed[-1].releases), None)):
             # ptxas would lift the wait to the top of its basic block, above the work that was to
             # overlap the product. Waiting again for a slot that is full starts a new one.
             current().call(Ring.wait, cursor.ring, cursor.step)
         self._overlapping = pending > 0
-        ready = wait_for([self.held[value] for value in values], min(pending, _MOST_PENDING))
-        self.held.update(zip(values, ready, strict=True))
+        self._wait([each.op.result for each in landed], pending)
         for cursor in (cursor for each in landed for cursor in each.releases):
             cursor.release()
+
+    def _wait(self, values: Sequence[Value], pending: int) -> None:
+        ready = wait_for([self.held[value] for value in values], min(pending, _MOST_PENDING))
+        self.held.update(zip(values, ready, strict=True))
 
     def prepare(self, op: Op) -> None:
         if op.regions:
@@ -162,7 +113,7 @@ class ConsumerRewriter(RegisterRewriter):
                 current().call(Ring.wait, cursor.ring, cursor.step)
                 if self._for_warpgroups and not cursor.plan.by_tma:
                     proxy_fence()
-        if op in self._overlapped:
+        if op in self.plan.overlapped:
             self._entries[op] = {
                 c: c.upcoming() for c in self.cursors if self.flow.parent[c.plan.last_use] is op
             }
@@ -186,17 +137,17 @@ class ConsumerRewriter(RegisterRewriter):
         self.emit_like(op, values, ())
 
     def _end_region(self, parent: Op | None) -> None:
-        if parent not in self._overlapped or parent is None:
+        if parent not in self.plan.overlapped or parent is None:
             self._land(len(self._flights))
             return
         flights, self._flights, entries = self._flights, [], self._entries[parent]
         for store in self.stores.values():
             store.go_on()
-        wait_for([], min(sum(each.groups for each in flights), _MOST_PENDING))
+        self._wait([], sum(each.groups for each in flights))
         self._entries[parent] = {c: entries[c] for each in flights for c in each.releases}
         self._release_previous(parent, lambda cursor: cursor.step)
 
-    def _release_previous(self, loop: Op, step_of: Any) -> None:
+    def _release_previous(self, loop: Op, step_of: Callable[[Cursor], Any]) -> None:
         for cursor, entry in self._entries[loop].items():
             step = step_of(cursor)
             began = current().call(operator.ne, step, entry)
@@ -209,10 +160,8 @@ class ConsumerRewriter(RegisterRewriter):
 
     def resume(self, op: Op, results: Sequence[Value]) -> None:
         super().resume(op, results)
-        if op in self._overlapped:
+        if op in self.plan.overlapped:
             ends = dict(zip(op.regions[0].ops[-1].operands, op.results, strict=True))
             sums = [ends[dot.result] for dot in op.regions[0].ops if dot.kind is tile.DOT]
-            self.held.update(
-                zip(sums, wait_for([self.held[value] for value in sums], 0), strict=True)
-            )
+            self._wait(sums, 0)
             self._release_previous(op, Cursor.upcoming)

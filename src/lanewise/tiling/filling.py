@@ -13,10 +13,10 @@ from lanewise.language import alignment, indexing, rings
 from lanewise.language.tiles.memory import Window
 from lanewise.layout.tiles import TileLayout, coalesced
 from lanewise.tiling.arrangements import part_of
-from lanewise.tiling.buffers import box_rows
 from lanewise.tiling.layouts import VECTOR_BYTES
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.team import either, repeat
+from lanewise.tiling.tma import box_rows
 from lanewise.tiling.transfers import Memory, Mover, of_array, of_panels
 
 _IN_ONE_PASS = 32  # The loads that a thread has under way at once.

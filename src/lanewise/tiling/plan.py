@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lanewise.dialects import tile
 from lanewise.passes.facts import Facts
 from lanewise.targets import Target
-from lanewise.tiling import budget, buffers, layouts, limits, order, units
+from lanewise.tiling import budget, buffers, layouts, limits, order, overlap, staging, units
 from lanewise.tiling.flow import Flow
 from lanewise.tiling.formulas import free_tiles
 from lanewise.tiling.hazards import Hazards
@@ -42,7 +42,7 @@ class Plan:
         limits.require_room_in_block(flow, self.free, target, schedule.overrides.warps)
         self.products = units.plan_products(flow, target, schedule, self.free)
         self.buffers = buffers.operand_buffers(self.products)
-        self.rings = buffers.plan_rings(flow, hazards, self.buffers, target, facts, schedule)
+        self.rings = staging.plan_rings(flow, hazards, self.buffers, target, facts, schedule)
         self.staged = {op.result for ring in self.rings for op in ring.loads}
         # These are read from shared memory, in whatever layout is wanted.
         self.in_shared = set(self.staged)
@@ -53,6 +53,8 @@ class Plan:
         self.registers = self._choose_roles() if self.rings else None
         self.order = order.choose_order(self)
         self.stages, self.stores = budget.share_out(self, reserved)
+        self.overlapped = overlap.overlapped_loops(self)
+        self.late = {op for op in self.stores if overlap.is_late(op, self)}
 
     def _assign_layouts(self) -> None:
         seeds = {op.result: product.result for op, product in self.products.items()}

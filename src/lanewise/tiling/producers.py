@@ -11,7 +11,7 @@ from lanewise.frontend.values import Array, strong
 from lanewise.ir import Constant, Effect, Op, Value, types
 from lanewise.ir.types import Type
 from lanewise.language import indexing, rings
-from lanewise.tiling import buffers, filling
+from lanewise.tiling import filling, staging, tma
 from lanewise.tiling.flow import LATE, THREAD
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import BlockRewriter
@@ -24,7 +24,7 @@ _UNKNOWN = LATE | THREAD
 class Cursor:
     """A group of loads, its ring, and how many of the ring's steps this thread has begun."""
 
-    def __init__(self, plan: buffers.Group, ring: rings.Ring, count: Value) -> None:
+    def __init__(self, plan: staging.Group, ring: rings.Ring, count: Value) -> None:
         self.plan, self.ring, self._count = plan, ring, count
 
     def upcoming(self) -> Any:
@@ -107,7 +107,7 @@ class ProducerRewriter(BlockRewriter):
         call(rings.Ring.acquire, cursor.ring, cursor.step)
         for op in cursor.plan.loads:
             self.build.location = op.location
-            window = buffers.oriented(self.window(op), self.plan.buffers[op.result].dense)
+            window = tma.oriented(self.window(op), self.plan.buffers[op.result].dense)
             given = cursor.ring, cursor.step, cursor.slot(op), window
             if cursor.plan.by_tma:
                 filling.by_tma(*given, multicast=op in self.plan.order.multicast)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from lanewise.dialects import gpu
 from lanewise.frontend.context import current
 from lanewise.frontend.values import weak_int
-from lanewise.ir import Module, types
+from lanewise.ir import Module, Value, types
 from lanewise.language import indexing, threads
 from lanewise.language.nvidia import copies, synchronisation, warpgroups
 from lanewise.targets import launch_record
@@ -37,22 +38,18 @@ def _position(number: Any, sizes: Any, band: int) -> tuple[Any, ...]:
     return int(row), int(column), int(layer)
 
 
+def _sizes(first_word: int, name: str) -> list[Value]:
+    parameter = partial(current().recorder.parameter, type_=types.I64, natural=True)
+    return [parameter(first_word + k, name=f"{name}.{axis}") for k, axis in enumerate("xyz")]
+
+
 def _for_each_block(plan: Plan, out: BlockRewriter, module: Module) -> None:
     tracer, schedule, order = current(), plan.schedule, plan.order
     if not schedule.persistent:
         out.run(module)
         return
-    words = [launch_record.WORK + axis for axis in range(3)]
-    work = [
-        tracer.recorder.parameter(word, types.I64, f"work.{k}", natural=True)
-        for k, word in zip("xyz", words, strict=True)
-    ]
-    for axis, size in enumerate(work):
-        out.values[
-            tracer.recorder.parameter(
-                launch_record.GRID + axis, types.I64, f"grid.{'xyz'[axis]}", natural=True
-            )
-        ] = size
+    work = _sizes(launch_record.WORK, "work")
+    out.values.update(zip(_sizes(launch_record.GRID, "grid"), work, strict=True))
     sizes, pair = list(map(weak_int, work)), schedule.cluster
     sizes[order.pair_axis] //= pair
 

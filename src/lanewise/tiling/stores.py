@@ -22,9 +22,9 @@ from lanewise.language.tiles.memory import Window, window_of
 from lanewise.layout import tiles
 from lanewise.layout.fragments import layout_of
 from lanewise.tiling.budget import STORE_BUFFERS
-from lanewise.tiling.buffers import LONGEST_AXIS
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.team import either, repeat
+from lanewise.tiling.tma import LONGEST_AXIS
 from lanewise.tiling.transfers import Elements, Held, Mover, of_array
 from lanewise.tiling.units import WARP
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Container
 from typing import NamedTuple
 
-from lanewise.dialects import core, tile
+from lanewise.dialects import tile
 from lanewise.frontend import dtypes
 from lanewise.frontend.values import Tile
 from lanewise.ir import Op, Value
@@ -143,14 +143,14 @@ def _chunk(columns: int, most: int, step: int) -> int:
 
 
 def _for_warpgroups(op: Op, warps: int) -> Product | None:
+    if warps % 4:
+        return None
     (a, b), shape = op.operands[:2], Tile(op.result).shape
     element = Tile(a).dtype
-    groups, columns = _split(shape[0], shape[1], max(warps // 4, 1), GROUP_ROWS, by_rows=True)
+    groups, columns = _split(shape[0], shape[1], warps // 4, GROUP_ROWS, by_rows=True)
     columns += -columns % 16  # A row of a swizzled array takes at least 32 bytes.
     in_parts = element in dtypes.FLOAT8 and not op.attributes["rough"]
     chunk = _chunk(columns, _PARTIAL_COLUMNS if in_parts else _GROUP_COLUMNS, 16)
-    if warps % 4:
-        return None
     spread = 4 * groups, warps // (4 * groups), columns
     in_registers = tiles.matrix("a", Tile(a).shape, run_length("a", element.itemsize), *spread)
     left = Operand(*_source(a), None) if _is_loaded(a) else Operand(a, False, in_registers)
@@ -162,10 +162,8 @@ def _for_warpgroups(op: Op, warps: int) -> Product | None:
 def _for_warps(op: Op, warps: int, by_rows: bool) -> Product:
     shape, (_, depth) = Tile(op.result).shape, Tile(op.operands[0]).shape
     down, columns = _split(shape[0], shape[1], warps, 16, by_rows)
-    spread, run = (
-        (down, warps // down, columns),
-        run_length("a", Tile(op.operands[0]).dtype.itemsize),
-    )
+    spread = down, warps // down, columns
+    run = run_length("a", Tile(op.operands[0]).dtype.itemsize)
     if any(map(_is_unpacked, op.operands[:2])):
         run = max(run, math.gcd(depth // 4, _LONGEST_RUN))  # The sum takes K in any order.
     left, right = (
@@ -210,21 +208,8 @@ def plan_products(
                     product, reason = None, "wgmma would need one tile in two orders"
         elif unit == "warpgroup" and not product:
             reason = "wgmma needs whole warpgroups of 4 warps"
-        if product is None:
-            product = (
-                _for_threads(op, warps) if unit == "scalar" else _for_warps(op, warps, by_rows)
-            )
-        products[op] = product
-        schedule.note("matrix", product.unit, reason, op)
+        if unit == "scalar":
+            product = _for_threads(op, warps)
+        products[op] = product or _for_warps(op, warps, by_rows)
+        schedule.note("matrix", products[op].unit, reason, op)
     return products
-
-
-def accumulates_in_place(op: Op, flow: Flow) -> bool:
-    """Whether `op` adds to a value of a `for` loop that nothing else in the loop reads."""
-    loop = flow.parent[op]
-    if loop is None or loop.kind is not core.FOR or len(op.operands) < 3:
-        return False
-    end, carried = loop.regions[0].ops[-1], core.carried(loop)
-    pairs = list(zip(carried, end.operands, strict=False))
-    alone = flow.users[op.operands[2]] == [op] and flow.users.get(op.result) == [end]
-    return end.kind is core.YIELD and alone and (op.operands[2], op.result) in pairs

@@ -1,0 +1,139 @@
+"""Decides which loads run ahead of their uses, and which of those share a ring."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.dialects import core, gpu, tile
+from lanewise.frontend.values import Tile
+from lanewise.ir import Op, Value
+from lanewise.language.tiles.memory import window_of
+from lanewise.passes.facts import Facts
+from lanewise.targets import Target
+from lanewise.tiling import tma
+from lanewise.tiling.buffers import natural_axis
+from lanewise.tiling.flow import LATE, THREAD, Flow, is_opaque, uses_global_ids
+from lanewise.tiling.hazards import Hazards
+from lanewise.tiling.layouts import VECTOR_BYTES, longest_run
+from lanewise.tiling.panels import PanelShape, panel_shape
+from lanewise.tiling.schedule import Schedule
+
+
+class Group(NamedTuple):
+    """Loads of one region that fill a slot of a ring together."""
+
+    loads: list[Op]
+    first_use: Op  # These two are in the region of the loads.
+    last_use: Op
+    by_tma: bool
+
+
+class Ring(NamedTuple):
+    groups: list[Group]  # They take turns with it.
+    shapes: list[PanelShape]  # The tiles of a slot.
+    by_tma: bool
+    in_loop: bool
+
+    @property
+    def loads(self) -> list[Op]:
+        return [op for group in self.groups for op in group.loads]
+
+
+def _why_no_producers(flow: Flow, target: Target, schedule: Schedule) -> str:
+    if schedule.overrides.copy == "plain":
+        return "it was asked for"
+    if not target.has("cp_async"):
+        return f"{target} has no asynchronous copies"
+    if schedule.threads >= target.block_threads - 96:
+        return "the block has no room for more warps"
+    for op in flow.ops:
+        divergent = op.kind is gpu.BARRIER and flow.control[op] & THREAD
+        if is_opaque(op) or divergent or uses_global_ids(op):
+            return "the kernel's thread code must have the whole block to itself"
+    return ""
+
+
+def _uses(value: Value, flow: Flow) -> list[Op]:
+    """A transpose stays in shared memory too."""
+    uses = []
+    for op in flow.users.get(value, ()):
+        uses += _uses(op.result, flow) if op.kind is tile.TRANSPOSE else [op]
+    return uses
+
+
+def _why_not_ahead(op: Op, span: list[Op], flow: Flow, hazards: Hazards) -> str:
+    array, fill = window_of(op).array, window_of(op).fill.parts
+    if flow.varies(op) & LATE:
+        return "where it loads from, or whether it does, depends on what the kernel works out"
+    if not hazards.is_stable(op):
+        return "the kernel may change what it loads"
+    if any(repr(getattr(part, "number", None)) not in ("0", "0.0") for part in fill):
+        return "asynchronous copies can fill only with zeros"
+    if longest_run(array) * array.dtype.itemsize < VECTOR_BYTES:
+        return "its rows are not dense and aligned to 16 bytes, so it takes all threads to load it"
+    if any(flow.jumps_out(each) for each in span if each.regions):
+        return "a jump may skip some of its uses"
+    return ""
+
+
+def plan_rings(
+    flow: Flow,
+    hazards: Hazards,
+    buffers: dict[Value, PanelShape],
+    target: Target,
+    facts: Facts,
+    schedule: Schedule,
+) -> list[Ring]:
+    """Loads in the loop of a product run ahead too, and so are added to `buffers`."""
+    refusal, groups = _why_no_producers(flow, target, schedule), list[Group]()
+    busy = {loop for op in flow.tile_ops if op.kind is tile.DOT for loop in flow.loops(op)}
+    for op in (op for op in flow.tile_ops if op.kind is tile.LOAD):
+        loaded, region = Tile(op.result), flow.region[op]
+        shape = buffers.get(op.result)
+        if shape is None and len(loaded.shape) == 2 and not busy.isdisjoint(flow.loops(op)[:1]):
+            axis = natural_axis(op.result)
+            if loaded.shape[axis] * loaded.dtype.itemsize % 32 == 0 and loaded.dtype.kind in "iuf":
+                shape = panel_shape(loaded.dtype, axis, loaded.shape)
+        if shape is None:
+            schedule.note("copy", "plain", "the tile goes straight to registers", op)
+            continue
+        places = [region.ops.index(flow.within(use, region)) for use in _uses(op.result, flow)]
+        span = region.ops[region.ops.index(op) : max(places) + 1]
+        if reason := refusal or _why_not_ahead(op, span, flow, hazards):
+            schedule.note("copy", "plain", reason, op)
+            continue
+        buffers[op.result] = shape
+        reason = "it was asked for" * (schedule.overrides.copy == "async")
+        reason = reason or tma.obstacle(op, shape, flow, target, facts)
+        schedule.note("copy", "async" if reason else "tma", reason or "TMA is the fastest", op)
+        group = Group([op], region.ops[min(places)], span[-1], by_tma=not reason)
+        last = groups[-1] if groups else None
+        if last and last[2:] == group[2:] and not _control_between(last.loads[-1], op, flow):
+            first = min(last.first_use, group.first_use, key=flow.order.__getitem__)
+            groups[-1] = last._replace(loads=[*last.loads, op], first_use=first)
+        else:
+            groups.append(group)
+    return _rings_for(groups, buffers, flow)
+
+
+def _rings_for(groups: list[Group], buffers: dict[Value, PanelShape], flow: Flow) -> list[Ring]:
+    """A loop shares a ring with like loads before and after it, such as those of a peeled trip."""
+    rings: list[Ring] = []
+    for group in groups:
+        start = group.loads[0]
+        shapes, in_loop = [buffers[op.result] for op in group.loads], bool(flow.loops(start))
+        for number, ring in reversed(list(enumerate(rings))):
+            last = ring.groups[-1]
+            over = flow.order[list(last.last_use.walk())[-1]] < flow.order[start]
+            apart = flow.loops(start)[:1] != flow.loops(last.last_use)[:1]
+            if over and apart and (ring.shapes, ring.by_tma) == (shapes, group.by_tma):
+                rings[number] = Ring([*ring.groups, group], shapes, group.by_tma, in_loop=True)
+                break
+        else:
+            rings.append(Ring([group], shapes, group.by_tma, in_loop))
+    return rings
+
+
+def _control_between(first: Op, second: Op, flow: Flow) -> bool:
+    between = flow.ops[flow.order[first] : flow.order[second]]
+    return any(op.kind in core.LOOPS or op.kind is tile.DOT for op in between)
