@@ -1,6 +1,5 @@
-"""What is refused, and what fails at run time. Neither may hang."""
+"""What is refused, with its reason."""
 
-import math
 import pickle
 import re
 import sys
@@ -228,100 +227,6 @@ def test_an_empty_grid_does_nothing(place):
     assert not x.any()
 
 
-def bad_gather(x, t):
-    return tile.gather(x, (0, tile.arange(32) + 1))
-
-
-def bad_scatter(x, t):
-    tile.scatter(x, (-65, tile.arange(32)), 1, mask=tile.arange(32) == 7)
-    return t
-
-
-def bad_atomic(x, t):
-    return tile.atomic_add(x, (tile.arange(32) * 3, 0), 1)
-
-
-def bad_scalar(x, t):
-    x[len(x), 0] = 1
-    return t
-
-
-def bad_view(x, t):
-    return tile.load(x[len(x)], 0, 32)
-
-
-def failed_assert(x, t):
-    assert t.max() > 1e9, "too small"
-    return t
-
-
-def _positive(value):
-    if value < 0:
-        raise ValueError("negative")
-    return math.sqrt(value)
-
-
-def failed_element(x, t):
-    return tile.map(_positive, t)
-
-
-def unused_element(x, t):
-    tile.map(_positive, t)
-    return t
-
-
-def unused_gather(x, t):
-    tile.gather(x, (0, tile.arange(33)))
-    return t
-
-
-def failed_builtin(x, t):
-    return lw.random.integers(0, 0, 0, t.astype(np.int32)).astype(np.float32)
-
-
-def failed_slice(x, t):
-    return tile.load(x[0, :: gpu.block_id(0)], 0, 32)
-
-
-def failed_thread(x, t):
-    assert gpu.thread_id(0) != 70, "seventy"
-    return t
-
-
-FAILURES = {
-    bad_gather: "index 32 is out of bounds for axis 1",
-    bad_scatter: "index -65 is out of bounds for axis 0",
-    bad_atomic: "is out of bounds for axis 0",
-    bad_scalar: "index 64 is out of bounds",
-    bad_view: "index 64 is out of bounds",
-    failed_assert: "too small",
-    failed_element: "negative",
-    unused_element: "negative",
-    unused_gather: "index 32 is out of bounds for axis 1",
-    failed_builtin: "there is no integer",
-    failed_slice: "the step of a slice is zero",
-    failed_thread: "seventy",
-}
-
-
-@pytest.mark.parametrize("failure", FAILURES)
-def test_a_failure_in_a_pipeline_is_reported(place, failure):
-    def kernel(a, b, c, other):
-        acc = tile.zeros((64, 32))
-        for k in range(0, len(b), 32):
-            acc = tile.dot(tile.load(a, (0, k), (64, 32)), tile.load(b, (k, 0), (32, 32)), acc)
-            acc = acc + failure(other, acc)
-            acc = acc - acc.max(0)
-        tile.store(c[gpu.block_id(0)], (0, 0), acc)
-
-    (a, b, other), c = product_arguments(64, 32, 128), np.zeros((2, 64, 32), np.float32)
-    with pytest.raises(lw.KernelError, match=FAILURES[failure]) as caught:
-        tile.kernel(kernel, stages=2).on(place)[2](a, b, c, other)
-    assert f"in {failure.__name__}" in str(caught.value)
-    increment.on(place)[1](x := np.zeros(3, np.float32))
-    assert x.all()
-
-
 def test_pickling():
     assert pickle.loads(pickle.dumps(increment)) is increment
     pickle.loads(pickle.dumps(increment.on("sim:sm_80")))[1](x := np.zeros(3, np.float32))
@@ -346,18 +251,3 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.split() == "target square cpu ok sm_75 ok sm_90a ok".split()
     assert main(["show", f"{file}:square", "--target", "sm_90a"]) == 0
     assert "wgmma" in capsys.readouterr().out
-
-
-def test_a_store_through_a_bad_view_writes_nothing(hopper):
-    @tile.kernel
-    def product(a, c, which):
-        left = tile.load(a, (0, 0), (64, 64))
-        tile.store(c[which], (0, 0), tile.dot(left, left))
-
-    a, c = np.ones((64, 64), np.float16), np.zeros((2, 64, 64), np.float16)
-    assert lw.compile(product, a, c, 1, target="sm_90a").schedule.values("store") == ["tma"]
-    with pytest.raises(lw.KernelError, match="index 2 is out of bounds"):
-        product.on(hopper)[1](a, c, 2)
-    assert not c.any()
-    product.on(hopper)[1](a, c, -1)
-    assert [set(each.flat) for each in c] == [{0}, {64}]

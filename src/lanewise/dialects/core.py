@@ -63,7 +63,7 @@ NARROW_FLOAT = OpKind("narrow_float", "A", "?")
 HEADROOM = 1 << 12
 
 # (index, size, *shape): the index counted from the end if negative. If it is out of range and
-# `site` is not None, the thread fails.
+# `site` is not None, the thread fails. With `quiet`, it is for another thread to report that.
 INDEX = OpKind("index", "II*", "?")
 # (pointer, index, stride, index, stride, ...): the pointer moved by the sum of the products, in
 # units of `unit` bytes. `roots` are the launch words of the arrays that it may point into.

@@ -62,7 +62,8 @@ MBARRIER_INIT = _instruction("mbarrier_init", "PI", "mbarrier_init")  # (barrier
 MBARRIER_ARRIVE = _instruction("mbarrier_arrive", "P*", "mbarrier_init")
 MBARRIER_EXPECT = _instruction("mbarrier_expect", "PI", "mbarrier_expect_tx")
 # (barrier, parity): whether the phase of that parity has completed, or a wait until it has. With
-# `suspends`, the wait is a loop of `try_wait` and not of `test_wait`.
+# `suspends`, the wait is a loop of `try_wait` and not of `test_wait`. With `tries`, the test looks
+# up to that many times before it says no.
 MBARRIER_TEST = _instruction("mbarrier_test", "PI", "mbarrier_test_wait")
 MBARRIER_WAIT = _instruction("mbarrier_wait", "PI", "mbarrier_test_wait")
 MBARRIER_INIT_FENCE = _instruction("mbarrier_init_fence", "", "barrier_cluster")

@@ -24,6 +24,9 @@ COUNTED_WAITS = (
     nvgpu.WGMMA,
     nvgpu.CLUSTER_WAIT,
 )
+# A wait gives up only after far longer than a copy takes. If one warp left while its data was on
+# the way, another could get the data, and then wait for the first for ever at a named barrier.
+_TRIES = 1 << 15
 _ACCESSES = (
     core.LOAD,
     core.STORE,
@@ -86,8 +89,9 @@ class _Perseverance(Rewriter):
         inside = self.valid[op.result] = build(
             core.AND, above, core.compare(build, index, "<", size)
         )
-        with core.when(build, core.invert(build, inside)):
-            build.emit(core.REPORT, [index, *shape], site=op.attributes["site"])
+        if "quiet" not in op.attributes:
+            with core.when(build, core.invert(build, inside)):
+                build.emit(core.REPORT, [index, *shape], site=op.attributes["site"])
         return build(
             core.INDEX, build(core.SELECT, inside, index, Constant(I64, 0)), size, to=I64, site=None
         )
@@ -138,5 +142,6 @@ class _Watching(Rewriter):
         build, loop = self.build, core.loop(self.build)
         loop.attributes["waits"] = True
         with core.filling(build, loop.regions[0]):
-            with core.when(build, build(nvgpu.MBARRIER_TEST, *self.operands(op), to=BOOL)):
+            over = build(nvgpu.MBARRIER_TEST, *self.operands(op), to=BOOL, tries=_TRIES)
+            with core.when(build, over):
                 core.leave(build, loop)

@@ -152,10 +152,9 @@ class Flow:
         jumps = (each for each in inner if each.kind in (core.LEAVE, core.EXIT))
         return any(each.attributes.get("target") not in inner for each in jumps)
 
-    def may_end_early(self) -> bool:
-        """Whether a failure can end a thread, and so perhaps its block."""
-        faults = (op for op in self.ops if op.kind is core.FAULT)
-        return not all(can_pass_over(op, self.parent[op]) for op in faults)
+    def ends_thread(self, op: Op) -> bool:
+        """Whether `op` is a failure that a thread cannot go on from."""
+        return op.kind is core.FAULT and not can_pass_over(op, self.parent[op])
 
     def multiple_of(self, value: Value) -> int:
         return alignment.multiple_of(value, self.sources)

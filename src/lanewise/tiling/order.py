@@ -42,7 +42,7 @@ def _pairs(plan: Plan, common: list[list[Op]]) -> Order:
     if not any(common):
         schedule.note("multicast", False, "neighbouring blocks have no TMA load in common")
         return Order()
-    if flow.may_end_early():
+    if any(map(flow.ends_thread, flow.ops)):
         schedule.note("multicast", False, "a block may fail and end while its pair writes to it")
         return Order()
     fast = any(product.unit == "warpgroup" for product in plan.products.values())

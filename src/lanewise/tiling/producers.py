@@ -66,7 +66,7 @@ class ProducerRewriter(BlockRewriter):
         self._mover = Mover(team.producers())
         self._several = not all(ring.by_tma for ring in plan.rings)
         self._cursors = {cursor.plan.loads[-1]: cursor for cursor in cursors}
-        self.handlers |= {tile.LOAD: self.load, core.FAULT: self.fault}
+        self.handlers |= {tile.LOAD: self.load, core.FAULT: self.fault, core.INDEX: self.index}
 
     def ops(self, ops: Sequence[Op]) -> None:
         super().ops([op for op in ops if op is ops[-1] or self._is_needed(op)])
@@ -87,12 +87,20 @@ class ProducerRewriter(BlockRewriter):
         return [self.get(old) for old, receiver in pairs if self.slots(receiver)]
 
     def fault(self, op: Op) -> None:
-        """What it cannot work out for the message, it gives as 0."""
-        unknown = [
-            self.flow.depends(v) & _UNKNOWN or self.flow.control[op] & _UNKNOWN for v in op.operands
-        ]
-        pairs = zip(op.operands, unknown, strict=True)
-        self.emit_like(op, [Constant(v.type, 0) if lost else self.get(v) for v, lost in pairs], ())
+        """Only consumers report, since they may never come here, or may fail earlier."""
+        parent = self.flow.parent[op]
+        if self.flow.ends_thread(op) and not self.flow.control[op] & _UNKNOWN:
+            self.build.emit(core.EXIT)
+        elif parent is None:
+            self.exit(op)
+        else:
+            kinds = [kind for result in parent.results for kind in self.slots(result)]
+            self.build.emit(core.YIELD, [Constant(kind, 0) for kind in kinds])
+
+    def index(self, op: Op) -> Value:
+        copy = self.emit_like(op, self.operands(op), [op.result.type])
+        copy.attributes = {**op.attributes, "quiet": True}
+        return copy.result
 
     def load(self, last: Op) -> None:
         cursor = self._cursors[last]

@@ -136,4 +136,4 @@ def _rings_for(groups: list[Group], buffers: dict[Value, PanelShape], flow: Flow
 
 def _control_between(first: Op, second: Op, flow: Flow) -> bool:
     between = flow.ops[flow.order[first] : flow.order[second]]
-    return any(op.kind in core.LOOPS or op.kind is tile.DOT for op in between)
+    return any(op.kind in (*core.LOOPS, tile.DOT) or flow.ends_thread(op) for op in between)

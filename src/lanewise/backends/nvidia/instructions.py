@@ -93,6 +93,15 @@ def _arrive(op: Op) -> str:
     return f"mbarrier.arrive{'.expect_tx' * expects}.{space}.b64 _, [%0]{', %1' * expects};"
 
 
+def _test(op: Op) -> str:
+    look = "mbarrier.test_wait.parity.shared.b64 %0, [%1], %2;"
+    if "tries" not in op.attributes:
+        return look
+    start = f".reg .pred more; .reg .b32 left; mov.b32 left, {op.attributes['tries']};"
+    count = "sub.s32 left, left, 1; setp.gt.and.s32 more, left, 0, !%0;"
+    return f"{{ {start} again: {look} {count} @more bra again; }}"
+
+
 def _wait(op: Op) -> str:
     how = "try_wait" if op.attributes["suspends"] else "test_wait"
     look = f"mbarrier.{how}.parity.shared.b64 done, [%0], %1;"
@@ -145,7 +154,7 @@ _PTX: dict[OpKind, str | Callable[[Op], str]] = {
     nvgpu.MBARRIER_INIT: "mbarrier.init.shared.b64 [%0], %1;",
     nvgpu.MBARRIER_ARRIVE: _arrive,
     nvgpu.MBARRIER_EXPECT: "mbarrier.expect_tx.shared.b64 [%0], %1;",
-    nvgpu.MBARRIER_TEST: "mbarrier.test_wait.parity.shared.b64 %0, [%1], %2;",
+    nvgpu.MBARRIER_TEST: _test,
     nvgpu.MBARRIER_WAIT: _wait,
     nvgpu.MBARRIER_INIT_FENCE: "fence.mbarrier_init.release.cluster;",
     nvgpu.TMA_LOAD: _tma_load,
