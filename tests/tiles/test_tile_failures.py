@@ -181,6 +181,55 @@ def test_a_bad_index_of_a_load_that_runs_ahead(place):
         tile.kernel(kernel).on(place)[1](a, b.reshape(4, 32, 32), c, pages)
 
 
+def seeking_what_is_not_there(marks, trip):
+    return marks[trip] != 99
+
+
+def running_past_a_guard(marks, trip):
+    assert trip < len(marks), "too far"
+    return trip != marks[0] - 1
+
+
+def gathering_what_is_not_there(marks, trip):
+    return tile.gather(marks, tile.arange(2) + trip).max() != 99
+
+
+@pytest.mark.parametrize("pipelined", [False, True])
+@pytest.mark.parametrize(
+    ("goes_on", "message"),
+    [
+        (seeking_what_is_not_there, "index 4 is out of bounds"),
+        (running_past_a_guard, "too far"),
+        (gathering_what_is_not_there, "index 4 is out of bounds"),
+    ],
+)
+def test_a_loop_that_only_a_failure_ends(place, goes_on, message, pipelined):
+    def kernel(a, b, c, marks):
+        acc, trip = tile.zeros((64, 32)), 0
+        while goes_on(marks, trip):
+            if pipelined:
+                left, right = tile.load(a, (0, 0), (64, 32)), tile.load(b, (0, 0), (32, 32))
+                acc = tile.dot(left, right, acc)
+            trip += 1
+        tile.store(c, (0, 0), acc + trip)
+
+    arguments = product_arguments(64, 32, 128)
+    with pytest.raises(lw.KernelError, match=message):
+        tile.kernel(kernel).on(place)[1](*arguments, np.arange(4))
+    if goes_on is not running_past_a_guard:
+        check(place, kernel, 1, *arguments, np.array([0, 0, 0, 99]))
+
+
+def test_a_long_loop_is_not_cut_short(place):
+    def kernel(marks, out):
+        trip = 0
+        while marks[trip] != 99:
+            trip += 1
+        tile.store(out, 0, tile.full(32, trip))
+
+    check(place, kernel, 1, np.arange(2600)[::-1].copy(), np.zeros(32, np.int64))
+
+
 def test_a_failure_between_two_loads_of_a_pipeline(place):
     def kernel(a, b, c):
         acc = tile.zeros((64, 32))

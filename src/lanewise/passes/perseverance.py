@@ -2,7 +2,8 @@
 
 That is so at mbarriers, named barriers and warpgroup operations. There, a bad index is reported,
 its load gives 0 and its store is dropped, and a failed assert or raise is reported and passed over.
-What cannot be passed over still ends the thread, so waits at mbarriers then also watch for faults.
+A `while` loop may then never end, so it looks for faults now and then, and ends its thread. So does
+a failure that cannot be passed over. Where either can happen, waits at mbarriers watch for faults.
 """
 
 from __future__ import annotations
@@ -48,13 +49,28 @@ def persevere(module: Module, analyse: Callable[[Module], Ranges]) -> tuple[Modu
             op for op in module.walk() if op.kind is core.INDEX and ranges.notes[op].may_be_outside
         }
         if not checks:
+            _mark_runaway_loops(module)
             return module, ranges
+
+
+def is_open_ended(op: Op) -> bool:
+    """Whether `op` is a user's loop with no count of trips."""
+    return op.kind is core.LOOP and op.location is not None and not op.location.source.internal
+
+
+def _mark_runaway_loops(module: Module) -> None:
+    loops = list(filter(is_open_ended, module.walk()))
+    if loops and any(op.kind is core.REPORT for op in module.walk()):
+        for loop in loops:
+            loop.attributes = {**loop.attributes, "may_run_away": True}
 
 
 def watch_for_faults(module: Module) -> Module:
     """On lowered IR, where the faults that are left are known."""
-    kinds = {op.kind for op in module.walk()}
-    return _Watching().module(module) if {core.FAULT, nvgpu.MBARRIER_WAIT} <= kinds else module
+    ops = list(module.walk())
+    may_end = any(op.kind is core.FAULT or "may_run_away" in op.attributes for op in ops)
+    waits = any(op.kind is nvgpu.MBARRIER_WAIT for op in ops)
+    return _Watching().module(module) if may_end and waits else module
 
 
 def can_pass_over(fault: Op, parent: Op | None) -> bool:

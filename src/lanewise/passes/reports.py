@@ -9,11 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.diagnostics.sites import Site, Template
-from lanewise.dialects import core
+from lanewise.dialects import core, simd
 from lanewise.ir import Constant, Function, Module, Op, Parameter, Value, types
-from lanewise.ir.types import BOOL, GLOBAL, I64
+from lanewise.ir.types import BOOL, GLOBAL, I32, I64, LOCAL
 from lanewise.passes.rewriting import Rewriter
 from lanewise.targets import Target, launch_record
+
+# Looking seldom is cheap, and all warps that are in a loop together then see the same.
+_TRIPS_BETWEEN_LOOKS = 1024
 
 
 def lower_reports(module: Module, target: Target) -> Module:
@@ -32,6 +35,7 @@ class _Reports(Rewriter):
         self.stack_base: Value | None = None
         self.helper: Function | None = None
         self.tail: Op
+        self.trips: dict[Op, Value] = {}  # A variable for each loop that may run away.
         self.handlers = {
             core.CALL: self.call,
             core.FAULT: lambda op: self.fault(op.attributes["site"], self.operands(op)),
@@ -51,6 +55,9 @@ class _Reports(Rewriter):
         else:
             self.helper = old
             new.results.append(BOOL)
+        for loop in (op for op in old.body.walk() if "may_run_away" in op.attributes):
+            self.trips[loop] = build(simd.VARIABLE, to=LOCAL, holds=I32)
+            build.emit(simd.SET, [self.trips[loop], Constant(I32, 0)])
         sizes = [len(op.operands) for op in old.body.walk() if op.kind is core.FAULT]
         if not sizes and self.helper is None:
             self.ops(old.body.ops)
@@ -130,11 +137,18 @@ class _Reports(Rewriter):
         return new.results[:-1]
 
     def next_trip(self, op: Op) -> None:
-        if self.parents[-1].attributes.get("waits"):
-            # The thread that this one waits for may have failed.
-            failed = self.build(
-                core.ATOMIC_LOAD, self.word(self.faults, launch_record.CLAIMED), to=I64
-            )
-            with core.when(self.build, core.compare(self.build, failed, "!=", 0)):
-                self.end_thread()
+        build, loop = self.build, self.parents[-1]
+        if loop.attributes.get("waits"):  # The thread that this one waits for may have failed.
+            self.end_if_any_failed()
+        elif loop in self.trips:
+            count = build(core.ADD, build(simd.GET, self.trips[loop], to=I32), Constant(I32, 1))
+            count = build(core.AND, count, Constant(I32, _TRIPS_BETWEEN_LOOKS - 1))
+            build.emit(simd.SET, [self.trips[loop], count])
+            with core.when(build, core.compare(build, count, "==", 0)):
+                self.end_if_any_failed()
         self.copy(op)
+
+    def end_if_any_failed(self) -> None:
+        failed = self.build(core.ATOMIC_LOAD, self.word(self.faults, launch_record.CLAIMED), to=I64)
+        with core.when(self.build, core.compare(self.build, failed, "!=", 0)):
+            self.end_thread()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise.dialects import core, gpu
 from lanewise.ir import Op
+from lanewise.passes.perseverance import is_open_ended
 from lanewise.targets import launch_record
 from lanewise.tiling.flow import POSITION
 
@@ -42,7 +43,7 @@ def _pairs(plan: Plan, common: list[list[Op]]) -> Order:
     if not any(common):
         schedule.note("multicast", False, "neighbouring blocks have no TMA load in common")
         return Order()
-    if any(map(flow.ends_thread, flow.ops)):
+    if any(flow.ends_thread(op) or is_open_ended(op) for op in flow.ops):
         schedule.note("multicast", False, "a block may fail and end while its pair writes to it")
         return Order()
     fast = any(product.unit == "warpgroup" for product in plan.products.values())
