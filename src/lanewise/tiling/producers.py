@@ -66,7 +66,8 @@ class ProducerRewriter(BlockRewriter):
         self._mover = Mover(team.producers())
         self._several = not all(ring.by_tma for ring in plan.rings)
         self._cursors = {cursor.plan.loads[-1]: cursor for cursor in cursors}
-        self.handlers |= {tile.LOAD: self.load, core.FAULT: self.fault, core.INDEX: self.index}
+        self.handlers |= {tile.LOAD: self.load, core.INDEX: self.index}
+        self.handlers |= dict.fromkeys((core.FAULT, core.UNREACHABLE), self.dead_end)
 
     def ops(self, ops: Sequence[Op]) -> None:
         super().ops([op for op in ops if op is ops[-1] or self._is_needed(op)])
@@ -86,10 +87,11 @@ class ProducerRewriter(BlockRewriter):
         pairs = zip(olds, receivers, strict=True)
         return [self.get(old) for old, receiver in pairs if self.slots(receiver)]
 
-    def fault(self, op: Op) -> None:
-        """Only consumers report, since they may never come here, or may fail earlier."""
+    def dead_end(self, op: Op) -> None:
+        """Consumers may have jumped past it, or failed before it. So only they report failures."""
         parent = self.flow.parent[op]
-        if self.flow.ends_thread(op) and not self.flow.control[op] & _UNKNOWN:
+        final = op.kind is core.UNREACHABLE or self.flow.ends_thread(op)
+        if final and not self.flow.control[op] & _UNKNOWN:
             self.build.emit(core.EXIT)
         elif parent is None:
             self.exit(op)
