@@ -1,7 +1,9 @@
 """Every test that takes `place` runs on each place that this machine has."""
 
 import os
+import sys
 import tempfile
+import types
 
 import pytest
 from hypothesis import settings
@@ -13,8 +15,11 @@ os.environ.pop("LANEWISE_PLACE", None)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import lanewise as lw  # noqa: E402
+from lanewise.backends.nvidia import driver  # noqa: E402
 from lanewise.compiler.pipeline import Compiled  # noqa: E402
 from lanewise.dialects.verifier import verify  # noqa: E402
+from lanewise.runtime import places  # noqa: E402
+from tests.runtime.fake_driver import FakeDriver  # noqa: E402
 
 # Those processes must find this copy of the package, whatever their working directory.
 _paths = os.path.dirname(lw.__path__[0]), os.environ.get("PYTHONPATH")
@@ -36,6 +41,30 @@ def cuda():
     if "cuda" not in PLACES:
         pytest.skip("needs an NVIDIA GPU")
     return "cuda"
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def torch_cuda(cuda, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a build of torch for CUDA")
+    return torch
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """Puts a `FakeDriver` behind cuda:0, and makes `DeviceArray` pass for CuPy's array."""
+    library = FakeDriver()
+    cuda = types.SimpleNamespace(get_current_stream=lambda ordinal: types.SimpleNamespace(ptr=0))
+    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(driver, "library", lambda: library)
+    monkeypatch.setattr(driver, "_unstarted", lambda: library)
+    monkeypatch.setattr(places, "_devices", {})
+    return library
 
 
 @pytest.fixture(autouse=True)

@@ -1,22 +1,6 @@
-import sys
-import types
-
 import pytest
-from fake_driver import FakeDriver
 
-from lanewise.backends.nvidia import driver
 from lanewise.runtime import places
-
-
-@pytest.fixture
-def fake(monkeypatch):
-    """Puts a `FakeDriver` behind cuda:0, and makes `DeviceArray` pass for CuPy's array."""
-    library = FakeDriver()
-    cuda = types.SimpleNamespace(get_current_stream=lambda ordinal: types.SimpleNamespace(ptr=0))
-    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda))
-    monkeypatch.setattr(driver, "library", lambda: library)
-    monkeypatch.setattr(places, "_devices", {})
-    return library
 
 
 @pytest.fixture
@@ -24,18 +8,6 @@ def hopper(cuda):
     if not places.device(cuda).target.has("clusterid"):
         pytest.skip("needs sm_90 or later")
     return cuda
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def torch_cuda(cuda, torch):
-    if not torch.cuda.is_available():
-        pytest.skip("needs a build of torch for CUDA")
-    return torch
 
 
 @pytest.fixture
