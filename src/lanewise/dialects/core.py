@@ -163,6 +163,11 @@ def when(build: Builder, condition: Value) -> Iterator[None]:
         yield
 
 
+def deciding(op: Op) -> Sequence[Value]:
+    """The operands that steer a control op. Any others start what a loop carries."""
+    return op.operands[: {IF: 1, FOR: 3}.get(op.kind, 0)]
+
+
 def carried(op: Op) -> list[Value]:
     """The region arguments that a loop's YIELD gives values to."""
     return op.regions[0].arguments[op.kind is FOR :]

@@ -96,9 +96,13 @@ VIEWS = (RESHAPE, TRANSPOSE, SLICE)
 ALL = frozenset(kind for kind in globals().values() if isinstance(kind, OpKind))
 
 
+def is_tile(value: Value) -> bool:
+    return value.type.kind == "t"
+
+
 def tiles_of(op: Op) -> list[Value]:
-    return [value for value in op.operands if value.type.kind == "t"]
+    return [value for value in op.operands if is_tile(value)]
 
 
 def scalars_of(op: Op) -> list[Value]:
-    return [value for value in op.operands if value.type.kind != "t"]
+    return [value for value in op.operands if not is_tile(value)]

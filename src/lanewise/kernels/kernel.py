@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import Any, overload
+from typing import Any, final, overload
 
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.frontend.context import Body
@@ -14,12 +13,14 @@ from lanewise.frontend.source import definition_of
 from lanewise.kernels import residency
 from lanewise.kernels.launching import Launcher, for_the_user
 from lanewise.kernels.options import changed_options
+from lanewise.kernels.placing import Placed
 from lanewise.kernels.variants import Call, Choice, Variants
-from lanewise.runtime import configuration, places
+from lanewise.runtime import configuration
 from lanewise.targets.table import feature_set
 
 
-class Kernel:
+@final
+class Kernel(Placed):
     """A function that runs once in each thread of a launch.
 
     `kernel[grid, block](...)` and `kernel[grid, block, stream, shared_bytes](...)` launch blocks.
@@ -29,36 +30,23 @@ class Kernel:
 
     # Both are attributes of the instance, each a built-in that binds its argument to the launcher.
     # A launch then runs no Python code at all.
-    __slots__ = ("__dict__", "__getitem__", "__weakref__", "over")
+    __slots__ = ("__getitem__", "over")
     __getitem__: Callable[[Any], Callable[..., None]]
     over: Callable[[Any], Callable[..., None]]
-    __iter__ = None
-    __name__: str
-    __qualname__: str
-    is_kernel = True
 
     def __init__(
         self, variants: Variants, place: str | None = None, unbound: Kernel | None = None
     ) -> None:
-        functools.update_wrapper(self, variants.function, updated=())
+        super().__init__(variants.function, place, unbound)
         self.function = variants.function
         self.options = variants.options
-        self.place = place
         self._variants = variants
-        self._unbound = unbound
-        self._bound: dict[str, Kernel] = {} if unbound is None else unbound._bound
-        parse = configuration.of_brackets if self.options.tiles is None else configuration.of_grid
+        parse = subscript_parser(self.options)
         self.__getitem__ = Launcher(variants, place, parse).binder(exact=False)
         self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)
 
-    def on(self, place: str) -> Kernel:
-        """The same kernel, bound to a place. Host arrays are copied there and back."""
-        try:
-            return self._bound[place]
-        except (KeyError, TypeError):
-            pass
-        bound = Kernel(self._variants, places.check_name(place), self._unbound or self)
-        return self._bound.setdefault(place, bound)
+    def _at(self, place: str, unbound: Kernel) -> Kernel:
+        return Kernel(self._variants, place, unbound)
 
     def with_options(self, **options: Any) -> Kernel:
         """A new kernel of the same function and place, with these options changed."""
@@ -80,10 +68,6 @@ class Kernel:
         except LanewiseError as error:
             raise for_the_user(error, self._variants) from error.__cause__
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """Like a function, a kernel is pickled by its name, and is its own copy."""
-        return (Kernel.on, (self._unbound, self.place)) if self._unbound else self.__qualname__
-
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         raise LaunchError(
             f"The kernel `{self.__name__}` was called without saying how many threads run it.",
@@ -95,6 +79,10 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{f' on {self.place}' if self.place else ''}>"
+
+
+def subscript_parser(options: Options) -> Callable[[Any], configuration.Configuration]:
+    return configuration.of_brackets if options.tiles is None else configuration.of_grid
 
 
 def kernel_of(item: Any) -> Kernel | None:

@@ -79,11 +79,6 @@ def _optimized(text: str, machine: Machine) -> tuple[Any, Any]:
     return generator, module
 
 
-def optimized_text(text: str, machine: Machine) -> str:
-    with _lock:
-        return str(_optimized(text, machine)[1])
-
-
 def assembly(text: str, machine: Machine) -> str:
     with _lock:
         generator, module = _optimized(text, machine)

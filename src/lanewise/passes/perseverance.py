@@ -17,6 +17,7 @@ from lanewise.ir import Constant, Module, Op, Value
 from lanewise.ir.types import BOOL, I64
 from lanewise.passes.ranges import Ranges
 from lanewise.passes.rewriting import Rewriter
+from lanewise.passes.survey import is_open_ended
 
 COUNTED_WAITS = (
     nvgpu.MBARRIER_WAIT,
@@ -51,11 +52,6 @@ def persevere(module: Module, analyse: Callable[[Module], Ranges]) -> tuple[Modu
         if not checks:
             _mark_runaway_loops(module)
             return module, ranges
-
-
-def is_open_ended(op: Op) -> bool:
-    """Whether `op` is a user's loop with no count of trips."""
-    return op.kind is core.LOOP and op.location is not None and not op.location.source.internal
 
 
 def _mark_runaway_loops(module: Module) -> None:

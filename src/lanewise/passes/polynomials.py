@@ -58,10 +58,6 @@ def multiply(left: Polynomial, right: Polynomial) -> Polynomial:
     return {term: coefficient for term, coefficient in result.items() if coefficient}
 
 
-def as_constant(polynomial: Polynomial) -> int | None:
-    return None if any(polynomial) else polynomial.get((), 0)
-
-
 def last_unknown(polynomial: Polynomial) -> int:
     """The greatest unknown, or -1."""
     return max([term[-1] for term in polynomial if term], default=-1)

@@ -60,7 +60,7 @@ class Survey:
         used: set[Value] = {value for op in self.ops for value in op.operands}
         found = False
         for op in self.ops:
-            if op.kind is core.LOOP and op.location and not op.location.source.internal:
+            if is_open_ended(op):
                 inner = list(op.walk())
                 if any(
                     o.kind is core.FENCE or (o.kind in _OBSERVES and o.result in used)
@@ -95,6 +95,11 @@ class Survey:
 def _cooperates(op: Op) -> bool:
     convergent = op.kind.effects & Effect.CONVERGENT or op.attributes.get("cooperates")
     return op.kind is gpu.SHARED or bool(convergent)
+
+
+def is_open_ended(op: Op) -> bool:
+    """Whether `op` is a user's loop with no count of trips."""
+    return op.kind is core.LOOP and op.location is not None and not op.location.source.internal
 
 
 def are_apart(facts: Facts, first: int, second: int) -> bool:

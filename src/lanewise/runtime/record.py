@@ -26,7 +26,7 @@ Words = Any  # A list of ints, or an array of int64.
 # What a kernel on a device allows. The last two have a word for each axis.
 EXACT_AXES, FIRST_AXIS, FOLDS_ROWS, MOST_THREADS, MOST_DYNAMIC_SHARED = range(5)
 TILE_THREADS, PERSISTENT_BLOCKS = 5, 6  # Each is 0 for a kernel that is not of that sort.
-BLOCK_LIMITS, GRID_LIMITS, LIMIT_WORDS = 7, 10, 13
+BLOCK_LIMITS, GRID_LIMITS = 7, 10
 FITS, BLOCK_TOO_LARGE, GRID_TOO_LARGE, TOO_MUCH_SHARED = range(4)
 
 # Exponents of two. A launch gets smaller blocks until it has enough to keep a large GPU busy.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from lanewise.backends.protocols import DeviceWithMemory, Loaded
 from lanewise.runtime.arrays import View
 from lanewise.targets.launch_record import BEYOND, LOWEST, POINTER
 
+Span = tuple[int, int]  # The lowest address, and the first beyond.
 _KEPT_ALIGNMENT = 16
 
 
@@ -50,16 +51,15 @@ def run(
         device.keep_until_done(chosen, borrowed)
 
 
-def _spans(words: list[int], arrays: Mapping[int, View]) -> list[tuple[int, int, list[int]]]:
-    """The lowest address, the first beyond, and the arrays, of each group that overlaps."""
-    spans: list[tuple[int, int, list[int]]] = []
-    for word in sorted(arrays, key=lambda word: words[word + LOWEST]):
-        lowest, beyond = words[word + LOWEST], words[word + BEYOND]
-        if spans and lowest < spans[-1][1]:
-            spans[-1] = spans[-1][0], max(beyond, spans[-1][1]), [*spans[-1][2], word]
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """Those that overlap become one, and empty ones go."""
+    result: list[Span] = []
+    for lowest, beyond in sorted(spans):
+        if result and lowest < result[-1][1]:
+            result[-1] = result[-1][0], max(beyond, result[-1][1])
         elif lowest < beyond:
-            spans.append((lowest, beyond, [word]))
-    return spans
+            result.append((lowest, beyond))
+    return result
 
 
 def _run_with_copies(
@@ -71,21 +71,20 @@ def _run_with_copies(
     stream: int,
 ) -> None:
     allocations, shifts = [], {}
+    spans = {word: (words[word + LOWEST], words[word + BEYOND]) for word in arrays}
     try:
-        for lowest, beyond, members in _spans(words, arrays):
+        for lowest, beyond in merged(spans.values()):
             allocations.append(device.allocate(beyond - lowest + _KEPT_ALIGNMENT))
             start = allocations[-1] + lowest % _KEPT_ALIGNMENT
             device.copy_in(start, lowest, beyond - lowest, stream)
-            for word in members:
+            for word in (word for word in arrays if lowest <= spans[word][0] < beyond):
                 shifts[word] = start - lowest
                 words[word + POINTER] += start - lowest
         device.launch(kernel, words, stream)
         device.wait(stream)
         for word, shift in shifts.items():
             if word in written:
-                _copy_back(
-                    device, arrays[word], words[word + LOWEST], words[word + BEYOND], shift, stream
-                )
+                _copy_back(device, arrays[word], *spans[word], shift, stream)
     finally:
         for allocation in allocations:
             device.free(allocation)

@@ -104,7 +104,7 @@ class Flow:
         return escapes
 
     def _enter(self, op: Op, control: int) -> Escapes:
-        deciding = op.operands[: {core.IF: 1, core.FOR: 3}.get(op.kind, 0)]
+        deciding = core.deciding(op)
         control |= self.depends(*deciding) | self._inside.get(op, 0)
         if op.kind in core.LOOPS:
             for value, receiver in zip(op.operands[len(deciding) :], core.carried(op), strict=True):

@@ -93,7 +93,7 @@ class _Graph:
         self.edges: dict[Node, list[tuple[Node, Rule]]] = {}
         self.layouts: dict[Node, TileLayout] = {}
         for receiver, sources in flow.sources.items():
-            for source in sources if receiver.type.kind == "t" else ():
+            for source in sources if tile.is_tile(receiver) else ():
                 self.tie(source, receiver)
         for op in flow.tile_ops:
             if not op.results or op.results[0] not in unheld:
@@ -112,7 +112,7 @@ class _Graph:
 
     def _add(self, op: Op) -> None:
         operands, shape = tile.tiles_of(op), shape_of(op)
-        results = [value for value in op.results if value.type.kind == "t"]
+        results = [value for value in op.results if tile.is_tile(value)]
         for value in results:
             self.edges.setdefault(value, [])
         if op.kind in tile.VIEWS:

@@ -37,7 +37,7 @@ def _too_large(op: Op, shape: Shape, holder: str, most: int, remedy: str) -> Com
 
 def _nodes(op: Op) -> list[Node]:
     """What `op` makes, or else what it works on."""
-    return [value for value in op.results if value.type.kind == "t"] or [op]
+    return [value for value in op.results if tile.is_tile(value)] or [op]
 
 
 def require_room_in_block(

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from lanewise.dialects import core, tile
+from lanewise.dialects.tile import is_tile
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Array, Number, Tile
 from lanewise.ir import Op, Value
@@ -32,7 +33,7 @@ from lanewise.tiling.formulas import (
 )
 from lanewise.tiling.hazards import Hazards
 from lanewise.tiling.layouts import dense_axis, shape_of
-from lanewise.tiling.rewriting import TeamRewriter, is_tile
+from lanewise.tiling.rewriting import TeamRewriter
 from lanewise.tiling.team import Team, all_of, either, in_prologue, repeat
 
 _SMALL_TILE, _STACK_BYTES = 4096, 1 << 16

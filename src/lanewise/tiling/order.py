@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise.dialects import core, gpu
 from lanewise.ir import Op
-from lanewise.passes.perseverance import is_open_ended
+from lanewise.passes.survey import is_open_ended
 from lanewise.targets import launch_record
 from lanewise.tiling.flow import POSITION
 

@@ -43,6 +43,7 @@ class Plan:
         self.products = units.plan_products(flow, target, schedule, self.free)
         self.buffers = buffers.operand_buffers(self.products)
         self.rings = staging.plan_rings(flow, hazards, self.buffers, target, facts, schedule)
+        self.only_tma = all(ring.by_tma for ring in self.rings)  # One thread then loads.
         self.staged = {op.result for ring in self.rings for op in ring.loads}
         # These are read from shared memory, in whatever layout is wanted.
         self.in_shared = set(self.staged)
@@ -71,7 +72,7 @@ class Plan:
                 self.schedule.note("layout", str(layout), "it follows from warps= and matrix=", op)
 
     def _choose_roles(self) -> Registers | None:
-        schedule, alone = self.schedule, all(ring.by_tma for ring in self.rings)
+        schedule, alone = self.schedule, self.only_tma
         groups, rest = divmod(schedule.threads, units.WARPGROUP)
         trades = self.target.has("setmaxnreg") and 1 < groups <= 4 and not rest
         schedule.producers = units.WARP if alone and not trades else units.WARPGROUP

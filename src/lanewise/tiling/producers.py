@@ -64,7 +64,6 @@ class ProducerRewriter(BlockRewriter):
         super().__init__(plan.flow)
         self.plan, self._leader = plan, team.rank < team.size + 1
         self._mover = Mover(team.producers())
-        self._several = not all(ring.by_tma for ring in plan.rings)
         self._cursors = {cursor.plan.loads[-1]: cursor for cursor in cursors}
         self.handlers |= {tile.LOAD: self.load, core.INDEX: self.index}
         self.handlers |= dict.fromkeys((core.FAULT, core.UNREACHABLE), self.dead_end)
@@ -96,7 +95,7 @@ class ProducerRewriter(BlockRewriter):
         elif parent is None:
             self.exit(op)
         else:
-            kinds = [kind for result in parent.results for kind in self.slots(result)]
+            kinds = self._types(parent.results)
             self.build.emit(core.YIELD, [Constant(kind, 0) for kind in kinds])
 
     def index(self, op: Op) -> Value:
@@ -107,7 +106,7 @@ class ProducerRewriter(BlockRewriter):
     def load(self, last: Op) -> None:
         cursor = self._cursors[last]
         either(
-            self._leader if self._several and cursor.plan.by_tma else True,
+            self._leader if cursor.plan.by_tma and not self.plan.only_tma else True,
             lambda: self._fill(cursor),
         )
 

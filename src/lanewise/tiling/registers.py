@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise.dialects import tile
+from lanewise.dialects.tile import is_tile
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Array, Number, Tile
@@ -21,7 +22,7 @@ from lanewise.tiling import arrangements, collectives, layouts
 from lanewise.tiling.formulas import Formulas, broadcast, combiner, run_body, source_place
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.plan import Plan
-from lanewise.tiling.rewriting import TeamRewriter, is_tile
+from lanewise.tiling.rewriting import TeamRewriter
 from lanewise.tiling.team import Team, all_of, either, repeat
 from lanewise.tiling.transfers import Held, Memory, Mover, Places, of_array, of_panels
 

@@ -81,10 +81,9 @@ class BlockRewriter(Rewriter):
         return [each for old in olds for each in self.slots(old)]
 
     def control(self, op: Op) -> None:
-        fixed = {core.IF: 1, core.FOR: 3}.get(op.kind, 0)
-        operands = list(map(self.get, op.operands[:fixed]))
+        operands = list(map(self.get, core.deciding(op)))
         if op.kind in core.LOOPS:
-            operands += self.outgoing(op.operands[fixed:], core.carried(op))
+            operands += self.outgoing(op.operands[len(operands) :], core.carried(op))
         new = self.copies[op] = self.emit_like(op, operands, self._types(op.results))
         if op.kind is core.IF and not self.flow.depends(*op.operands) & THREAD:
             new.attributes = {"uniform": True}
@@ -161,7 +160,3 @@ class TeamRewriter(BlockRewriter):
         self.team.once(publish)
         self.team.barrier()
         return indexing.load(cell).value
-
-
-def is_tile(value: Value) -> bool:
-    return value.type.kind == "t"

@@ -88,13 +88,12 @@ def emit(plan: Plan, module: Module, prepare: Callable[[BlockRewriter], None]) -
     def produce() -> None:
         if plan.registers:
             warpgroups.setmaxnreg(plan.registers.producer)
-        alone = all(ring.by_tma for ring in plan.rings)
         prepare(out := ProducerRewriter(plan, team, cursors))
         either(
-            team.rank < team.size + 1 if alone else True,
+            team.rank < team.size + 1 if plan.only_tma else True,
             lambda: _for_each_block(plan, out, module._replace(helpers=())),
         )
-        if not alone:
+        if not plan.only_tma:
             copies.cp_async_commit()
             copies.cp_async_wait()
 

@@ -39,16 +39,16 @@ class Places:
     def __init__(self, layout: TileLayout, thread: Any, window: Window | None = None) -> None:
         self.layout, self._thread, self._window = layout, thread, window
         self._offsets = [layout.offset(thread, axis) for axis in range(len(layout.shape))]
-        self._known: dict[tuple[int, int], tuple[Any, list[Value]]] = {}
+        self._known: dict[tuple[int, int], tuple[Any, Value]] = {}
 
-    def _along(self, axis: int, step: int) -> tuple[Any, list[Value]]:
+    def _along(self, axis: int, step: int) -> tuple[Any, Value]:
         if (axis, step) not in self._known:
             place, size = self._offsets[axis] + step, self.layout.shape[axis]
             tests = [place < size] if step + self.layout.reach(axis) >= size else []
             if window := self._window:
                 place += window.start[axis]
                 tests += [place >= 0, place < window.array.shape[axis]]
-            self._known[axis, step] = place, [all_of(tests)]
+            self._known[axis, step] = place, all_of(tests)
         return self._known[axis, step]
 
     def at(self, position: Position) -> Place:
@@ -56,7 +56,7 @@ class Places:
 
     def exists(self, position: Position) -> Value:
         """Whether the element is no phantom, and is inside the window's array."""
-        return all_of([test for each in enumerate(position) for test in self._along(*each)[1]])
+        return all_of([self._along(*each)[1] for each in enumerate(position)])
 
     def is_first_copy(self) -> Any:
         return self.layout.offset(self._thread, COPIES) < 1

@@ -117,7 +117,7 @@ def choose_warps(
         warps = _power_of_two(max(sums / each, 1), 4, 16)
         return schedule.choose("warps", warps, f"each has at most {each:,} sums, if it can")
     busy = (op for op in flow.tile_ops if not op.results or op.result not in free)
-    held = (value for op in busy for value in (*op.results, *op.operands) if value.type.kind == "t")
+    held = (value for op in busy for value in (*op.results, *op.operands) if tile.is_tile(value))
     largest = max(map(_words, held), default=1)
     least = 4 if flow.has_thread_code else _power_of_two(largest / 256, 1, 4)
     share = largest / _ELEMENTS_IN_A_WARP  # Beyond four warps, reductions wait for more of them.

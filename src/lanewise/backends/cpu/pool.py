@@ -95,13 +95,14 @@ def serve(address: Integer) -> Integer:
     return 0
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count() -> int:
     text = os.environ.get("LANEWISE_CPU_THREADS")
     if not text:
-        usable = (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        )
-        return min(usable or 1, _MOST_THREADS)
+        return min(usable_cores(), _MOST_THREADS)
     if not text.isdecimal() or not 1 <= int(text) <= _MOST_THREADS:
         raise LaunchError(f"LANEWISE_CPU_THREADS must be from 1 to {_MOST_THREADS}, not {text!r}.")
     return int(text)

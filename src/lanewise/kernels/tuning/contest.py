@@ -45,8 +45,7 @@ def median_times(trials: Sequence[Trial], progress: Progress) -> dict[Trial, flo
 
 
 def _on_host(trial: Trial, snapshot: HostSnapshot) -> Timer:
-    bind = trial.kernel.over if trial.launch.exact else trial.kernel.__getitem__
-    run = partial(bind(trial.subscript), *trial.launch.arguments, **trial.keywords)
+    run = partial(trial.bind(trial.subscript), *trial.launch.arguments, **trial.keywords)
 
     def once() -> float:
         snapshot.restore()

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, final
 
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.kernels.kernel import Kernel
+from lanewise.kernels.placing import Placed
 from lanewise.kernels.tuning.candidates import Settings, Space, combinations, wanted_by
 from lanewise.kernels.tuning.search import Result, Search
 from lanewise.kernels.tuning.size_classes import of_arguments, of_constant
 from lanewise.kernels.tuning.trials import EmptyGrid, Launch, Trial
-from lanewise.runtime import places
 
 _MOST_SHAPES = 4096
 
@@ -24,7 +23,7 @@ class _Winner:
     __slots__ = ("bind", "constants", "settings", "values", "wanted")
 
     def __init__(self, trial: Trial) -> None:
-        self.bind = trial.kernel.over if trial.launch.exact else trial.kernel.__getitem__
+        self.bind = trial.bind
         self.constants = trial.candidate.constants
         self.settings = trial.candidate.settings
         self.values = trial.values
@@ -75,25 +74,18 @@ def _launcher(search: Search, place: str | None, exact: bool) -> Callable[..., N
     return launch
 
 
-class Autotuned:
+@final
+class Autotuned(Placed):
     """A kernel that is launched with the fastest of several settings.
 
     It is launched as its `kernel` is. In place of the subscript or the extent there may be a
     function that returns it, whose parameters are named after constants and options.
     """
 
-    __iter__ = None
-    is_kernel = True
-    __name__: str
-    __qualname__: str
-
     def __init__(self, search: Search, place: str | None, unbound: Autotuned | None = None) -> None:
         self.kernel = search.space.kernel
-        functools.update_wrapper(self, self.kernel.function, updated=())
-        self.place = place
+        super().__init__(self.kernel.function, place, unbound)
         self._search = search
-        self._unbound = unbound
-        self._bound: dict[str, Autotuned] = {} if unbound is None else unbound._bound
         self._in_blocks = _launcher(search, place, exact=False)
         self._exactly = _launcher(search, place, exact=True)
 
@@ -104,14 +96,8 @@ class Autotuned:
     def over(self, extent: Any) -> Callable[..., None]:
         return MethodType(self._exactly, () if extent is None else extent)
 
-    def on(self, place: str) -> Autotuned:
-        """The same kernel, bound to a place. Host arrays are copied there and back."""
-        try:
-            return self._bound[place]
-        except (KeyError, TypeError):
-            pass
-        bound = Autotuned(self._search, places.check_name(place), self._unbound or self)
-        return self._bound.setdefault(place, bound)
+    def _at(self, place: str, unbound: Autotuned) -> Autotuned:
+        return Autotuned(self._search, place, unbound)
 
     @property
     def best(self) -> Settings | None:
@@ -122,9 +108,6 @@ class Autotuned:
     def results(self) -> list[Result]:
         """The timings for each device and size class that has been met, in that order."""
         return list(self._search.results)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return (Autotuned.on, (self._unbound, self.place)) if self._unbound else self.__qualname__
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         self.kernel(*arguments, **keywords)  # It says how to launch.

@@ -11,12 +11,13 @@ import time
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, cast
 
+from lanewise.backends.cpu.pool import usable_cores
 from lanewise.backends.protocols import Device, Gpu
 from lanewise.compiler.cache import cached, fork_safe
 from lanewise.diagnostics import CompileError
 from lanewise.kernels.tuning import contest, size_classes
 from lanewise.kernels.tuning.candidates import Settings, Space, spelled
-from lanewise.kernels.tuning.trials import Launch, Trial, compile_all, none_fits, usable_cores
+from lanewise.kernels.tuning.trials import Launch, Trial, compile_all, none_fits
 from lanewise.llvm import machine
 from lanewise.targets.launch_record import OUTPUT
 from lanewise.version import __version__

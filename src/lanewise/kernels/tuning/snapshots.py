@@ -14,8 +14,8 @@ import numpy as np
 from lanewise.backends.protocols import Gpu
 from lanewise.diagnostics import LaunchError
 from lanewise.runtime.arrays import View
+from lanewise.runtime.staging import Span, merged
 
-Span = tuple[int, int]  # The lowest address, and the first beyond.
 _KEPT_ALIGNMENT = 256
 
 
@@ -25,17 +25,6 @@ def span_of(view: View) -> Span:
     reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
     lowest = view.pointer + sum(reach for reach in reaches if reach < 0)
     return lowest, lowest + sum(map(abs, reaches)) + view.dtype.itemsize
-
-
-def merged(spans: Iterable[Span]) -> list[Span]:
-    """Those that overlap become one, and empty ones go."""
-    result: list[Span] = []
-    for lowest, beyond in sorted(spans):
-        if result and lowest < result[-1][1]:
-            result[-1] = result[-1][0], max(beyond, result[-1][1])
-        elif lowest < beyond:
-            result.append((lowest, beyond))
-    return result
 
 
 def _elements(view: View) -> np.ndarray[Any, Any]:

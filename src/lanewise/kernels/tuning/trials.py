@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
+from lanewise.backends.cpu.pool import usable_cores
 from lanewise.backends.protocols import Gpu, Loaded
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.kernels import residency
+from lanewise.kernels.kernel import subscript_parser
 from lanewise.kernels.launching import for_the_user, refuse_misuse
 from lanewise.kernels.tuning.candidates import Candidate, Settings, spelled, wanted_by
 from lanewise.kernels.variants import COMPILING, Call, Choice
@@ -45,6 +46,7 @@ class Trial:
         self.launch = launch
         self.keywords = launch.keywords | candidate.constants
         self.kernel = candidate.kernel.on(launch.place) if launch.place else candidate.kernel
+        self.bind = self.kernel.over if launch.exact else self.kernel.__getitem__
         self.refusal: LanewiseError | None = None
         self._choice: Choice | None = None
 
@@ -64,10 +66,8 @@ class Trial:
     def call(self) -> Call:
         if self.launch.exact:
             parsed = configuration.of_extent((self.subscript,))
-        elif self.kernel.options.tiles is None:
-            parsed = configuration.of_brackets(self.subscript)
         else:
-            parsed = configuration.of_grid(self.subscript)
+            parsed = subscript_parser(self.kernel.options)(self.subscript)
         if parsed.empty:
             raise EmptyGrid("Its grid is empty.")
         items = (*self.launch.arguments, *self.keywords.values())
@@ -83,10 +83,7 @@ class Trial:
 
     def traces(self) -> bool:
         """Whether it gets through the compiler's own stages, which come before LLVM."""
-        if self.refusal is None:
-            with self.noting_refusal():
-                return bool(self.choice)
-        return False
+        return self._gets(lambda: self.choice)
 
     @cached_property
     def loaded(self) -> Loaded:
@@ -96,10 +93,13 @@ class Trial:
         return kernel
 
     def fits(self) -> bool:
+        return self._gets(lambda: self.loaded)
+
+    def _gets(self, stage: Callable[[], object]) -> bool:
         if self.refusal is None:
             with self.noting_refusal():
-                return bool(self.loaded)
-        return False
+                stage()
+        return self.refusal is None
 
     @property
     def written(self) -> list[View]:
@@ -112,10 +112,6 @@ class Trial:
         own = [view.stream for view in self.choice.arrays.values() if view.stream is not None]
         named = self.call.configuration.stream
         return [next(filter(None, own), 0) if named is None else named, *own]
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _generate(choice: Choice) -> None:
