@@ -33,7 +33,7 @@ def _times(m, n, k, name):
     a, b, c = graphs.normal(m, k), graphs.normal(n, k), graphs.poisoned(m, n)
     launches = _launches(a, b, c)
     launches[name]()
-    graphs.require_close(f"The {name} product", c, a.double() @ b.double().T, ROUNDING)
+    graphs.require_close(f"The {name} product", c, a.double() @ b.double().T, ROUNDING, typical=1)
     times = graphs.times({each: launches[each] for each in (name, PEER)})
     return times[name], times[PEER]
 

@@ -36,10 +36,11 @@ def times(runs, batch=BATCH, rounds=ROUNDS):
     return interleaved(timers, rounds)
 
 
-def require_close(name, result, exact, rounding):
+def require_close(name, result, exact, rounding, typical=None):
     """An element may be off by `rounding` times its own size plus that of a typical one."""
     exact = exact.double()
-    if not ((result - exact).abs() <= rounding * (exact.abs() + exact.abs().mean())).all():
+    typical = exact.abs().mean() if typical is None else typical
+    if not ((result - exact).abs() <= rounding * (exact.abs() + typical)).all():
         raise AssertionError(f"{name} is wrong.")
 
 
