@@ -9,13 +9,12 @@ import pytest
 from tuning_kit import tuned
 
 import lanewise as lw
-from lanewise.backends.nvidia import assemblers, stopwatch, toolkit
-from lanewise.compiler.cache import cached
 from lanewise.runtime import places
 from tests.runtime.fake_driver import DeviceArray
 
 MICROSECONDS = {77001: 5.2, 77002: 5.0, 77003: 50.0}
 STEPS, STREAM, OUT_OF_RESOURCES = list(MICROSECONDS), 1 << 30, 701
+GATE = b"wait_for_host"
 
 
 def bump(x, STEP: lw.Const[int]):
@@ -28,7 +27,7 @@ def runs(fake):
     seen = []
 
     def play(launch):
-        if launch.code == stopwatch.GATE:
+        if GATE in launch.code:
             counter = ctypes.c_uint64.from_address(launch.parameter(0))
             launch.closed = counter.value + 1 == launch.parameter(1)
             fake.milliseconds += 1
@@ -63,7 +62,7 @@ def test_the_fastest_wins_and_every_run_starts_afresh(fake, runs, where):
     assert times == pytest.approx(MICROSECONDS)
     steps = [step for step, _ in runs]
     assert steps.count(77003) < steps.count(77001)
-    gates = [launch.closed for launch in fake.launches if launch.code == stopwatch.GATE]
+    gates = [launch.closed for launch in fake.launches if GATE in launch.code]
     assert gates == [True] * (len(runs) - 1)
     assert {launch.stream for launch in fake.launches} == {STREAM}
     assert (len(fake.memory), fake.events) == (1, {})  # Only the gate's counter is left.
@@ -140,11 +139,3 @@ def test_bench_waits_for_a_gpu_that_only_another_library_has_used(fake):
     lw.bench(lambda: events.append("call"), seconds=0.001)
     assert events[-1] == "wait"
     assert " ".join(events).count("call wait") > 5
-
-
-def test_the_gate_is_valid_ptx():
-    try:
-        toolkit.program("ptxas", "This test")
-    except lw.CompileError:
-        pytest.skip("needs ptxas")
-    assert b"lanewise_gate" in assemblers.assemble(stopwatch.GATE, "sm_90", cached).code

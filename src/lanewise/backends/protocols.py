@@ -12,6 +12,9 @@ from lanewise.passes.facts import Facts
 from lanewise.passes.survey import Needs, Survey
 from lanewise.targets import Target
 
+# Queues a kernel that waits until the word at an address has reached a number.
+Gate = Callable[[int, int], None]
+
 
 class Cached(Protocol):
     def __call__(
@@ -178,6 +181,11 @@ class Gpu(DeviceWithMemory, Protocol):
     def copy_within(self, address: int, source: int, size: int, stream: int) -> None: ...
 
     def time_runs(
-        self, run: Callable[[], object], prepare: Callable[[], object], count: int, stream: int
+        self,
+        run: Callable[[], object],
+        prepare: Callable[[], object],
+        gate: Gate,
+        count: int,
+        stream: int,
     ) -> list[float]:
-        """The device's seconds for what each `run` queues. An untimed `prepare` precedes each."""
+        """The seconds of each `run`, which is queued after a `prepare` and behind a `gate`."""

@@ -2,20 +2,53 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, cast
 
 from lanewise.backends.nvidia import driver
 from lanewise.backends.protocols import Gpu
+from lanewise.frontend.options import Options
+from lanewise.kernels.variants import Call, Variants
+from lanewise.language.atomics import atomic_load
+from lanewise.language.native import memory
+from lanewise.language.threads import fence
 from lanewise.runtime import places
-from lanewise.runtime.configuration import stream_handle
+from lanewise.runtime.configuration import of_brackets, stream_handle
 
 _WARM_UP_CALLS = 3  # The third launch of a kind is the first in native code.
 _WARM_UP_SHARE = 0.2
 _BATCHES, _FEWEST_BATCHES = 20, 5
 _MOST_EVENT_PAIRS = 64
+# About 10 ms of reading host memory. The host may be waiting for the stream, and not queueing.
+_MOST_LOOKS = 4096
+
+
+def wait_for_host(counter: int, turn: int) -> None:
+    for _ in range(_MOST_LOOKS):
+        if atomic_load(memory(counter), 0) >= turn:
+            break
+        fence("system")
+
+
+@functools.cache
+def _gates(_: Gpu) -> Variants:
+    return Variants(cast(FunctionType, wait_for_host), Options())
+
+
+def device_times(
+    gpu: Gpu, run: Callable[[], object], prepare: Callable[[], object], count: int, stream: int
+) -> list[float]:
+    """The device's seconds for what each `run` queues. An untimed `prepare` precedes each."""
+
+    def gate(counter: int, turn: int) -> None:
+        choice = _gates(gpu).choose(Call(of_brackets((1, 1)), (counter, turn), (), gpu.name))
+        gpu.launch(choice.load(), choice.binding.words, stream)
+
+    return gpu.time_runs(run, prepare, gate, count, stream)
 
 
 def bench(function: Callable[[], object], *, seconds: float = 0.1, stream: Any = None) -> float:
@@ -47,7 +80,7 @@ def bench(function: Callable[[], object], *, seconds: float = 0.1, stream: Any =
 
     def by_events(count: int) -> list[float]:
         gpu = cast(Gpu, places.device("cuda"))
-        return gpu.time_runs(function, lambda: None, min(count, _MOST_EVENT_PAIRS), handle)
+        return device_times(gpu, function, lambda: None, min(count, _MOST_EVENT_PAIRS), handle)
 
     count, warm = 1, time.perf_counter() + seconds * _WARM_UP_SHARE
     while (too_few := by_the_clock(count)[0] * count < seconds / _BATCHES) or (

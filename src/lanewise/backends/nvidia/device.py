@@ -20,7 +20,7 @@ from lanewise.backends import channels
 from lanewise.backends.nvidia import driver, launch_config, tensor_maps
 from lanewise.backends.nvidia.driver import DriverError, call, fetch
 from lanewise.backends.nvidia.stopwatch import Stopwatch
-from lanewise.backends.protocols import Loaded, Program
+from lanewise.backends.protocols import Gate, Loaded, Program
 from lanewise.diagnostics import CompileError, KernelError, LaunchError
 from lanewise.dialects.nvgpu import TensorMapParameter
 from lanewise.targets import launch_record, nvidia, target
@@ -270,10 +270,15 @@ class CudaDevice:
             call("cuMemcpyDtoDAsync_v2", address, source, size, stream)
 
     def time_runs(
-        self, run: Callable[[], object], prepare: Callable[[], object], count: int, stream: int
+        self,
+        run: Callable[[], object],
+        prepare: Callable[[], object],
+        gate: Gate,
+        count: int,
+        stream: int,
     ) -> list[float]:
         with self._current():
-            return self._stopwatch.time(run, prepare, count, stream, self.wait)
+            return self._stopwatch.time(run, prepare, gate, count, stream, self.wait)
 
     def _record(self, stream: int) -> int:
         event = fetch("cuEventCreate", _NO_TIMING)

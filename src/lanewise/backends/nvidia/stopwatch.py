@@ -1,7 +1,7 @@
 """Times work on a stream, leaving out the time that the host takes to queue it.
 
 An idle GPU stamps an event at once, and then waits for the launch that follows. So each run is
-queued behind a kernel that spins until the host has queued the run and both of its events.
+queued behind a gate, which opens once the host has queued the run and both of its events.
 """
 
 from __future__ import annotations
@@ -12,30 +12,9 @@ from collections.abc import Callable
 
 from lanewise.backends.nvidia import driver
 from lanewise.backends.nvidia.driver import call, fetch
+from lanewise.backends.protocols import Gate
 
 _PORTABLE_AND_MAPPED = 3
-# It gives up after 10 ms, since the host may be waiting for the stream and not queueing.
-GATE = b"""
-.version 7.0
-.target sm_75
-.address_size 64
-.visible .entry lanewise_gate(.param .u64 counter, .param .u64 turn)
-{
-    .reg .pred %closed;
-    .reg .u64 %address, %wanted, %reached, %now, %deadline;
-    ld.param.u64 %address, [counter];
-    ld.param.u64 %wanted, [turn];
-    mov.u64 %now, %globaltimer;
-    add.u64 %deadline, %now, 10000000;
-again:
-    ld.volatile.global.u64 %reached, [%address];
-    mov.u64 %now, %globaltimer;
-    setp.lt.u64 %closed, %reached, %wanted;
-    setp.lt.and.u64 %closed, %now, %deadline, %closed;
-    @%closed bra again;
-    ret;
-}
-"""
 
 
 class Stopwatch:
@@ -43,7 +22,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._gate = self._counter_on_device = 0
+        self._counter_on_device = 0
         self._counter = ctypes.c_uint64()  # How many runs the host has queued.
 
     def _set_up(self) -> None:
@@ -51,13 +30,12 @@ class Stopwatch:
         self._counter = ctypes.c_uint64.from_address(host)
         self._counter.value = 0
         self._counter_on_device = fetch("cuMemHostGetDevicePointer_v2", host, 0)
-        self._gate = fetch("cuModuleGetFunction", fetch("cuModuleLoadData", GATE), b"lanewise_gate")
 
-    def _queue(self, run: Callable[[], object], start: int, end: int, stream: int) -> None:
-        values = (ctypes.c_uint64 * 2)(self._counter_on_device, self._counter.value + 1)
-        pointers = (ctypes.c_uint64 * 2)(ctypes.addressof(values), ctypes.addressof(values) + 8)
+    def _queue(
+        self, run: Callable[[], object], gate: Gate, start: int, end: int, stream: int
+    ) -> None:
         try:
-            call("cuLaunchKernel", self._gate, 1, 1, 1, 1, 1, 1, 0, stream, pointers, 0)
+            gate(self._counter_on_device, self._counter.value + 1)
             call("cuEventRecord", start, stream)
             run()
             call("cuEventRecord", end, stream)
@@ -68,6 +46,7 @@ class Stopwatch:
         self,
         run: Callable[[], object],
         prepare: Callable[[], object],
+        gate: Gate,
         count: int,
         stream: int,
         wait: Callable[[int], None],
@@ -77,11 +56,11 @@ class Stopwatch:
             events.extend(fetch("cuEventCreate", 0) for _ in range(2 * count))
             pairs = list(zip(events[::2], events[1::2], strict=True))
             with self._lock:
-                if not self._gate:
+                if not self._counter_on_device:
                     self._set_up()
                 for start, end in pairs:
                     prepare()
-                    self._queue(run, start, end, stream)
+                    self._queue(run, gate, start, end, stream)
             wait(stream)
             return [_seconds_between(start, end) for start, end in pairs]
         finally:

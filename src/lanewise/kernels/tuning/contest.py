@@ -11,6 +11,7 @@ from typing import cast
 
 from lanewise.backends.protocols import Gpu
 from lanewise.diagnostics import KernelError
+from lanewise.kernels.timing import device_times
 from lanewise.kernels.tuning.candidates import spelled
 from lanewise.kernels.tuning.snapshots import GpuSnapshot, HostSnapshot
 from lanewise.kernels.tuning.trials import Trial
@@ -63,7 +64,7 @@ def _on_gpu(trial: Trial, gpu: Gpu, stream: int, copies: GpuSnapshot) -> Timer:
 
     def timer(count: int) -> list[float]:
         run = partial(gpu.launch, trial.loaded, words, stream)
-        times = gpu.time_runs(run, copies.restore, count, stream)
+        times = device_times(gpu, run, copies.restore, count, stream)
         gpu.report(stream)
         return times
 
