@@ -1,5 +1,6 @@
 """Every test that takes `place` runs on each place that this machine has."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -52,6 +53,7 @@ def torch():
 def torch_cuda(cuda, torch):
     if not torch.cuda.is_available():
         pytest.skip("needs a build of torch for CUDA")
+    gc.collect()  # An earlier test's graph would ruin a capture if it were destroyed during that.
     return torch
 
 

@@ -120,7 +120,13 @@ def test_captured_device_arrays_decide_the_place(runs):
 
 def test_the_driver_assembles_several_candidates_at_once(fake, runs, monkeypatch):
     together, load = threading.Barrier(2, timeout=20), fake._cuModuleLoadData
-    fake._cuModuleLoadDataEx = lambda result, code: together.wait() * 0 + load(result, code)
+
+    def load_together(result, code):
+        if GATE not in ctypes.string_at(code):
+            together.wait()
+        return load(result, code)
+
+    fake._cuModuleLoadDataEx = load_together
     monkeypatch.setattr("lanewise.kernels.tuning.trials.usable_cores", lambda: 2)
     fresh(STEPS[:2])[1, 1](x := DeviceArray(np.zeros(1, np.int32)))
     assert (together.broken, x.array[0]) == (False, 77002)

@@ -35,7 +35,7 @@ def wait_for_host(counter: int, turn: int) -> None:
 
 
 @functools.cache
-def _gates(_: Gpu) -> Variants:
+def _gates(device: object) -> Variants:
     return Variants(cast(FunctionType, wait_for_host), Options())
 
 
