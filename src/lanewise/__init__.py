@@ -28,6 +28,7 @@ from lanewise.version import __version__
 if TYPE_CHECKING:
     from lanewise import tile
     from lanewise.backends.sim.counting import count_accesses
+    from lanewise.fusion.decorator import conv2d, fuse
     from lanewise.kernels.device_functions import compile_device
     from lanewise.kernels.timing import bench
     from lanewise.kernels.tuning.decorator import autotune
@@ -58,9 +59,11 @@ __all__ = [
     "cdiv",
     "compile",
     "compile_device",
+    "conv2d",
     "count_accesses",
     "device",
     "extern",
+    "fuse",
     "gpu",
     "kernel",
     "nvgpu",
@@ -74,22 +77,22 @@ for _error in (CompileError, KernelError, LaunchError, UnsupportedFeature):
     _error.__module__ = __name__
 
 
-def __getattr__(name: str) -> Any:
-    """What is slow to import: two functions, and scalar types such as `bfloat16`."""
-    if name == "compile_device":
-        from lanewise.kernels.device_functions import compile_device
+_SLOW_TO_IMPORT = {
+    "autotune": "kernels.tuning.decorator",
+    "bench": "kernels.timing",
+    "compile_device": "kernels.device_functions",
+    "conv2d": "fusion.decorator",
+    "count_accesses": "backends.sim.counting",
+    "fuse": "fusion.decorator",
+}
 
-        return compile_device
-    if name == "autotune":
-        return importlib.import_module("lanewise.kernels.tuning.decorator").autotune
-    if name == "bench":
-        return importlib.import_module("lanewise.kernels.timing").bench
+
+def __getattr__(name: str) -> Any:
+    """What is slow to import: some functions, and scalar types such as `bfloat16`."""
+    if name in _SLOW_TO_IMPORT:
+        return getattr(importlib.import_module(f"lanewise.{_SLOW_TO_IMPORT[name]}"), name)
     if name == "tile":
         return importlib.import_module("lanewise.tile")
-    if name == "count_accesses":
-        from lanewise.backends.sim.counting import count_accesses
-
-        return count_accesses
     dtype = dtypes.BY_NAME.get("bool" if name == "bool_" else name)
     if dtype is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -98,15 +98,15 @@ def same_value(first: Any, second: Any) -> bool:
         return len(first) == len(second) and all(map(same_value, first, second))
     if isinstance(first, float | complex | np.generic):
         return np.asarray(first).tobytes() == np.asarray(second).tobytes()
-    return _is_immutable(first) and bool(first == second)
+    return is_immutable(first) and bool(first == second)
 
 
 _IMMUTABLE = (int, float, complex, str, bytes, range, frozenset, np.generic, np.dtype, enum.Enum)
 
 
-def _is_immutable(item: Any) -> bool:
+def is_immutable(item: Any) -> bool:
     if isinstance(item, tuple):
-        return all(map(_is_immutable, item))
+        return all(map(is_immutable, item))
     return item is None or isinstance(item, _IMMUTABLE)
 
 
@@ -200,8 +200,10 @@ class Recorder:
         if isinstance(item, ArraySignature):
             return self._pass_array(read, item)
         is_tuple = isinstance(item, tuple)
+        if is_tuple and (signature := self._signature_of(item)) is not None:
+            return self._pass_array(read, signature)
         opened = is_tuple and (loose or changing) and len(item) <= _LONGEST_LOOSE_TUPLE
-        if _is_immutable(item) and not opened:
+        if is_immutable(item) and not opened:
             read.check, read.expected = Check.VALUE, item
             return item
         read.expected = type(item)

@@ -33,6 +33,7 @@ class Kernel(Placed):
     __slots__ = ("__getitem__", "over")
     __getitem__: Callable[[Any], Callable[..., None]]
     over: Callable[[Any], Callable[..., None]]
+    is_kernel = True
 
     def __init__(
         self, variants: Variants, place: str | None = None, unbound: Kernel | None = None
@@ -125,8 +126,8 @@ def tile_kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
 def tile_kernel(function: Any = None, /, **options: Any) -> Any:
     """Make a kernel of a function that says what one block computes. Launch it as kernel[grid].
 
-    It takes fastmath, boundscheck, overlays and requires, as `lanewise.kernel` does. Its other
-    options override the schedule, which `lanewise.compile(...).schedule` shows.
+    It takes fastmath, boundscheck, overlays, requires and cluster, as `lanewise.kernel` does. Its
+    other options override the schedule, which `lanewise.compile(...).schedule` shows.
     """
     return _decorated(function, changed_options(Options(tiles=Overrides()), options))
 

@@ -14,7 +14,7 @@ from lanewise.targets.records import unknown_name
 from lanewise.targets.table import feature_set
 
 _LARGEST_CLUSTER = 8  # The most that every chip with clusters allows.
-_COMMON = frozenset({"fastmath", "boundscheck", "overlays", "requires"})
+_COMMON = frozenset({"fastmath", "boundscheck", "overlays", "requires", "cluster"})
 _ALLOWED: dict[str, Any] = {
     "warps": range(1, 33),
     "stages": range(1, 17),

@@ -1,4 +1,4 @@
-"""What kernels and tuned kernels share: standing for a function, and being bound to a place."""
+"""What kernels and fused functions share: standing for a function, and being bound to a place."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ class Placed(ABC):
     __iter__ = None
     __name__: str
     __qualname__: str
-    is_kernel = True
 
     def __init__(
         self, function: Callable[..., Any], place: str | None, unbound: Self | None
@@ -25,8 +24,8 @@ class Placed(ABC):
         self._bound: dict[str, Self] = {} if unbound is None else unbound._bound
 
     @abstractmethod
-    def __call__(self, *arguments: Any, **keywords: Any) -> None:
-        """Refuse, and say how to launch."""
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """A kernel refuses, and says how to launch."""
 
     @abstractmethod
     def _at(self, place: str, unbound: Self) -> Self:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import statistics
 import time
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 from lanewise.backends.nvidia import driver
 from lanewise.backends.protocols import Gpu
@@ -34,9 +34,7 @@ def wait_for_host(counter: int, turn: int) -> None:
         fence("system")
 
 
-@functools.cache
-def _gates(device: object) -> Variants:
-    return Variants(cast(FunctionType, wait_for_host), Options())
+_gates: WeakKeyDictionary[Gpu, Variants] = WeakKeyDictionary()
 
 
 def device_times(
@@ -44,8 +42,10 @@ def device_times(
 ) -> list[float]:
     """The device's seconds for what each `run` queues. An untimed `prepare` precedes each."""
 
+    gates = _gates.setdefault(gpu, Variants(cast(FunctionType, wait_for_host), Options()))
+
     def gate(counter: int, turn: int) -> None:
-        choice = _gates(gpu).choose(Call(of_brackets((1, 1)), (counter, turn), (), gpu.name))
+        choice = gates.choose(Call(of_brackets((1, 1)), (counter, turn), (), gpu.name))
         gpu.launch(choice.load(), choice.binding.words, stream)
 
     return gpu.time_runs(run, prepare, gate, count, stream)

@@ -21,7 +21,7 @@ class Survey:
     """One look at a module that has no dead code."""
 
     def __init__(self, module: Module) -> None:
-        self.ops = list(module.walk())
+        self.kernel, self.ops = module.kernel, list(module.walk())
         self.kinds: set[OpKind] = {op.kind for op in self.ops}
         self.parameters = [p for p in module.kernel.body.arguments if isinstance(p, Parameter)]
         # The first write to each array, by its launch word.

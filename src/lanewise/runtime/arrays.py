@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import ctypes
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,8 @@ from lanewise.targets import launch_record
 
 _LEGACY_STREAM = 1  # What the protocols call the stream that the driver also calls 0.
 _NUMPY_DATA = object.__basicsize__  # Reading it there is far quicker than `.ctypes.data`.
+_KINDS: dict[object, int] = {}
+_NUMBERS = itertools.count()
 
 
 class View(NamedTuple):
@@ -43,6 +46,24 @@ class View(NamedTuple):
         return ArraySignature(
             self.dtype, ndim, *record.complete_array(words, at, ndim, self.dtype.itemsize)
         )
+
+
+class Form(bytes):
+    """All of a view but its address and stream. The bytes are for the native launcher."""
+
+    view: View
+
+    def __new__(cls, view: View) -> Form:
+        kind = _KINDS.setdefault((view.dtype, len(view.shape), view.place), next(_NUMBERS))
+        form = super().__new__(cls, array.array("q", [kind, *view.shape, *view.strides]))
+        form.view = view
+        return form
+
+
+class Memory(tuple[int, int | None, Form]):
+    """An array of no framework: an address, a stream and a form. Its maker keeps it alive."""
+
+    __slots__ = ()
 
 
 class Views:
@@ -93,6 +114,8 @@ def view_of(item: Any) -> View | None:
 @functools.lru_cache(256)
 def _reader_for(cls: type) -> Callable[[Any], View | None]:
     framework = framework_of(cls)
+    if cls is Memory:
+        return lambda item: item[2].view._replace(pointer=item[0], stream=item[1])
     if issubclass(cls, np.ndarray):
         return _refuse_mask if hasattr(cls, "mask") else _of_numpy
     if issubclass(cls, bytearray | memoryview | array.array):
@@ -149,14 +172,18 @@ def _no_memory(item: Any) -> LaunchError:
     )
 
 
-def _dense(shape: Sequence[int], itemsize: int) -> list[int]:
+def dense_strides(shape: Sequence[int], itemsize: int) -> list[int]:
     return [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def numpy_address(item: np.ndarray[Any, Any]) -> int:
+    return ctypes.c_size_t.from_address(id(item) + _NUMPY_DATA).value
 
 
 def _of_numpy(item: np.ndarray[Any, Any]) -> View:
     dtype = _supported(dtypes.of_numpy(item.dtype), item.dtype)
-    pointer = ctypes.c_size_t.from_address(id(item) + _NUMPY_DATA).value
-    return View(pointer, item.shape, item.strides, dtype, None, not item.flags.writeable)
+    readonly = not item.flags.writeable
+    return View(numpy_address(item), item.shape, item.strides, dtype, None, readonly)
 
 
 def _of_tensor(tensor: dlpack.Tensor, item: Any) -> View:
@@ -165,7 +192,7 @@ def _of_tensor(tensor: dlpack.Tensor, item: Any) -> View:
     if tensor.strides:
         strides = [stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]]
     else:
-        strides = _dense(shape, dtype.itemsize)
+        strides = dense_strides(shape, dtype.itemsize)
     if tensor.device_type not in (*dlpack.HOST_DEVICES, *dlpack.CUDA_DEVICES):
         raise LaunchError(
             f"Kernels cannot run on {getattr(item, 'device', 'this device')}.",
@@ -223,7 +250,7 @@ def _of_cuda_interface(item: Any, interface: Mapping[str, Any]) -> View:
         return _refuse_mask(item)
     dtype = _supported(dtypes.of_numpy(interface["typestr"]), interface["typestr"])
     (pointer, readonly), shape = interface["data"], tuple(map(int, interface["shape"]))
-    strides = tuple(map(int, interface.get("strides") or _dense(shape, dtype.itemsize)))
+    strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     stream = 0 if interface.get("stream") == _LEGACY_STREAM else interface.get("stream")
     place = f"cuda:{driver.ordinal_of(pointer or 0)}"
     return View(pointer or 0, shape, strides, dtype, place, readonly, stream, item)

@@ -169,7 +169,7 @@ def attempt(address: Integer, given: Integer, count: Integer, keywords: Integer)
             item == unpack(Row, row).expected or foreign(table.read, int, row, item, words) != 0
         )
         if fits and unpack(Row, row).stream and not named:
-            own = readers.current_stream(unpack(Row, row))
+            own = readers.current_stream(unpack(Row, row), item)
             fits, stream = own >= 0 and stream in (_NO_STREAM, own), own
     outcome = _MISSED
     if fits and record.complete_geometry(words, limits) == record.FITS:

@@ -98,6 +98,8 @@ def _read_array(address: Integer, item: Integer, words: Any) -> Bool:
     reader = unpack(Row, address).reader
     if reader == Reader.EXCHANGE:
         fits = _read_usual_tensor(address, item, words) or _read_tensor(address, item, words)
+    elif reader == Reader.MEMORY:
+        fits = _read_memory(unpack(Row, address), item, words)
     elif reader == Reader.NUMPY:
         fits = _read_numpy(unpack(Row, address), item, words)
     else:
@@ -128,6 +130,15 @@ def _read_numpy(row: Row, item: Integer, words: Any) -> Bool:
     words[POINTER] = data
     _copy_axes(words, row.ndim, memory(shape), memory(strides), 1)
     return not row.written or flags & _NUMPY_WRITEABLE != 0
+
+
+def _read_memory(row: Row, item: Integer, words: Any) -> Bool:
+    form = memory(foreign("PyBytes_AsString", int, cpython.items(item)[2]))
+    if form[0] != row.dtype:
+        return False
+    words[POINTER] = cpython.as_int(cpython.items(item)[0])
+    _copy_axes(words, row.ndim, form[1:], form[1 + row.ndim :], 1)
+    return True
 
 
 def _read_usual_tensor(address: Integer, item: Integer, words: Any) -> Bool:
@@ -188,8 +199,10 @@ def _read_attributes(row: Row, item: Integer, words: Any) -> Bool:
     return fits
 
 
-def current_stream(row: Row) -> Integer:
+def current_stream(row: Row, item: Integer) -> Integer:
     """That of the array's framework, or a negative number."""
+    if row.reader == Reader.MEMORY:
+        return cpython.as_int(cpython.items(item)[1])
     if row.reader == Reader.EXCHANGE:
         result, kind, ordinal = local(1, np.int64), np.int32(row.device), np.int32(row.device >> 32)
         return -1 if foreign(row.stream, np.int32, kind, ordinal, result) else result[0]

@@ -171,6 +171,9 @@ class _Writer:
                 raise _OnlyInPython
             asks = framework not in self._asked_for_stream
             self._asked_for_stream.add(framework)
+        if isinstance(item, arrays.Memory):
+            kind = memoryview(item[2]).cast("q")[0]
+            return row._replace(reader=Reader.MEMORY, dtype=kind, stream=int(item[1] is not None))
         if isinstance(item, np.ndarray):
             written = read.word in self.launch.written
             return row._replace(

@@ -68,7 +68,7 @@ class Reader:
     IDENTITY, TYPE = range(2)
     EQUAL, SAME_FLOAT, SAME_VALUE = range(2, 5)  # For a constant.
     INT, UNSIGNED_INT, FLOAT, SCALAR, OTHER_NUMBER = range(5, 10)
-    NUMPY, EXCHANGE, ATTRIBUTES = range(10, 13)
+    NUMPY, EXCHANGE, ATTRIBUTES, MEMORY = range(10, 14)
 
 
 class Row(NamedTuple):

@@ -17,21 +17,22 @@ class Chip(NamedTuple):
     shared_kib: int
     suffixes: str
     ptx: int  # The first PTX version that knows all of the chip's targets, times ten.
+    processors: int  # The multiprocessors of a common large card.
 
 
 CHIPS = {
-    75: Chip("Turing", 64, "", 63),
-    80: Chip("Ampere", 163, "", 70),
-    86: Chip("Ampere", 99, "", 71),
-    87: Chip("Ampere", 163, "", 74),
-    88: Chip("Ampere", 99, "", 90),
-    89: Chip("Ada", 99, "", 78),
-    90: Chip("Hopper", 227, "a", 80),
-    100: Chip("Blackwell", 227, "af", 88),
-    103: Chip("Blackwell", 227, "af", 88),
-    110: Chip("Blackwell", 227, "af", 90),
-    120: Chip("Blackwell", 99, "af", 88),
-    121: Chip("Blackwell", 99, "af", 88),
+    75: Chip("Turing", 64, "", 63, 40),
+    80: Chip("Ampere", 163, "", 70, 108),
+    86: Chip("Ampere", 99, "", 71, 82),
+    87: Chip("Ampere", 163, "", 74, 16),
+    88: Chip("Ampere", 99, "", 90, 12),
+    89: Chip("Ada", 99, "", 78, 128),
+    90: Chip("Hopper", 227, "a", 80, 132),
+    100: Chip("Blackwell", 227, "af", 88, 148),
+    103: Chip("Blackwell", 227, "af", 88, 148),
+    110: Chip("Blackwell", 227, "af", 90, 20),
+    120: Chip("Blackwell", 99, "af", 88, 170),
+    121: Chip("Blackwell", 99, "af", 88, 48),
 }
 
 # Features of every target from a chip on.
@@ -104,6 +105,7 @@ def _target(architecture: Architecture) -> Target:
         shared_bytes=chip.shared_kib * 1024,
         local_bytes=480 * 1024,
         stack_bytes=8 * 1024,
+        processors=chip.processors,
         register_bytes=256 * 1024,
         block_limits=(1024, 1024, 64),
         grid_limits=(2**31 - 1, 65535, 65535),

@@ -20,6 +20,7 @@ class Target:
     shared_bytes: int  # The most that one block can have.
     local_bytes: int  # The most that the local arrays of one thread can have.
     stack_bytes: int  # What the recursive calls of one thread may use.
+    processors: int  # How many a typical chip has. Only the speed of code may depend on it.
     warp_size: int = 32
     register_bytes: int = 0  # Those that a block can have. With none, its tiles stay in memory.
     block_threads: int = 1024

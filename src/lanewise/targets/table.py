@@ -18,6 +18,7 @@ CPU = Target(
     shared_bytes=256 * 1024,
     local_bytes=480 * 1024,
     stack_bytes=384 * 1024,
+    processors=16,
 )
 
 

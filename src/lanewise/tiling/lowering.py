@@ -36,11 +36,12 @@ def lower_tiles(
         )
     hazards, reserved, overrides = Hazards(module.kernel, facts), 0, tracer.options.tiles
     assert overrides is not None
+    cluster = tracer.options.cluster
     with entry.active(tracer):
         flow = Flow(module.kernel, hazards.is_stable)
         while True:
             tracer.start_over()
-            schedule = Schedule(overrides)
+            schedule = Schedule(overrides, cluster)
             if tracer.target.register_bytes:
                 _in_registers(
                     tracer, module, Plan(flow, hazards, tracer.target, facts, schedule, reserved)
@@ -58,7 +59,7 @@ def lower_tiles(
 
 
 def _set_block(tracer: Tracer, schedule: Schedule, dependent: bool = False) -> None:
-    block, cluster = (schedule.block, 1, 1), (schedule.cluster, 1, 1)
+    block, cluster = (schedule.block, 1, 1), schedule.own_cluster or (schedule.cluster, 1, 1)
     tracer.options = tracer.options._replace(block=block, cluster=cluster, dependent=dependent)
 
 

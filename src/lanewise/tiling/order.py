@@ -24,7 +24,7 @@ class Order(NamedTuple):
 
 def _is_persistent(plan: Plan) -> bool:
     flow, schedule = plan.flow, plan.schedule
-    if flow.has_thread_code or plan.hazards.uses_shared:
+    if flow.has_thread_code or plan.hazards.uses_shared or schedule.own_cluster:
         return schedule.note("persistent", False, "the kernel has thread code or shared arrays")
     if any(op.kind in (core.FENCE, core.ATOMIC_LOAD) for op in flow.ops):
         return schedule.note("persistent", False, "its blocks may wait for each other")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypeVar
 
-from lanewise.frontend.options import Overrides
+from lanewise.frontend.options import Overrides, Sizes
 from lanewise.ir import Op
 
 Chosen = TypeVar("Chosen")
@@ -25,8 +25,9 @@ class Choice(NamedTuple):
 class Schedule:
     """The choices for one compilation of a tile kernel. Print it to see their reasons."""
 
-    def __init__(self, overrides: Overrides) -> None:
+    def __init__(self, overrides: Overrides, cluster: Sizes | None) -> None:
         self.overrides = overrides
+        self.own_cluster = None if cluster == (1, 1, 1) else cluster  # For its thread code.
         self.choices: list[Choice] = []
         self.threads = 1  # Those that run the kernel's own code.
         self.producers = 0  # Those that only load for them.

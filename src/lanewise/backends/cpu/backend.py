@@ -19,7 +19,7 @@ from lanewise.backends.cpu.scheduler import Entry
 from lanewise.backends.protocols import Cached, Program, Request
 from lanewise.dialects import core, gpu
 from lanewise.frontend.overlays import Overlays
-from lanewise.ir import Function, Module, Op
+from lanewise.ir import Function, Module, Op, Region
 from lanewise.language import narrow_floats
 from lanewise.language.primitives import Float, Integer
 from lanewise.llvm import machine
@@ -41,7 +41,7 @@ _WARP_OPS = (gpu.BALLOT, gpu.SHUFFLE, gpu.SYNC_WARP)
 _WARP_IDS = (gpu.LANE_ID, gpu.WARP_ID)
 STRAND_STACK_BYTES = 256 * 1024
 _NARROW_BLOCK = 16  # Blocks are often only this wide, and a strand stays within a row.
-_COST_OF_A_LOOP = 1 << 12
+_COST_OF_A_LOOP, _USUAL_TRIPS, _MOST_COST = 1 << 12, 8, 1 << 40
 
 
 @OVERLAYS.replace(narrow_floats.widen)
@@ -98,6 +98,22 @@ def _vectorized(request: Request, entry: Entry, axis: int) -> tuple[Module, int,
     return Vectorizer(strides, lanes).module(placed), lanes, along
 
 
+def _cost(region: Region, tiles: bool) -> int:
+    """Roughly the instructions that a thread runs. The loops over a tile's elements are vectors."""
+    total = 0
+    for op in region.ops:
+        inner = max((_cost(each, tiles) for each in op.regions), default=1)
+        bounds = [getattr(each, "number", None) for each in op.operands[:3]]
+        if tiles and op.kind is core.FOR:
+            trips = _USUAL_TRIPS if None in bounds else len(range(*bounds))  # type: ignore[arg-type]
+            is_innermost = not any(each.kind is core.FOR for each in op.regions[0].walk())
+            inner *= -(-trips // _NATIVE_LANES) if is_innermost else trips
+        elif op.kind in (*core.LOOPS, core.CALL):
+            inner += _COST_OF_A_LOOP
+        total += inner
+    return total
+
+
 class CpuBackend:
     overlays = OVERLAYS
     vectors = (
@@ -136,8 +152,7 @@ class CpuBackend:
             emitter = CpuEmitter(final, request.unaliased, resumable)
             return emitter.text(run, advance, request.shared_bytes)
 
-        has_loops = not survey.kinds.isdisjoint((*core.LOOPS, core.CALL))
-        cost = len(survey.ops) + _COST_OF_A_LOOP * has_loops
+        cost = min(_cost(survey.kernel.body, bool(request.options.tiles)), _MOST_COST)
         outputs = CpuOutputs(llvm, request.cached, vectorize=bool(request.options.tiles))
         return Program(final, RUN, outputs, cost=cost, cooperative=cooperative)
 

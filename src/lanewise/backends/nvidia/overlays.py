@@ -172,10 +172,14 @@ def exp(x: Float) -> Float:
 def _with_fastmath(function: Any, rough: Any) -> None:
     @macro
     def replacement(*arguments: Any) -> Any:
-        chosen = rough if fastmath() and arguments[0].value.type is types.F32 else function
+        chosen = rough if fastmath() and type_of(arguments[0]) is np.float32 else function
         return current().call(chosen, *arguments)
 
     OVERLAYS.replace(function)(replacement)
+
+
+def _rough_reciprocal(x: Float) -> Float:
+    return approximate("rcp", x)
 
 
 def _rough_log(x: Float) -> Float:
@@ -198,6 +202,7 @@ def _rough_pow(x: Float, y: Float) -> Float:
     return approximate("ex2", y * approximate("lg2", x)) if x > 0 else powers.pow(x, y)
 
 
+_with_fastmath(scalars.reciprocal, _rough_reciprocal)
 _with_fastmath(logarithm.log, _rough_log)
 _with_fastmath(logarithm.log2, _rough_log2)
 _with_fastmath(trigonometric.sincos, _rough_sincos)

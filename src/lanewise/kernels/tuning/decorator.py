@@ -82,6 +82,8 @@ class Autotuned(Placed):
     function that returns it, whose parameters are named after constants and options.
     """
 
+    is_kernel = True
+
     def __init__(self, search: Search, place: str | None, unbound: Autotuned | None = None) -> None:
         self.kernel = search.space.kernel
         super().__init__(self.kernel.function, place, unbound)

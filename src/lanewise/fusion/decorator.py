@@ -1,0 +1,150 @@
+"""The `fuse` decorator, and `conv2d`, which NumPy has no name for."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from types import MethodType
+from typing import Any, overload
+
+from lanewise import targets
+from lanewise.compiler import collector
+from lanewise.diagnostics import CompileError, LanewiseError, PromotionWarning
+from lanewise.fusion.numpy_api import products
+from lanewise.fusion.plans import Plan, traced_call
+from lanewise.fusion.replays import Replay, device_for, never_matches, replay_for
+from lanewise.fusion.script import MISSED
+from lanewise.fusion.strategies.choice import STRATEGIES
+from lanewise.fusion.tracing.recording import ACTIVE, location_in
+from lanewise.fusion.tracing.trace import Trace
+from lanewise.kernels.placing import Placed
+from lanewise.targets import Target
+from lanewise.targets.records import unknown_name
+
+_MOST_SHAPES, _MOST_REPLAYS = 1024, 32
+
+
+def _missing(*_: Any) -> Any:
+    return MISSED
+
+
+class Fused(Placed):
+    """A function of whole arrays that runs as a few kernels. It is traced once for each kind of call."""
+
+    is_fused = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        strategy: str | None,
+        place: str | None = None,
+        unbound: Fused | None = None,
+    ) -> None:
+        super().__init__(function, place, unbound)
+        self.function, self.strategy = function, strategy
+        self._latest: Replay = _missing
+        self._replays: dict[Hashable, list[Replay]] = {}
+        self._warned: set[Hashable] = set()
+
+    def _at(self, place: str, unbound: Fused) -> Fused:
+        return Fused(self.function, self.strategy, place, unbound)
+
+    def __get__(self, owner: Any, cls: Any = None) -> Any:
+        return self if owner is None else MethodType(self, owner)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        result = self._latest(self.function, arguments, keywords)
+        return self._search(arguments, keywords) if result is MISSED else result
+
+    def _search(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if ACTIVE.get() is not None:  # It is called by another, and becomes part of that.
+            return self.function(*arguments, **keywords)
+        shapes = (getattr(each, "shape", None) for each in (*arguments, *keywords.values()))
+        key = tuple(each if isinstance(each, tuple) else None for each in shapes)
+        known = self._replays.get(key, [])
+        for replay in known:
+            if (result := replay(self.function, arguments, keywords)) is not MISSED:
+                self._latest = replay
+                return result
+        replay = self._new_replay(arguments, keywords)
+        if (result := replay(self.function, arguments, keywords)) is MISSED:
+            raise self._for_the_user(never_matches())
+        if len(self._replays) >= _MOST_SHAPES:
+            self._replays = {}
+        self._replays[key], self._latest = [replay, *known[: _MOST_REPLAYS - 1]], replay
+        return result
+
+    def _new_replay(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Replay:
+        with self._tracing(arguments, keywords) as traced:
+            device = device_for(traced, self.place)
+            return replay_for(
+                traced, Plan(traced, device.target, self.strategy), device, self.place
+            )
+
+    @contextmanager
+    def _tracing(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Iterator[Trace]:
+        try:
+            with collector.paused():
+                traced = traced_call(self.function, arguments, keywords, self.strategy)
+                yield traced
+        except LanewiseError as error:
+            raise self._for_the_user(error) from error.__cause__
+        traced.recording.inputs.clear()  # A trace has cycles, and an array must not wait for them.
+        for message, location in traced.recording.warnings:
+            if (place := (location.source.file, location.line)) not in self._warned:
+                warnings.warn_explicit(message, PromotionWarning, *place)
+                self._warned.add(place)
+
+    def _for_the_user(self, error: LanewiseError) -> LanewiseError:
+        if code := getattr(self.function, "__code__", None):
+            error.locate(location_in(code, 0, None))
+        return error.with_traceback(None)
+
+    def explain(self, *arguments: Any, target: str | Target | None = None, **keywords: Any) -> Plan:
+        """What a call with these arguments runs, and why. It needs no GPU, and launches nothing.
+
+        Without `target`, that is the one where the call would run.
+        """
+        with self._tracing(arguments, keywords) as traced:
+            chosen = targets.target(target) if target else device_for(traced, self.place).target
+            return Plan(traced, chosen, self.strategy)
+
+    def __repr__(self) -> str:
+        name = getattr(self, "__name__", "function")
+        return f"<fused {name}{f' on {self.place}' if self.place else ''}>"
+
+
+@overload
+def fuse(function: Callable[..., Any], /, *, strategy: str | None = None) -> Fused: ...
+@overload
+def fuse(*, strategy: str | None = None) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Any = None, /, *, strategy: str | None = None) -> Any:
+    """Compile a function that is written with NumPy. It gives arrays of the kind that it is given.
+
+    strategy: "TileAndFuse", "VectorDistribute" or "Distribute", for every dispatch. By default each
+    takes the first of those that can take it.
+    """
+    if strategy is not None and (not isinstance(strategy, str) or strategy not in STRATEGIES):
+        raise unknown_name("strategy", strategy, frozenset(STRATEGIES))
+
+    def decorate(item: Any) -> Fused:
+        if not callable(item):
+            raise CompileError(
+                f"@fuse takes a function, not {item!r}.", "Give its options by keyword."
+            )
+        return Fused(item.function if isinstance(item, Fused) else item, strategy)
+
+    return decorate if function is None else decorate(function)
+
+
+@fuse
+def conv2d(
+    x: Any, w: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Any:
+    """Slide filters over images, without flipping them, as neural networks do.
+
+    `x` is (images, channels, height, width), and `w` is (filters, channels // groups, height, width).
+    `stride`, `padding` and `dilation` are each a number or a pair.
+    """
+    return products.conv2d(x, w, stride, padding, dilation, groups)

@@ -1,0 +1,203 @@
+"""How a call checks, addresses and allocates the arrays of each framework, as lines of its script."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.diagnostics import LaunchError
+from lanewise.frontend import dtypes
+from lanewise.frontend.dtypes import DType
+from lanewise.fusion.graph import Shape
+from lanewise.fusion.script import Script
+from lanewise.fusion.tracing.recording import Input
+from lanewise.runtime import arrays
+from lanewise.runtime.arrays import View
+
+
+class Framework:
+    """Arrays of no framework that we know. Its subclasses are quicker.
+
+    `example` is one of its arrays, on the device that new ones are to be on.
+    """
+
+    keeps_order = False  # Whether its own work on an array waits for a kernel of ours.
+
+    def __init__(self, script: Script, example: Input) -> None:
+        self.script, self.example, self.place = script, example, example.view.place
+
+    def check(self, given: Input) -> str:
+        """Require that a call's array is like `given`. Gives the variable with its address."""
+        script = self.script
+        view = script.variable(f"{script.name(arrays.view_of)}({given.variable})")
+        script.require(f"{script.name(_form)}({view}) == {script.name(_form(given.view))}")
+        return script.variable(f"{view}.pointer")
+
+    def stream(self) -> str:
+        return "0" if self.place else "None"
+
+    def address(self, variable: str) -> str:
+        return f"{self.script.name(arrays.view_of)}({variable}).pointer"
+
+    def result_type(self, dtype: DType) -> DType:
+        return dtype
+
+    def allocator(self, shape: Shape, dtype: DType, zeroed: bool) -> Any:
+        item = self.example.item
+        if not hasattr(item, "__array_namespace__"):
+            raise LaunchError(
+                f"A fused function cannot make results of the same kind as a {type(item).__name__}.",
+                "Pass an array of NumPy, torch, CuPy or JAX, or one that has the Array API.",
+            )
+        space = item.__array_namespace__()
+        kind = getattr(space, dtype.name, dtype.scalar_type)
+        return functools.partial(space.zeros, shape, dtype=kind, device=item.device)
+
+    def finished(self, variable: str, shape: Shape) -> str:
+        return variable
+
+
+def _form(view: View) -> object:
+    return view.dtype, tuple(view.shape), tuple(view.strides), view.place, view.readonly
+
+
+class _Jax(Framework):
+    def result_type(self, dtype: DType) -> DType:
+        return dtypes.parse(sys.modules["jax"].dtypes.canonicalize_dtype(dtype.scalar_type))
+
+    def allocator(self, shape: Shape, dtype: DType, zeroed: bool) -> Any:
+        # JAX may have no 64-bit types, and a temporary is only bytes.
+        if self.result_type(dtype) is not dtype:
+            shape, dtype = (*shape, dtype.itemsize // 4), dtypes.UINT32
+        make = super().allocator(shape, dtype, zeroed)
+        return lambda: make().block_until_ready()
+
+
+class _NumPy(Framework):
+    keeps_order = True
+
+    def check(self, given: Input) -> str:
+        name, item, variable = self.script.name, given.item, given.variable
+        if not isinstance(item, np.ndarray):
+            return super().check(given)
+        self.script.require(
+            f"{variable}.shape == {item.shape} and {variable}.strides == {item.strides} "
+            f"and {variable}.dtype == {name(item.dtype)}"
+        )
+        return self.script.variable(self.address(variable))
+
+    def address(self, variable: str) -> str:
+        return f"{self.script.name(arrays.numpy_address)}({variable})"
+
+    def allocator(self, shape: Shape, dtype: DType, zeroed: bool) -> Any:
+        return functools.partial(
+            np.zeros if zeroed else np.empty, shape, np.dtype(dtype.scalar_type)
+        )
+
+    def finished(self, variable: str, shape: Shape) -> str:
+        return variable if shape else f"{variable}[()]"
+
+
+class _Torch(Framework):
+    keeps_order = True
+
+    def check(self, given: Input) -> str:
+        torch, name, item, variable = (
+            sys.modules["torch"],
+            self.script.name,
+            given.item,
+            given.variable,
+        )
+        if item.requires_grad and torch.is_grad_enabled():
+            raise LaunchError(
+                f"`{given.name}` requires a gradient, which a fused function would lose.",
+                "Call it under torch.no_grad(), or pass tensor.detach().",
+            )
+        self.script.require(
+            f"{variable}.shape == {tuple(item.shape)} and {variable}.stride() == {item.stride()} "
+            f"and {variable}.dtype is {name(item.dtype)} and {variable}.get_device() == "
+            f"{item.get_device()} and not {variable}.is_neg() "
+            f"and not ({variable}.requires_grad and {name(torch.is_grad_enabled)}())"
+            + f" and not {variable}.is_conj()"
+            * item.is_complex()
+        )
+        address = self.script.variable(self.address(variable))
+        if item.numel():  # One whose storage has been freed has its offset for an address.
+            self.script.require(f"{address} > {variable}.storage_offset() * {item.element_size()}")
+        return address
+
+    def stream(self) -> str:
+        if not self.place:
+            return "None"
+        current = sys.modules["torch"]._C._cuda_getCurrentRawStream
+        return f"{self.script.name(current)}({self.example.item.get_device()})"
+
+    def address(self, variable: str) -> str:
+        return f"{variable}.data_ptr()"
+
+    def allocator(self, shape: Shape, dtype: DType, zeroed: bool) -> Any:
+        torch = sys.modules["torch"]
+        kind, device = getattr(torch, dtype.name), self.example.item.device
+        if zeroed:
+            return functools.partial(torch.zeros, shape, dtype=kind, device=device)
+        # This has the fewest arguments to parse. The model takes no memory of its own.
+        model = torch.empty((), dtype=kind, device=device).expand(shape)
+        return functools.partial(torch.empty_like, model)
+
+
+class _CuPy(Framework):
+    keeps_order = True
+
+    def check(self, given: Input) -> str:
+        item, variable = given.item, given.variable
+        self.script.require(
+            f"{variable}.shape == {item.shape} and {variable}.strides == {item.strides} "
+            f"and {variable}.dtype == {self.script.name(item.dtype)} "
+            f"and {variable}.data.device_id == {item.data.device_id}"
+        )
+        return self.script.variable(self.address(variable))
+
+    def stream(self) -> str:
+        current = self.script.name(sys.modules["cupy"].cuda.get_current_stream)
+        return f"{current}({self.example.item.data.device_id}).ptr"
+
+    def address(self, variable: str) -> str:
+        return f"{variable}.data.ptr"
+
+    def allocator(self, shape: Shape, dtype: DType, zeroed: bool) -> Any:
+        cupy, ordinal = sys.modules["cupy"], self.example.item.data.device_id
+        make = functools.partial(cupy.zeros if zeroed else cupy.empty, shape, dtype.scalar_type)
+
+        def allocate() -> Any:
+            if cupy.cuda.runtime.getDevice() == ordinal:
+                return make()
+            with cupy.cuda.Device(ordinal):
+                return make()
+
+        return allocate
+
+
+_KNOWN = {"torch": _Torch, "cupy": _CuPy, "jax": _Jax, "jaxlib": _Jax}
+
+
+def framework_of(script: Script, given: Input) -> Framework:
+    kind = _KNOWN.get(arrays.framework_of(type(given.item)))
+    is_foreign = given.view.place or hasattr(given.item, "__array_namespace__")
+    if kind is None and (isinstance(given.item, np.ndarray) or not is_foreign):
+        return _NumPy(script, given)
+    return (kind or Framework)(script, given)
+
+
+def leading_framework(script: Script, inputs: Sequence[Input]) -> Framework:
+    """That of the results: the first array's, counting those on a device and the passed ones first."""
+    given = [each for each in inputs if each.variable]
+    if not given:
+        nothing = np.empty(0)
+        view = arrays.view_of(nothing)
+        assert view is not None
+        given = [Input(nothing, view, "", "", passed=False)]
+    return framework_of(script, min(given, key=lambda each: (not each.view.place, not each.passed)))

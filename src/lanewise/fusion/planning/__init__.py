@@ -1,0 +1,1 @@
+"""From a graph to dispatches, each an expression over the axes of one kernel."""

@@ -1,0 +1,140 @@
+"""Builds the expressions of a dispatch from the uses that lowering has settled."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from lanewise.frontend import dtypes
+from lanewise.frontend.dtypes import DType
+from lanewise.fusion.graph import Function, Kind, Node
+from lanewise.fusion.planning.expressions import Check, Dispatch, Expression, Op, Over, Store
+from lanewise.fusion.planning.indices import Index, combined, counted, size_of
+from lanewise.fusion.planning.lowering import Apart, Expansion, Lowering, Use
+
+_SIGNS = {"add": 1, "subtract": -1}
+_MODEST = 1 << 48  # Positions below it cannot overflow.
+
+
+def domain(root: Node) -> Node:
+    """What is worked out for each element that is stored."""
+    return root.operands[2] if root.kind is Kind.ASSIGN else root
+
+
+class Builder:
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering = lowering
+        self._built: dict[Use, Expression] = {}
+        self._known: dict[Hashable, Expression] = {}
+        self._targets: list[tuple[Use, Expansion]] = []  # The views that are assigned to.
+        self.origins: dict[Expression, Use] = {}
+
+    def dispatch(self) -> Dispatch:
+        lowering, uses = self.lowering, dict[Node, list[Use]]()
+        largest = domain(max(lowering.roots, key=lambda root: domain(root).size))
+        index = lowering.first_index(largest.shape)
+        # Those with an element for each row must wait until the rows are known.
+        for root in sorted(lowering.roots, key=lambda root: -domain(root).size):
+            shape = domain(root).shape
+            if domain(root).size == largest.size:
+                own = lowering.divider.reshaped(index, largest.shape, shape)
+            else:
+                lowering.run()
+                if lowering.columns is None or size_of(lowering.rows) != domain(root).size:
+                    raise Apart
+                rows = counted([leaf for leaf in lowering.leaves if leaf in lowering.rows])
+                own = lowering.divider.unflattened(rows, shape)
+            uses[root] = self._start(root, tuple(own))
+        lowering.run()
+        for use, expansion in sorted(lowering.expansions.items(), key=lambda p: p[0].node.number):
+            self._build(use, expansion)
+        for use, expansion in self._targets:
+            self._check_indices(use, expansion)
+        stores = [self._store(root, *uses[root]) for root in uses]
+        return Dispatch(stores, lowering.columns or Index())
+
+    def _start(self, root: Node, index: tuple[Index, ...]) -> list[Use]:
+        """Where the root is stored, its value, and any mask."""
+        if root.kind is not Kind.ASSIGN:
+            return [Use(root, index), self.lowering.need(Use(root, index))]
+        array, view, *values = root.operands
+        place = Use(view, index)
+        while place.node is not array:
+            expansion = self.lowering.source(place)
+            self._targets.append((place, expansion))
+            place = expansion.operands[0]
+        return [place, *(self.lowering.need(Use(each, index)) for each in values)]
+
+    def _store(self, root: Node, place: Use, value: Use, mask: Use | None = None) -> Store:
+        keeps_largest = root.kind is Kind.ASSIGN and root.detail.keeps_largest
+        wanted = None if mask is None else self._built[mask]
+        return Store(
+            self.lowering.access(place), self._built[value], wanted, keeps_largest, value.axes
+        )
+
+    def _make(
+        self, op: Op, operands: Sequence[Expression], dtype: DType, detail: Any, use: Use
+    ) -> Expression:
+        key = op, tuple(operands), dtype, repr(detail) if op is Op.NUMBER else detail
+        if key not in self._known:
+            self._known[key] = Expression(op, operands, dtype, detail, use.node)
+            self.origins[self._known[key]] = use
+        return self._known[key]
+
+    def _build(self, use: Use, expansion: Expansion | None) -> None:
+        node = use.node
+        if expansion is None:
+            # The lookups in its address are made when their gather is, which comes later.
+            self._built[use] = self._make(Op.LOAD, (), node.dtype, self.lowering.access(use), use)
+        else:
+            self._check_indices(use, expansion)
+            self._built[use] = self._expression(use, expansion)
+
+    def _check_indices(self, use: Use, expansion: Expansion) -> None:
+        for axis, lookup in enumerate(expansion.lookups):
+            check = Check(axis, use.node.operands[0].shape, use.guards)
+            key = self._built[expansion.operands[1 + axis]]
+            lookup.value = self._make(Op.CHECK, [key], dtypes.INT64, check, use)
+
+    def _expression(self, use: Use, expansion: Expansion) -> Expression:
+        node, operands = use.node, [self._built[each] for each in expansion.operands]
+        if node.kind in (Kind.VIEW, Kind.GATHER):
+            return operands[0]
+        if node.kind is Kind.NUMBER:
+            return self._make(Op.NUMBER, (), node.dtype, node.detail, use)
+        if node.kind is Kind.RANGE:
+            return self._make(Op.POSITION, (), node.dtype, use.index[0], use)
+        if node.kind is Kind.MAP:
+            if node.applies("copy") and operands[0].dtype is node.dtype:
+                return operands[0]
+            if (position := _position(node, operands)) is not None:
+                return self._make(Op.POSITION, (), node.dtype, position, use)
+            return self._make(Op.MAP, operands, node.dtype, node.detail, use)
+        assert expansion.order is not None
+        over = Over(getattr(node.detail, "operation", "sum"), expansion.order, use.axes)
+        if expansion.as_reduction:
+            wide = dtypes.accumulator(node.dtype)
+            terms = self._make(Op.MAP, operands, wide, Function("multiply", (wide, wide)), use)
+            total = self._make(Op.REDUCE, [terms], wide, over, use)
+            function = Function("copy" if node.dtype.kind == "f" else "astype", (wide,))
+            return self._make(Op.MAP, [total], node.dtype, function, use)
+        if over.operation.startswith("arg"):
+            kind = dtypes.INT32 if size_of(over.order.axes) < 2**31 else dtypes.INT64
+            operands.append(self._make(Op.POSITION, (), kind, over.order, use))
+        op = {Kind.REDUCE: Op.REDUCE, Kind.SCAN: Op.SCAN}.get(node.kind)
+        op = op or (Op.ATTEND if node.detail.softmax else Op.DOT)
+        return self._make(op, operands, node.dtype, over, use)
+
+
+def _position(node: Node, operands: Sequence[Expression]) -> Index | None:
+    """A sum of positions and numbers is a position, which a causal mask is recognised by."""
+    if node.dtype is not dtypes.INT64 or node.detail.body not in _SIGNS:
+        return None
+    parts = []
+    for each in operands:
+        is_number = each.op is Op.NUMBER and not each.detail.variable
+        if each.op is not Op.POSITION and not is_number:
+            return None
+        parts.append(Index((), each.detail.value) if is_number else each.detail)
+    total = combined(zip(parts, (1, _SIGNS[node.detail.body]), strict=True))
+    return total if max(map(abs, total.bounds())) < _MODEST else None

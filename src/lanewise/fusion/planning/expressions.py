@@ -1,0 +1,213 @@
+"""A dispatch: what one kernel stores, as expressions of positions along its axes."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.frontend.dtypes import DType
+from lanewise.fusion.graph import Node
+from lanewise.fusion.planning.indices import Axis, Division, Index, Lookup, live, size_of
+
+Guard = tuple[Index, int]  # The position must be at least 0, and below the number.
+_CHEAP = frozenset(
+    "add subtract multiply negative positive absolute fabs maximum minimum fmax fmin square where "
+    "astype less less_equal greater greater_equal equal not_equal logical_and logical_or sign "
+    "logical_not logical_xor bitwise_and bitwise_or bitwise_xor invert left_shift right_shift floor "
+    "ceil trunc rint isnan isinf isfinite signbit copysign conjugate".split()
+)
+_FREE = frozenset({"copy", "view", "real", "imag"})
+COSTLY = 5
+
+
+def weight(body: Any) -> int:
+    """Roughly the work of a function, in additions."""
+    return 0 if body in _FREE else 1 if body in _CHEAP else COSTLY
+
+
+class Buffer:
+    """The memory of an input, a result or a temporary. Strides are in bytes."""
+
+    def __init__(self, node: Node, strides: Sequence[int]) -> None:
+        self.node, self.strides = node, strides
+        reaches = [(size - 1) * stride for size, stride in zip(node.shape, strides, strict=True)]
+        self.lowest = sum(each for each in reaches if each < 0)
+        self.highest = sum(each for each in reaches if each > 0)
+        self.is_shared = False  # Whether writing another buffer may change it.
+        self.alignment = 16  # What its address is known to be a multiple of.
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    address: Index  # In bytes, from the buffer's own.
+    guards: tuple[Guard, ...] = ()  # Where one fails, memory is not touched.
+
+    def stride(self, axis: Axis) -> int:
+        return abs(self.address.terms.get(axis, 0))
+
+    def dense_axis(self) -> Axis | None:
+        """That along which elements are nearest."""
+        return min(filter(self.stride, live(self.address.axes)), key=self.stride, default=None)
+
+
+class Op(enum.Enum):
+    """Each is followed by what an expression has as its `detail`."""
+
+    LOAD = enum.auto()  # An `Access`.
+    NUMBER = enum.auto()  # A `graph.Number`.
+    POSITION = enum.auto()  # An `Index`.
+    MAP = enum.auto()  # A `graph.Function`.
+    CHECK = enum.auto()  # A `Check` of an index, which it makes count from the start.
+    # The rest have an `Over`. A search has each element's position as a second operand.
+    REDUCE = enum.auto()
+    SCAN = enum.auto()
+    DOT = enum.auto()
+    ATTEND = enum.auto()  # The softmax of the first operand, times the second.
+
+
+HEAVY = frozenset({Op.REDUCE, Op.SCAN, Op.DOT, Op.ATTEND})
+
+
+class Check(NamedTuple):
+    axis: int
+    shape: tuple[int, ...]
+    guards: tuple[Guard, ...]
+
+
+class Over(NamedTuple):
+    operation: str
+    order: Index  # It counts the points of the axes that are summed or scanned.
+    kept: frozenset[Axis]
+
+    @property
+    def axes(self) -> list[Axis]:
+        """The most significant first."""
+        return sorted(live(self.order.axes), key=lambda axis: -self.order.terms[axis])
+
+
+def indices_in(detail: Any) -> Iterator[Index]:
+    """The positions in the detail of an expression, those inside others included."""
+    if isinstance(detail, Index):
+        yield detail
+        for term, _ in detail.pairs:
+            yield from indices_in(term.index) if isinstance(term, Division) else ()
+    elif isinstance(detail, tuple):
+        for each in detail:
+            yield from indices_in(each)
+
+
+class Expression:
+    """`node` is the one of the graph that it works out."""
+
+    def __init__(
+        self, op: Op, operands: Sequence[Expression], dtype: DType, detail: Any, node: Node
+    ) -> None:
+        self.op, self.operands, self.dtype = op, tuple(operands), dtype
+        self.detail, self.node = detail, node
+        indices = list(indices_in(detail))
+        self.lookups = [t for each in indices for t, _ in each.pairs if isinstance(t, Lookup)]
+        self.axes: frozenset[Axis] = frozenset().union(
+            *(each.axes for each in (*operands, *indices))
+        )
+        if op in HEAVY and op is not Op.SCAN:
+            self.axes -= detail.order.axes
+        # The heavy expressions that it uses directly, or through light ones.
+        self.heavy: frozenset[Expression] = frozenset().union(
+            *({each} if each.op in HEAVY else each.heavy for each in operands)
+        )
+
+    @property
+    def needs(self) -> list[Expression]:
+        return [*self.operands, *(each.value for each in self.lookups)]
+
+    def has(self, op: Op) -> bool:
+        return any(each.op is op or each.has(op) for each in self.heavy)
+
+
+def in_order(roots: Iterable[Expression], stop: Any = lambda _: False) -> list[Expression]:
+    """Each comes after those that it needs. What one that is to `stop` at needs is left out."""
+    done: dict[Expression, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        expression, ready = pending.pop()
+        if ready or stop(expression):
+            done[expression] = None
+        elif expression not in done:
+            pending += [(expression, True), *((each, False) for each in expression.needs[::-1])]
+    return list(done)
+
+
+class Store(NamedTuple):
+    access: Access
+    value: Expression
+    mask: Expression | None
+    keeps_largest: bool
+    axes: frozenset[Axis]
+
+    @property
+    def needs(self) -> list[Expression]:
+        lookups = [term.value for term, _ in self.access.address.pairs if isinstance(term, Lookup)]
+        return [self.value, *filter(None, [self.mask]), *lookups]
+
+
+class Dispatch:
+    """Its `columns` are what its reductions and scans run along, and its `rows` the other axes."""
+
+    def __init__(self, stores: Sequence[Store], columns: Index) -> None:
+        self.stores = stores
+        self.expressions = in_order(each for store in stores for each in store.needs)
+        self.loads: list[Access] = [each.detail for each in self.of(Op.LOAD)]
+        self.heavy = self.of(*HEAVY)
+        self._merge_axes(columns)
+        self.axes = live(stores[0].axes)
+        self.columns = Over("", columns, frozenset()).axes
+        self.rows = [axis for axis in self.axes if axis not in self.columns]
+
+    def of(self, *ops: Op) -> list[Expression]:
+        return [each for each in self.expressions if each.op in ops]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*(store.access for store in self.stores), *self.loads]
+
+    @property
+    def inner(self) -> list[Expression]:
+        """The heavy expressions whose elements are not each needed just once, for a result."""
+        nested = {inner for outer in self.heavy for inner in outer.heavy}
+        return [e for e in self.heavy if e in nested or live(e.detail.kept) != self.axes]
+
+    def _merge_axes(self, columns: Index) -> None:
+        """Two axes become one if every position counts them as the digits of one number."""
+        details = (*(each.detail for each in self.expressions), *self.accesses, columns)
+        indices = [index.terms for index in dict.fromkeys(indices_in(details))]
+        groups = [*(store.axes for store in self.stores), *(e.detail.kept for e in self.heavy)]
+        groups += [each.detail.order.axes for each in self.heavy]
+        groups += [lookup.axes for each in self.expressions for lookup in each.lookups]
+        for outer, inner in itertools.permutations(live(frozenset().union(*groups)) * 2, 2):
+            if (
+                outer is not inner
+                and min(outer.size, inner.size) > 1
+                and all((outer in group) == (inner in group) for group in groups)
+                and all(t.get(outer, 0) == t.get(inner, 0) * inner.size for t in indices)
+            ):
+                inner.size, outer.size = inner.size * outer.size, 1
+
+    def bytes(self) -> int:
+        """Those that must be read and written, each once."""
+        touched: dict[tuple[Buffer, bool], int] = {}
+        written = {store.access for store in self.stores}
+        for access, writes in {*((a, False) for a in self.loads), *((a, True) for a in written)}:
+            key, count = (access.buffer, writes), size_of(access.address.axes)
+            touched[key] = touched.get(key, 0) + count
+        return sum(min(n, b.node.size) * b.node.dtype.itemsize for (b, _), n in touched.items())
+
+    def flops(self) -> int:
+        """Each arithmetic function counts once for each element, and a product's sums twice."""
+        maps = [e for e in self.of(Op.MAP) if e.dtype.kind in "fc" and e.detail.body != "astype"]
+        total = sum(size_of(each.axes) for each in maps if weight(each.detail.body))
+        for each in self.heavy:
+            points = size_of(each.detail.kept | each.detail.order.axes)
+            total += points * (2 if each.op in (Op.DOT, Op.ATTEND) else 1)
+        return total

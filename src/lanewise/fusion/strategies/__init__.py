@@ -1,0 +1,1 @@
+"""The three strategies. Each gives a schedule for a dispatch, or a reason for declining."""

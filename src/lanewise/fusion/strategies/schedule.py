@@ -1,0 +1,67 @@
+"""A schedule, and the arithmetic that all strategies choose one with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+
+from lanewise.fusion.planning.expressions import Access, Dispatch
+from lanewise.fusion.planning.indices import Axis, live, size_of
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a dispatch becomes a tile kernel. Blocks share out every axis that it does not name."""
+
+    tile: tuple[int, ...]
+    # For each axis of the tile, those of the dispatch that it runs through, by their numbers.
+    axes: tuple[tuple[int, ...], ...]
+    depth: int = 0  # How far one step goes along the axis that a product sums.
+    resident: bool = False  # Whether whole rows stay on the chip, and so are read once.
+    cluster: int = 1  # The blocks that hold one row between them.
+    parts: int = 1  # The blocks that share one sum or scan. Any number above 1 has the same code.
+    precision: str = "full"  # "split" is float32 as three products on tensor cores.
+    warps: int | None = None
+    stages: int | None = None
+
+    def __str__(self) -> str:
+        shown = (each for each in fields(self) if getattr(self, each.name) != each.default)
+        return ", ".join(f"{each.name}={getattr(self, each.name)}" for each in shown)
+
+
+def numbered(dispatch: Dispatch) -> list[Axis]:
+    """The results' axes, then those that are reduced."""
+    return [*dispatch.axes, *(axis for axis in dispatch.columns if axis not in dispatch.axes)]
+
+
+def numbers(dispatch: Dispatch, *groups: Sequence[Axis]) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(map(numbered(dispatch).index, group)) for group in groups)
+
+
+def blocks(size: int, step: int) -> int:
+    return -(-size // step)
+
+
+def covering(size: int, least: int = 1, most: int = 1 << 30) -> int:
+    """The first power of two that covers `size`, within these bounds."""
+    return min(max(1 << (size - 1).bit_length(), least), most)
+
+
+def width_for(size: int, least: int = 1) -> int:
+    """A power of two, or three quarters of one. So few widths serve all sizes."""
+    power = covering(size, least)
+    return power * 3 // 4 if power >= 128 and 4 * size <= 3 * power else power
+
+
+def largest(accesses: Iterable[Access]) -> list[Access]:
+    """The most bytes first."""
+    return sorted(
+        accesses, key=lambda each: -size_of(each.address.axes) * each.buffer.node.dtype.itemsize
+    )
+
+
+def innermost(axes: Iterable[Axis], access: Access, least: int) -> list[Axis]:
+    """The axes for one axis of a tile: that which is densest in `access`, and more if it is short."""
+    order = sorted(live(axes), key=lambda axis: (not access.stride(axis), access.stride(axis)))
+    count = next((k for k in range(1, len(order)) if size_of(order[:k]) >= least), len(order))
+    return order[:count][::-1]

@@ -1,0 +1,1 @@
+"""Writes the source of a tile kernel for a dispatch and its schedule."""

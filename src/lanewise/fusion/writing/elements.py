@@ -1,0 +1,154 @@
+"""Writes the expressions that work on one element at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.frontend import dtypes
+from lanewise.frontend.dtypes import DType
+from lanewise.fusion.patterns import COMPARISONS
+from lanewise.fusion.planning.expressions import HEAVY, Expression, Op, in_order
+from lanewise.fusion.planning.indices import Axis
+from lanewise.fusion.writing.memory import Memory, broadcast
+from lanewise.fusion.writing.source import Source, Space, Value, spelt, working
+
+SPECIAL_NUMBERS = (0, 1, -1, np.inf, -np.inf)
+_EXPONENTS = (0.5, *range(-2, 9))
+_DIVISIONS = ("floor_divide", "remainder", "left_shift", "right_shift")
+_EXACT = COMPARISONS | {"view", "nextafter", "spacing", "floor_divide", "remainder", "fmod"}
+_KEEP_ZERO = ("astype", "copy", "absolute", "negative", "square")
+
+
+def is_compiled_in(operand: Expression, function: Any = None) -> bool:
+    """Whether it is a number that makes the code better if it is a constant there."""
+    if operand.op is not Op.NUMBER or operand.detail.variable or operand.dtype.kind == "c":
+        return False
+    value = operand.detail.value
+    is_power = isinstance(value, int) and 0 < value <= 1 << 16 and not value & (value - 1)
+    return bool(
+        value in SPECIAL_NUMBERS
+        or (function == "power" and value in _EXPONENTS)
+        or (function in _DIVISIONS and is_power)
+    )
+
+
+def is_zero_outside(expression: Expression, axes: Sequence[Axis]) -> bool:
+    """Whether it is 0 wherever a tile passes the end of these axes."""
+    if expression.op is Op.LOAD:
+        return any(axis in expression.detail.address.terms for axis in axes)
+    keeps = expression.op is Op.MAP and expression.detail.body in (*_KEEP_ZERO, "multiply")
+    near = keeps and all(each.op is Op.LOAD or _is_cast_load(each) for each in expression.operands)
+    return near and all(is_zero_outside(each, axes) for each in expression.operands)
+
+
+def _is_cast_load(expression: Expression) -> bool:
+    keeps = expression.op is Op.MAP and expression.detail.body in _KEEP_ZERO
+    return keeps and expression.operands[0].op is Op.LOAD
+
+
+class Elements:
+    """`heavy` has the writer of each heavy op."""
+
+    def __init__(self, source: Source, vectors: bool) -> None:
+        self.source, self.memory = source, Memory(source, self.value, vectors)
+        self.heavy: dict[Op, Callable[[Expression, Space], Value]] = {}
+
+    def remember(self, expression: Expression, space: Space, value: Value) -> None:
+        self.source.known[expression, space.seen_by(expression.axes)] = value
+
+    def recall(self, expression: Expression, space: Space) -> Value | None:
+        return self.source.known.get((expression, space.seen_by(expression.axes)))
+
+    def value(self, expression: Expression, space: Space) -> Value:
+        """A narrow float comes as it is in memory, or else as float32."""
+        for each in in_order([expression], lambda e: e.op in HEAVY or self.recall(e, space)):
+            if self.recall(each, space) is None and (
+                each.op is not Op.NUMBER or each is expression
+            ):
+                self.remember(each, space, self._write(each, space))
+        found = self.recall(expression, space)
+        assert found is not None
+        return found
+
+    def typed(self, expression: Expression, space: Space, dtype: DType) -> Value:
+        return self.source.converted(self.value(expression, space), dtype)
+
+    def masked(self, value: Value, space: Space, axes: Sequence[Axis], otherwise: str) -> Value:
+        """With `otherwise` wherever the tile passes the end of these axes."""
+        inside = self.memory.inside(frozenset(axes), space)
+        if not inside.shape:
+            return value
+        text = self.source.variable(f"np.where({inside.text}, {value.text}, {otherwise})")
+        return Value(text, broadcast([inside.shape, value.shape]), value.dtype)
+
+    def _write(self, expression: Expression, space: Space) -> Value:
+        if expression.op in HEAVY:
+            return self.heavy[expression.op](expression, space)
+        if expression.op is Op.LOAD:
+            return self.memory.load(expression.detail, space)
+        if expression.op is Op.POSITION:
+            return self.source.converted(
+                self.memory.position(expression.detail, space), expression.dtype
+            )
+        if expression.op is Op.NUMBER:
+            return self._number(expression)
+        return (self._check if expression.op is Op.CHECK else self._map)(expression, space)
+
+    def _number(self, number: Expression, function: Any = None) -> Value:
+        text = spelt(number.detail.value) if is_compiled_in(number, function) else None
+        text = text or self.source.argument(number, number.detail)
+        return self.source.converted(Value(text, (), None), number.dtype)
+
+    def _check(self, expression: Expression, space: Space) -> Value:
+        source, (axis, shape, guards) = self.source, expression.detail
+        index = self.value(expression.operands[0], space)
+        wanted = self.memory.inside(expression.operands[0].axes, space, guards)
+        sizes = "".join(f"{source.integer((expression, k), n)}, " for k, n in enumerate(shape))
+        location = source.object(expression.node.location)
+        text = f"library.checked({index.text}, {wanted.text}, {axis}, ({sizes}), {location})"
+        return Value(source.variable(text), broadcast([index.shape, wanted.shape]), dtypes.INT64)
+
+    def _map(self, expression: Expression, space: Space) -> Value:
+        source, (body, takes), dtype = self.source, expression.detail, expression.dtype
+        if body in ("astype", "copy"):
+            value = self.value(expression.operands[0], space)
+            return source.converted(value, dtype) if body == "astype" else value
+        function, position = body if isinstance(body, tuple) else (body, None)
+        is_exact = function in _EXACT or not isinstance(function, str)
+        operands = []
+        for operand, kind in zip(expression.operands, takes, strict=True):
+            if operand.op is Op.NUMBER and operand is expression.operands[-1]:
+                value = self._number(operand, function)
+            else:
+                value = self.value(operand, space)
+            if kind is None:
+                value = Value(f"{value.text}.item()", (), None)
+            else:
+                value = source.converted(value, kind if is_exact else working(kind))
+            operands.append(value)
+        text = self._call(function, [each.text for each in operands], dtype)
+        text = source.variable(text + ("" if position is None else f"[{position}]"))
+        shape = broadcast(each.shape for each in operands)
+        if not isinstance(function, str):
+            return source.converted(Value(text, shape, None), dtype)
+        return Value(text, shape, dtype if is_exact else working(dtype))
+
+    def _call(self, function: Any, operands: Sequence[str], dtype: DType) -> str:
+        given = ", ".join(operands)
+        if not isinstance(function, str):
+            return f"tile.map({self.source.object(function)}, {given})"
+        if function == "view":
+            return f"{given}.view('{dtype}')"
+        # The hardware's approximations err by far less than these types are rounded.
+        if dtype.narrow_float and function == "divide":
+            return f"library.quotient({given})"
+        if dtype.narrow_float and function in (
+            "exp",
+            "exp2",
+            *["tanh"] * (dtype is dtypes.BFLOAT16),
+        ):
+            return f"library.roughly(np.{function}, {given})"
+        return f"np.{function}({given})"

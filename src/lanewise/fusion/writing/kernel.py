@@ -1,0 +1,121 @@
+"""Writes a whole kernel: where each block stands, then its sums, and then its stores."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from lanewise.fusion.graph import Number
+from lanewise.fusion.planning.expressions import Dispatch, Op, Store
+from lanewise.fusion.planning.indices import size_of
+from lanewise.fusion.strategies.schedule import Schedule, blocks, numbered
+from lanewise.fusion.writing import attention
+from lanewise.fusion.writing.elements import Elements
+from lanewise.fusion.writing.products import Products
+from lanewise.fusion.writing.rows import Rows
+from lanewise.fusion.writing.source import Region, Side, Source, Space, Workspace
+from lanewise.fusion.writing.sweeps import Share
+from lanewise.targets import Target
+
+_HELD_DEPTH = 64  # The step of the scores' own product, where it takes more than one.
+
+
+class Written(NamedTuple):
+    text: str
+    objects: dict[str, Any]
+    options: dict[str, Any]
+    arguments: list[Region | Workspace | Number]
+    grid: tuple[int, ...]
+
+
+def _place_block(
+    source: Source, dispatch: Dispatch, schedule: Schedule, target: Target
+) -> tuple[Space, Share | None, tuple[int, ...]]:
+    """Where the block stands, its share of a sum if others have one too, and the grid."""
+    order, stored = numbered(dispatch), dispatch.stores[0].access
+    sides = [
+        Side(tuple(order[k] for k in own), "0", n)
+        for own, n in zip(schedule.axes, schedule.tile, strict=True)
+    ]
+    spread = [side for side in sides if side.axes and side.axes[0] in dispatch.rows]
+    others = [axis for axis in dispatch.rows if all(axis not in side.axes for side in sides)]
+    # What the grid counts, the slowest first.
+    counts: dict[Any, int] = {axis: axis.size for axis in sorted(others, key=stored.stride)[::-1]}
+    counts |= {
+        side: blocks(size_of(side.axes), side.size)
+        for side in spread[:: -1 if schedule.depth else 1]
+    }
+    groups, parts = math.prod(counts.values()), schedule.parts * schedule.cluster
+    if parts > 1:
+        counts = {"part": parts, **counts} if schedule.depth else {**counts, "part": parts}
+    # The tile compiler shares operands between neighbours along the first two axes of a grid.
+    keys, own = list(counts), len(spread) * bool(schedule.depth)
+    grid = [*([key] for key in keys[::-1][:own]), keys[: len(keys) - own]]
+    sizes = [math.prod(counts[key] for key in each) for each in grid]
+    if any(size > limit for size, limit in zip(sizes, target.grid_limits, strict=False)):
+        grid, sizes = [keys], [math.prod(sizes)]
+    names = {key: source.count(("blocks", key), count) for key, count in counts.items()}
+    places: dict[Any, str] = {}
+    for axis, each in enumerate(grid):
+        digits = source.digits(source.variable(f"gpu.block_id({axis})"), [names[k] for k in each])
+        places |= zip(each, digits, strict=True)
+    for position, side in enumerate(sides):
+        if side in places:
+            # The last queries see the most keys, so they go first.
+            last_first = position == 0 and dispatch.of(Op.ATTEND)
+            place = f"max({names[side]} - 1 - {places[side]}, 0)" if last_first else places[side]
+            sides[position] = side._replace(start=source.variable(f"{place} * {side.size}"))
+        elif parts > 1 and (schedule.resident or dispatch.of(Op.SCAN)) and side.axes:
+            sides[position] = side._replace(
+                start=source.variable(f"{places['part']} * {side.size}")
+            )
+    share = None
+    if schedule.parts > 1:
+        group = "0"
+        for key in (key for key in counts if key != "part"):
+            group = source.variable(f"{group} * {names[key]} + {places[key]}")
+        share = Share(group, places["part"], names["part"], groups, parts)
+    return Space(tuple(sides), tuple((axis, places[axis]) for axis in others)), share, tuple(sizes)
+
+
+def write(dispatch: Dispatch, schedule: Schedule, target: Target) -> Written:
+    source = Source()
+    space, share, grid = _place_block(source, dispatch, schedule, target)
+    elements, attends = Elements(source, bool(target.register_bytes)), dispatch.of(Op.ATTEND)
+    depth = min(schedule.depth, _HELD_DEPTH) if attends else schedule.depth
+    products = Products(elements, dispatch.of(Op.DOT), depth, schedule.precision == "split")
+
+    def store(stores: list[Store], space: Space) -> None:
+        for needed in (needed for each in stores for needed in each.needs):
+            elements.value(needed, space)  # One store may overwrite what another is made from.
+        for each in stores:
+            elements.memory.store(each, space)
+
+    if attends:
+        value = attention.write(elements, products, attends[0], space, schedule.depth)
+        elements.remember(attends[0], space, value)
+    if attends or not dispatch.columns:
+        products.share = share
+        store(list(dispatch.stores), space)
+    else:
+        along = next(filter(lambda k: k is not None, map(space.side_of, dispatch.columns)), None)
+        if schedule.cluster > 1:
+            source.line("library.enter_cluster()")
+        if schedule.depth and not schedule.resident:
+            products.hold_rows(space)
+        rows = Rows(elements, dispatch, schedule, space, along, share)
+        rows.reduce()
+        whole = [each for each in dispatch.stores if not each.axes.isdisjoint(dispatch.columns)]
+        single = [each for each in dispatch.stores if each not in whole]
+        for needed in (needed for each in single for needed in each.needs):
+            elements.value(needed, space)
+        if whole:
+            with rows.sweep([needed for each in whole for needed in each.needs]) as inner:
+                store(whole, inner)
+        if single and schedule.cluster > 1:
+            with source.block(f"if gpu.block_id(0) % {schedule.cluster} == 0"):
+                store(single, space)
+        else:
+            store(single, space)
+    options = {"warps": schedule.warps, "stages": schedule.stages, "cluster": schedule.cluster}
+    return Written(source.text(), source.objects, options, list(source.arguments.values()), grid)

@@ -1,0 +1,269 @@
+"""What the written kernels call, in the kernel language.
+
+A reduction carries a tuple: a tile of values, and for a search a tile of their positions. Whatever
+combines the work of several blocks does so in an order that depends only on their numbers.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise import gpu, nvgpu, tile
+from lanewise.dialects import core
+from lanewise.frontend import dtypes
+from lanewise.frontend.context import current, macro
+from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.values import Array, Tile, weak_int
+from lanewise.ir import Constant, types
+from lanewise.language import indexing
+from lanewise.language.conversions import convert
+from lanewise.language.primitives import select
+from lanewise.language.tiles.elementwise import converted
+from lanewise.language.tiles.shaping import item
+
+_GROUP = 256  # So many blocks of a scan look at each other's totals.
+_READY = 1 << 32
+
+
+@macro
+def cast(value: Any, dtype: str) -> Any:
+    if isinstance(value, Tile):
+        return converted(value, dtype)
+    return convert(value, NumberType(dtypes.parse(dtype)))
+
+
+@macro
+def number(value: Any) -> Any:
+    return item(value) if isinstance(value, Tile) else value
+
+
+@macro
+def aligned(array: Any, size: int) -> Any:
+    """The same argument. Its address and its outer strides are multiples of `size` bytes."""
+    array.pointer.alignment = max(array.pointer.alignment, size)
+    mask = Constant(types.I64, -size // array.storage.unit)
+    strides = tuple(
+        each if type(each) is int else weak_int(current().build(core.AND, each.value, mask))
+        for each in array.strides
+    )
+    return Array(array.storage, array.pointer, array.shape, strides)
+
+
+def _if_wanted(wanted: Any, check: Any, index: Any) -> Any:
+    return check(index) if wanted else 0
+
+
+@macro
+def checked(index: Any, wanted: Any, axis: int, shape: Any, location: Any) -> Any:
+    """A subscript of the user's, counted from the start."""
+
+    @macro
+    def check(element: Any) -> Any:
+        current().build.location = location
+        return indexing.checked(element, shape, axis)
+
+    return cast(tile.map(_if_wanted, wanted, check, index), "int64")
+
+
+@macro
+def roughly(function: Any, value: Any) -> Any:
+    """With the hardware's approximation, if it has one."""
+    tracer = current()
+    exact, tracer.options = tracer.options, tracer.options._replace(fastmath=True)
+    try:
+        return tracer.call(function, value)
+    finally:
+        tracer.options = exact
+
+
+def _scale_for(divisor: Any) -> Any:
+    size = abs(divisor)
+    return np.float32(select(size > 2.0**96, 2.0**-32, select(size < 2.0**-96, 2.0**32, 1.0)))
+
+
+def quotient(dividend: Any, divisor: Any) -> Any:
+    """To within 3 ulp. What is broadcast is inverted only once."""
+    scale = tile.map(_scale_for, divisor)
+    return dividend * scale * roughly(np.reciprocal, divisor * scale)
+
+
+def _beats(operation: str, a: Any, i: Any, b: Any, j: Any) -> Any:
+    better = (b > a if operation == "argmax" else b < a) | (b != b)
+    return np.where((a == b) | ((a != a) & (b != b)), j < i, better)
+
+
+def combine(operation: str, first: Any, second: Any) -> Any:
+    if operation == "sum":
+        return (first[0] + second[0],)
+    if operation == "prod":
+        return (first[0] * second[0],)
+    if operation in ("max", "min"):
+        return ((np.maximum if operation == "max" else np.minimum)(first[0], second[0]),)
+    wins = _beats(operation, *first, *second)
+    return np.where(wins, second[0], first[0]), np.where(wins, second[1], first[1])
+
+
+def collapse(operation: str, tiles: Any, axis: int) -> Any:
+    values = tiles[0]
+    if operation in ("sum", "prod"):
+        return (getattr(values, operation)(axis, values.dtype, keepdims=True),)
+    best = (values.max if operation.endswith("max") else values.min)(axis, keepdims=True)
+    if len(tiles) == 1:
+        return (best,)
+    nowhere = np.iinfo(tiles[1].dtype).max
+    found = np.where((values == best) | (values != values), tiles[1], nowhere)
+    return best, found.min(axis, keepdims=True)
+
+
+def enter_cluster() -> None:
+    """No block may be written to before it has started."""
+    nvgpu.cluster_barrier()
+
+
+def across_cluster(operation: str, tiles: Any) -> Any:
+    """Each block of the cluster gives one element, and all get the result."""
+    count, thread = nvgpu.cluster_size(), gpu.thread_id(0)
+    slots = [gpu.shared((1, count), each.dtype) for each in tiles]
+    values = [each.item() for each in tiles]
+    if thread < count:
+        for slot, value in zip(slots, values):  # noqa: B905
+            nvgpu.remote(slot, thread)[0, nvgpu.cluster_rank()] = value
+    nvgpu.cluster_barrier()
+    return collapse(operation, [tile.load(slot, (0, 0), (1, count)) for slot in slots], 1)
+
+
+def is_last(counters: Any, group: Any, parts: Any) -> Any:
+    gpu.fence("device")
+    arrived = gpu.atomic_add(counters, group, 1)
+    gpu.fence("device")
+    return arrived == parts - 1
+
+
+def _corner(position: Any, axis: int) -> Any:
+    return (0, position) if axis else (position, 0)
+
+
+def store_part(arrays: Any, tiles: Any, part: Any, axis: int) -> None:
+    for array, each in zip(arrays, tiles):  # noqa: B905
+        tile.store(array, _corner(part, axis), each)
+
+
+def join_parts(operation: str, arrays: Any, identities: Any, shape: Any, axis: int) -> Any:
+    found = [tile.full(shape, each) for each in identities]
+    for start in range(0, arrays[0].shape[axis], shape[axis]):
+        pairs = zip(arrays, identities)  # noqa: B905
+        parts = [tile.load(array, _corner(start, axis), shape, fill) for array, fill in pairs]
+        found = combine(operation, found, parts)
+    return collapse(operation, found, axis)
+
+
+def sum_of_parts(parts: Any, shape: Any) -> Any:
+    total = tile.zeros(shape, parts.dtype)
+    for part in range(len(parts)):
+        total += tile.load(parts[part], (0, 0), shape)
+    return total
+
+
+def _publish(words: Any, value: Any) -> None:
+    """Each half carries its own flag, so no fence is needed."""
+    bits = np.uint64(value.view(f"u{value.itemsize}"))
+    for half in (0, 1)[: value.itemsize // 4]:
+        gpu.atomic_store(words, half, (bits >> 32 * half) % _READY + _READY)
+
+
+def _awaited(words: Any, part: Any, wanted: Any, identity: Any) -> Any:
+    if not wanted:
+        return identity
+    bits = np.uint64(0)
+    for half in (0, 1)[: identity.itemsize // 4]:
+        while (word := gpu.atomic_load(words, (part, half))) < _READY:
+            pass
+        bits |= word % _READY << 32 * half
+    return bits.astype(f"u{identity.itemsize}").view(identity.dtype)
+
+
+def look_back(operation: str, total: Any, identity: Any, words: Any, part: Any) -> Any:
+    """The total of all earlier parts.
+
+    A part publishes its own total. The last of each group publishes the total of all up to itself
+    instead, so a part needs only that of the group before, and those of its own group.
+    """
+    own, is_last_of_group = cast(number(total), identity.dtype), part % _GROUP == _GROUP - 1
+    if not is_last_of_group:
+        _publish(words[part], own)
+    earlier = part - part % _GROUP - 1 + tile.arange(_GROUP)
+    totals = tile.map(_awaited, words, earlier, (earlier >= 0) & (earlier < part), identity)
+    before = number(collapse(operation, (totals,), 0)[0])
+    if is_last_of_group:
+        _publish(words[part], combine(operation, (before,), (own,))[0])
+    return before
+
+
+def _leading(value: Any) -> Any:
+    """The nearest number that tensor cores take whole. It is never rounded up to infinity."""
+    half = select(abs(value) < 2.0**127, np.uint32(0x1000), np.uint32(0))
+    rounded = ((value.view(np.uint32) + half) & 0xFFFFE000).view(np.float32)
+    return select(value != value, np.float32(np.nan), rounded)
+
+
+def split_dot(a: Any, b: Any, sums: Any) -> Any:
+    """A float32 product, as three of the operands' leading and trailing bits.
+
+    Tensor cores round their sums towards zero, so each step is added to `sums` outside them.
+    """
+    a_leading, b_leading = tile.map(_leading, a), tile.map(_leading, b)
+    small = tile.dot(a - a_leading, b_leading, precision="tf32")
+    small = tile.dot(a_leading, b - b_leading, small, precision="tf32")
+    small = np.where(abs(small) < np.inf, small, 0)  # The last product has the true infinities.
+    step = tile.dot(a_leading, b_leading, small, precision="tf32")
+    return step if sums is None else sums + step
+
+
+def attend(
+    products_at: Any,
+    scores_of: Any,
+    with_values: Any,
+    seen: Any,
+    clear: Any,
+    end: Any,
+    factor: Any,
+    shape: Any,
+    step: int,
+    dtype: str,
+    modest: bool,
+) -> Any:
+    """softmax(scores * factor / log2(e)) @ values, `step` keys at a time.
+
+    Each row has `seen` keys. All rows have the first `clear`, and none has any from `end` on.
+    `modest` scores are not so large that rounding their product with `factor` matters.
+    """
+    is_narrow = dtype not in ("float32", "float64")
+
+    def power(exponent: Any) -> Any:
+        return roughly(np.exp2, exponent) if is_narrow else np.exp2(exponent)
+
+    def weights_of(products: Any, start: Any, top: Any, total: Any) -> Any:
+        scores = scores_of(start, *products)
+        if start + step > clear:
+            scores = np.where(tile.arange(step) < seen - start, scores, -np.inf)
+        new_top = np.maximum(top, scores.max(axis=1, keepdims=True))
+        base = np.where(new_top == -np.inf, 0, new_top)  # A row may have seen nothing so far.
+        if modest and is_narrow:
+            weights = power(scores * factor - base * factor)
+        else:
+            weights = power((scores - base) * factor)
+        decay = power((top - base) * factor)
+        return weights, new_top, total * decay + weights.sum(axis=1, keepdims=True), decay
+
+    lowest = tile.full((shape[0], 1), -np.inf, factor.dtype)
+    first, top, total, _ = weights_of(products_at(0), 0, lowest, 0)
+    weights, last, sums = first.astype(dtype), 0, tile.zeros(shape, factor.dtype)
+    # The softmax of the next scores is worked out while the last weights are being multiplied.
+    for start in range(step, end, step):
+        products = products_at(start)
+        sums = with_values(last, weights, sums)
+        following, top, total, decay = weights_of(products, start, top, total)
+        sums, weights, last = sums * decay, following.astype(dtype), start
+    return with_values(last, weights, sums) * (1 / total)
