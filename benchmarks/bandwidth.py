@@ -16,12 +16,12 @@ DECODES = [(128, 2048), (64, 8192)]  # The sequences, and their mean length.
 LAYERS = [(28672, 8192), (14336, 16384)]  # N and K. The weights must not fit in L2.
 
 
-def beside_copies(run, size):
-    """Its time, and that of `size` bytes at the rate of the faster way to copy 256 MiB."""
+def beside_copies(size, **runs):
+    """The times of `runs`, then that of `size` bytes at the faster way to copy 256 MiB."""
     source, copy = graphs.normal(1 << 27), graphs.poisoned(1 << 27)
     copies = {"memcpy": partial(copy.copy_, source), "kernel": partial(torch.neg, source, out=copy)}
-    times = graphs.times({"ours": run, **copies})
-    return times.pop("ours"), min(times.values()) * size / (2 * source.nbytes)
+    times = graphs.times(runs | copies)
+    return *map(times.pop, runs), min(times.values()) * size / (2 * source.nbytes)
 
 
 def softmax_case(rows, width, kernel=softmax.softmax_rows):
@@ -90,7 +90,7 @@ def measure():
         measured = []
         for shape in shapes:
             run, size = make(*shape)
-            measured.append(pair := beside_copies(run, size))
+            measured.append(pair := beside_copies(size, ours=run))
             name = f"{title}, {shape[0]} x {shape[1]} ({size / pair[0] / 1e12:.2f} TB/s)"
             yield table.comparison(name, pair[0], PEER, pair[1])
         ours, theirs = map(geometric_mean, zip(*measured, strict=True))

@@ -139,9 +139,12 @@ class TeamRewriter(BlockRewriter):
         self.team.repeats = outer
 
     def fence(self, op: Op) -> None:
-        """What follows may be done by one thread, on behalf of all."""
+        """One thread may act for all on either side, and only its own fence orders what it does."""
+        together = not self.flow.control[op] & THREAD
+        if together:
+            self.team.barrier()
         self.copy(op)
-        if not self.flow.control[op] & THREAD:
+        if together:
             self.team.barrier()
 
     def once(self, op: Op) -> Sequence[Value] | Value | None:
