@@ -8,6 +8,7 @@ from lanewise.ir.types import GENERIC
 # The special function unit: `function` is ex2, lg2, sin, cos, tanh, rcp or rsqrt, of a float32.
 # With `flush=True`, subnormal operands and results count as zero, which saves scaling them.
 APPROXIMATE = OpKind("nvgpu.approximate", "T", "T")
+MOVE = OpKind("nvgpu.move", "T", "T")  # Of 32 bits. LLVM cannot see through it, and ptxas can.
 MATCH = OpKind("nvgpu.match", "I*", "?", Effect.CONVERGENT | Effect.PER_THREAD)
 # `operation` is add, minimum or maximum, over the 32-bit integers of the lanes that take part.
 REDUCE = OpKind("nvgpu.reduce", "T*", "T", Effect.CONVERGENT, feature="redux_int")

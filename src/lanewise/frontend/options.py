@@ -24,6 +24,7 @@ class Overrides(NamedTuple):
     blocks: int | None = None
     multicast: bool | None = None
     band: int | None = None
+    occupancy: int | None = None
 
 
 class Options(NamedTuple):

@@ -123,6 +123,7 @@ class Graph:
     def __init__(self, locate: Callable[[], Location | None], online: bool) -> None:
         self.online = online
         self.nodes: list[Node] = []
+        self.pieces: dict[Node, tuple[int, list[Node]]] = {}  # Of what is joined along an axis.
         self._locate = locate
         self._known: dict[Hashable, Node] = {}
 

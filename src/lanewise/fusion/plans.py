@@ -90,7 +90,7 @@ class Plan:
         recording, wanted = traced.recording, [*traced.results, *traced.updates]
         self.target = target
         views = [each.view._replace(borrowed=None) for each in recording.inputs]
-        self.structure = Structure(recording.graph.nodes, wanted, views)
+        self.structure = Structure(recording.graph, wanted, views)
         for position in overlaps.overwritten(recording):
             self.structure.read_first(position)
         judge = functools.partial(keeps_on_chip, target=target, forced=forced)

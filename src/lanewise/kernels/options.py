@@ -26,6 +26,7 @@ _ALLOWED: dict[str, Any] = {
     "blocks": range(1, 1 << 16),
     "multicast": (False, True),
     "band": range(1, 1 << 10),
+    "occupancy": range(1, 17),
 }
 
 

@@ -94,6 +94,8 @@ def _slice_positions(start: Any, stop: Any, step: Any, size: Any) -> tuple[Any, 
 
 
 def _trusted_positions(start: Any, stop: Any, step: Any, size: Any) -> tuple[Any, Any]:
+    if start is None and stop is None and step == 1:
+        return 0, size
     first = 0 if start is None else start
     return first, range_length(first, size if stop is None else stop, step)
 

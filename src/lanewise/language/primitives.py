@@ -126,3 +126,8 @@ def fastmath() -> bool:
 def refuse(message: str, remedy: str = "") -> Any:
     """Fail the compilation, if this line is compiled at all."""
     raise CompileError(message, remedy)
+
+
+def opaque(value: Any) -> Any:
+    """The same number. A target may replace this, so that its optimiser cannot see or move it."""
+    return value

@@ -10,7 +10,7 @@ from lanewise.frontend.context import current
 from lanewise.frontend.values import Number, strong
 from lanewise.language import indexing
 from lanewise.language.conversions import convert
-from lanewise.language.primitives import select
+from lanewise.language.primitives import opaque, select
 from lanewise.language.warps import shuffle_xor
 from lanewise.layout.tiles import Digit, Position, TileLayout, with_entry
 from lanewise.tiling.formulas import Combine, Item, broadcast, in_a_tree
@@ -86,7 +86,10 @@ def _from_members(
 
 
 def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:
-    """Groups of neighbours grow from one element to the whole axis, a digit at a time."""
+    """Groups of neighbours grow from one element to the whole axis, a digit at a time.
+
+    What other threads have before a group is gathered first, and added to its members only once.
+    """
     layout, running = held.layout, dict(held.elements)
     # For each group: its members in this thread, and its total.
     groups = {p: ([p], running[p]) for p in layout.positions}
@@ -105,19 +108,41 @@ def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:
                 members, total = members + others, add(total, theirs)
             groups[first] = members, total
 
-    weighted = zip(layout.threads, layout.weights(), strict=True)
-    for _, weight, digit in sorted((d.stride, w, d) for d, w in weighted if d.axis == axis):
-        merge_within(digit.stride)
-        own = mover.team.rank // weight % digit.size
-        rows = _from_members(mover, [total for _, total in groups.values()], digit, weight)
-        for first, *totals in zip(list(groups), *rows, strict=True):
-            members, sums = groups[first][0], list(itertools.accumulate(totals, add))
-            before = sums[0]
-            for member in range(2, digit.size):
-                before = select(own >= member, sums[member - 1], before)
-            for position in members:
-                earlier = running[position]
-                running[position] = select(own > 0, add(before, earlier), earlier)
-            groups[first] = members, sums[-1]
+    for digits in _in_stretches(layout, axis):
+        merge_within(digits[0][0].stride)
+        earlier, has_earlier = dict[Position, Number](), None
+        for digit, weight in digits:
+            own = mover.team.rank // weight % digit.size
+            rows = _from_members(mover, [total for _, total in groups.values()], digit, weight)
+            for first, *totals in zip(list(groups), *rows, strict=True):
+                sums = list(itertools.accumulate(totals, add))
+                before = sums[0]
+                for member in range(2, digit.size):
+                    before = select(own >= member, sums[member - 1], before)
+                if has_earlier is not None:
+                    both = select(has_earlier, add(before, earlier[first]), before)
+                    before = select(own > 0, both, earlier[first])
+                earlier[first], groups[first] = before, (groups[first][0], sums[-1])
+            has_earlier = own > 0 if has_earlier is None else has_earlier | (own > 0)
+        for first, (members, _) in groups.items():
+            # Else LLVM moves all these sums to where they are used, and their terms fill the registers.
+            before = current().call(opaque, earlier[first])
+            for p in members:
+                running[p] = select(has_earlier, add(before, running[p]), running[p])
     merge_within(layout.shape[axis])
     return Held(layout, running)
+
+
+def _in_stretches(layout: TileLayout, axis: int) -> list[list[tuple[Digit, int]]]:
+    """The digits along `axis` with their weights, in runs that have no register between them."""
+    stretches: list[list[tuple[Digit, int]]] = []
+    reach = 0
+    weighted = zip(layout.threads, layout.weights(), strict=True)
+    for digit, weight in sorted(
+        (p for p in weighted if p[0].axis == axis), key=lambda p: p[0].stride
+    ):
+        if digit.stride != reach:
+            stretches.append([])
+        stretches[-1].append((digit, weight))
+        reach = digit.stride * digit.size
+    return stretches

@@ -16,7 +16,7 @@ from lanewise.frontend.values import Array, Tile
 from lanewise.ir import Op, Value
 from lanewise.language.alignment import rows_are_aligned
 from lanewise.language.tiles.memory import window_of
-from lanewise.layout.tiles import Shape, TileLayout, coalesced
+from lanewise.layout.tiles import Shape, TileLayout, coalesced, with_entry
 from lanewise.tiling.flow import Flow
 
 Node = Value | Op  # An op stands for the layout that it works in.
@@ -153,6 +153,17 @@ def _by_itself(node: Node, threads: int) -> TileLayout:
     return coalesced(shape_of(node), threads)
 
 
+def for_panels(shape: Shape, itemsize: int, dense: int, threads: int) -> TileLayout:
+    """Each thread has runs along `dense`, and lanes lie across it.
+
+    In swizzled memory that has no bank conflicts, whichever of its two axes is the dense one.
+    """
+    run = math.gcd(shape[dense], VECTOR_BYTES // itemsize)
+    coarse = coalesced(with_entry(shape, dense, shape[dense] // run), threads, 1 - dense)
+    digits = (d._replace(stride=d.stride * run) if d.axis == dense else d for d in coarse.threads)
+    return TileLayout(shape, tuple(digits))
+
+
 def _span(layout: TileLayout, axis: int) -> int:
     """How many neighbouring elements along `axis` the lanes of a warp take in one access."""
     span = layout.run(axis)
@@ -175,20 +186,27 @@ def coalesce_accesses(flow: Flow, layouts: dict[Node, TileLayout], threads: int,
 
 
 def assign(
-    flow: Flow, fixed: Iterable[Mapping[Value, TileLayout]], unheld: Container[Value], threads: int
+    flow: Flow,
+    fixed: Iterable[Mapping[Value, TileLayout]],
+    preferred: Mapping[Node, TileLayout],
+    unheld: Container[Value],
+    threads: int,
 ) -> dict[Node, TileLayout]:
-    """Each set of `fixed` layouts spreads as far as it can before the next."""
+    """Each set of `fixed` layouts spreads as far as it can before the next.
+
+    A `preferred` one holds unless an access to memory of its size has decided otherwise.
+    """
     graph = _Graph(flow, unheld)
     for seeds in fixed:
         graph.spread(seeds.items())
 
-    def rank(node: Node) -> tuple[int, bool]:
+    def rank(node: Node) -> tuple[int, bool, bool]:
         is_access = isinstance(node, Op) and node.kind in (tile.LOAD, tile.STORE)
-        return -math.prod(shape_of(node)), not is_access
+        return -math.prod(shape_of(node)), not is_access, node not in preferred
 
     for node in sorted(graph.edges, key=rank):
         if node not in graph.layouts:
-            graph.spread([(node, _by_itself(node, threads))])
+            graph.spread([(node, preferred.get(node) or _by_itself(node, threads))])
     # What a `for` gives are the very registers that it carries.
     for loop in (op for op in flow.ops if op.kind is core.FOR):
         for carried, result in zip(core.carried(loop), loop.results, strict=True):

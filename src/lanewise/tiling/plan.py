@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.dialects import tile
+from lanewise.frontend.values import Tile
+from lanewise.layout.tiles import TileLayout
 from lanewise.passes.facts import Facts
 from lanewise.targets import Target
 from lanewise.tiling import budget, buffers, layouts, limits, order, overlap, staging, units
@@ -62,7 +64,11 @@ class Plan:
         operands = (each for product in self.products.values() for each in product.operands)
         wanted = {o.source: o.layout for o in operands if o.layout and o.source not in self.buffers}
         threads, unheld = self.schedule.threads, self.free | self.in_shared
-        self.layouts = layouts.assign(self.flow, (seeds, wanted), unheld, threads)
+        preferred: dict[layouts.Node, TileLayout] = {
+            value: layouts.for_panels(Tile(value).shape, shape.dtype.itemsize, shape.dense, threads)
+            for value, shape in self.buffers.items()
+        }
+        self.layouts = layouts.assign(self.flow, (seeds, wanted), preferred, unheld, threads)
         room = self.target.shared_bytes // (16 if self.products else 2)
         layouts.coalesce_accesses(self.flow, self.layouts, threads, room)
         limits.require_room_in_threads(self.flow, self.layouts, threads)

@@ -238,6 +238,8 @@ class RegisterRewriter(TeamRewriter):
         window, traced = self.window(op), window_of(op)
         memory = of_array(window.array)
         axis, run = memory.axis, self.mover.run_of(memory, layout)
+        is_natural = self.flow.is_natural(indexing.index_value(traced.start[axis]))
+        memory = memory._replace(in_rows=is_natural and layouts.dense_axis(window.array) == axis)
         start, size, tests = window.start[axis], window.array.shape[axis], []
         if self.flow.multiple_of(indexing.index_value(traced.start[axis])) % run:
             tests.append(start % run < 1)

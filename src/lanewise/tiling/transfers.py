@@ -11,10 +11,10 @@ from lanewise.dialects import core, simd
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import DType, NumberType
-from lanewise.frontend.values import Array, Number
+from lanewise.frontend.values import Array, Number, strong
 from lanewise.ir import Constant, Value
 from lanewise.ir.types import I32, U32, Vector, element_of
-from lanewise.language import fragments, indexing
+from lanewise.language import fragments, indexing, primitives
 from lanewise.language.conversions import convert
 from lanewise.language.tiles.memory import Window
 from lanewise.layout.tiles import COPIES, Position, TileLayout, with_entry
@@ -40,6 +40,9 @@ class Places:
         self.layout, self._thread, self._window = layout, thread, window
         self._offsets = [layout.offset(thread, axis) for axis in range(len(layout.shape))]
         self._known: dict[tuple[int, int], tuple[Any, Value]] = {}
+        edges = zip(window.array.shape, window.start, self._offsets, strict=True) if window else ()
+        self._room = [size - start - offset for size, start, offset in edges]
+        self._rows: dict[Position, Array] = {}
 
     def _along(self, axis: int, step: int) -> tuple[Any, Value]:
         if (axis, step) not in self._known:
@@ -47,12 +50,22 @@ class Places:
             tests = [place < size] if step + self.layout.reach(axis) >= size else []
             if window := self._window:
                 place += window.start[axis]
-                tests += [place >= 0, place < window.array.shape[axis]]
+                tests += [place >= 0, self._room[axis] > step]
             self._known[axis, step] = place, all_of(tests)
         return self._known[axis, step]
 
     def at(self, position: Position) -> Place:
         return tuple(self._along(*each)[0] for each in enumerate(position))
+
+    def cell(self, memory: Memory, position: Position) -> Callable[[], Array]:
+        """What makes the element's cell. A row is made now, since later branches share it."""
+        if not memory.in_rows:
+            return partial(memory.cell, self.at(position))
+        if (first := with_entry(position, memory.axis, 0)) not in self._rows:
+            self._rows[first] = memory.cell(self.at(first))
+        row, distance = self._rows[first], position[memory.axis] * memory.dtype.itemsize
+        pointer = current().build(core.DISPLACE, row.pointer, bytes=distance)
+        return lambda: Array(row.storage, pointer, (), ())
 
     def exists(self, position: Position) -> Value:
         """Whether the element is no phantom, and is inside the window's array."""
@@ -112,6 +125,8 @@ class Memory(NamedTuple):
     dtype: DType
     axis: int = 0
     run: int = 1
+    # Whether `axis` is dense, and no place along it is negative. One address then serves a row.
+    in_rows: bool = False
 
 
 def of_array(array: Array) -> Memory:
@@ -143,8 +158,8 @@ class Mover:
             if first[axis] % run == 0:
                 yield [with_entry(first, axis, first[axis] + k) for k in range(run)]
 
-    def _load(self, memory: Memory, place: Place, count: int) -> Sequence[Value]:
-        cell, build = memory.cell(place), current().build
+    def _load(self, make_cell: Callable[[], Array], count: int) -> Sequence[Value]:
+        cell, build = make_cell(), current().build
         if count == 1:
             return indexing.load(cell).parts
         kind, *others = self.words.types(cell.dtype, count)
@@ -154,8 +169,8 @@ class Mover:
             return [run]
         return [build(simd.EXTRACT, run, Constant(I32, k), to=kind) for k in range(to.lanes)]
 
-    def _store(self, memory: Memory, place: Place, numbers: Sequence[Number]) -> None:
-        cell, build = memory.cell(place), current().build
+    def _store(self, make_cell: Callable[[], Array], numbers: Sequence[Number]) -> None:
+        cell, build = make_cell(), current().build
         if len(numbers) == 1:
             indexing.store(cell, numbers[0])
             return
@@ -172,8 +187,11 @@ class Mover:
         count = self.run_of(memory, layout)
         outside = window.fill if window else convert(0, NumberType(memory.dtype))
         fill = self.words.pack([outside] * count)
+        if window and count == 1 and memory.dtype.itemsize < 4:
+            # LLVM would move each widening into its load's branch, where it waits for that load.
+            fill = [current().call(primitives.opaque, strong(each)).value for each in fill]
         for run in self._runs(memory, layout):
-            load = partial(self._load, memory, places.at(run[0]), count)
+            load = partial(self._load, places.cell(memory, run[0]), count)
             words = either(places.exists(run[0]), load, lambda: fill)
             elements.update(zip(run, self.words.unpack(words, memory.dtype, count), strict=True))
         return Held(layout, elements)
@@ -186,8 +204,12 @@ class Mover:
         def write_run(run: list[Position]) -> None:
             wanted = [mask.elements[position] for position in run] if mask else []
             for position in run[1:] if mask else ():
-                places.at(position)  # Later runs use it too, so it must not be made in a branch.
-            store = partial(self._store, memory, places.at(run[0]), [held.elements[p] for p in run])
+                places.exists(
+                    position
+                )  # Later runs use it too, so it must not be made in a branch.
+            store = partial(
+                self._store, places.cell(memory, run[0]), [held.elements[p] for p in run]
+            )
             otherwise = [partial(write_all, [[position] for position in run])] * (len(wanted) > 1)
             either(all_of([places.exists(run[0]), *wanted]), store, *otherwise)
 

@@ -199,6 +199,7 @@ class NvidiaEmitter(Emitter):
         nvgpu.CLUSTER_ID: _special("clusterid"),
         nvgpu.GRID_STATE: _grid_state,
         nvgpu.APPROXIMATE: _approximate,
+        nvgpu.MOVE: lambda out, op: assembly(out, op, "mov.b32 %0, %1;"),
         nvgpu.MATCH: _with_mask("match.any.sync.i32"),
         nvgpu.REDUCE: _reduce,
         nvgpu.NARROW_FLOAT8: _narrow_float8,
@@ -230,7 +231,8 @@ class NvidiaEmitter(Emitter):
         block, cluster, bounds = self.options.block, self.options.cluster, dict[str, str]()
         if block:
             # With both, ptxas knows how many registers a thread starts with, as setmaxnreg needs.
-            bounds |= {"reqntid": ",".join(map(str, block)), "minctasm": "1"}
+            least = (self.options.tiles and self.options.tiles.occupancy) or 1
+            bounds |= {"reqntid": ",".join(map(str, block)), "minctasm": str(least)}
         if cluster and max(cluster) > 1:
             bounds["cluster_dim"] = ",".join(map(str, cluster))
         return " ".join(f'"nvvm.{name}"="{value}"' for name, value in bounds.items())

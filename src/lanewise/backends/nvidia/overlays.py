@@ -13,7 +13,15 @@ from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.values import strong, type_of
 from lanewise.ir import types
-from lanewise.language import atomics, collectives, fragments, narrow_floats, scalars, warps
+from lanewise.language import (
+    atomics,
+    collectives,
+    fragments,
+    narrow_floats,
+    primitives,
+    scalars,
+    warps,
+)
 from lanewise.language.conversions import FLOAT32, convert
 from lanewise.language.math import exponential, hyperbolic, logarithm, powers, trigonometric
 from lanewise.language.nvidia import matrices
@@ -38,6 +46,7 @@ def _native(name: str, value: Any, **attributes: Any) -> Any:
     kind, to = {
         "narrow": (nvgpu.NARROW_FLOAT8, types.U8),
         "widen": (nvgpu.WIDEN_FLOAT8, types.F32),
+        "move": (nvgpu.MOVE, types.U32),
         "match": (nvgpu.MATCH, types.U32),
         "reduce": (nvgpu.REDUCE, value.value.type),
     }[name]
@@ -71,6 +80,14 @@ def add_narrow_float(cell: Any, value: Any) -> Any:
     if value.dtype.name == "float16" or (value.dtype.name == "bfloat16" and has("atom_bf16")):
         return atomics.add_in_hardware(cell, value)
     return atomics.add_narrow_float(cell, value)
+
+
+@OVERLAYS.replace(primitives.opaque)
+def opaque(value: Any) -> Any:
+    if value.itemsize > 4 or value.dtype.kind == "b":
+        return value
+    bits = f"u{value.itemsize}"
+    return _native("move", np.uint32(value.view(bits))).astype(bits).view(value.dtype)
 
 
 @OVERLAYS.replace(warps.match_word)

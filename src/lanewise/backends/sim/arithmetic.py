@@ -237,6 +237,7 @@ _BY_ATTRIBUTES: dict[OpKind, Callable[[Op], Function]] = {
     nvgpu.NARROW_FLOAT8: _narrow,
     nvgpu.NARROW_PAIR: _narrow_pair,
     nvgpu.APPROXIMATE: _approximate,
+    nvgpu.MOVE: lambda _: np.asarray,
     nvgpu.SUBTRACT_PAIRS: _subtract_pairs,
     nvgpu.EXTREME: _extreme_or_nan,
 }

@@ -12,6 +12,7 @@ from lanewise.backends.sim.memory import Shared, Span
 from lanewise.backends.sim.ordering import Ordering
 from lanewise.backends.sim.shadow import READS, Race, Shadow, Sort
 from lanewise.diagnostics import KernelError
+from lanewise.dialects import core
 from lanewise.ir import Op
 
 
@@ -165,6 +166,8 @@ class Visits:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._last: dict[int, dict[int, int]] = {}  # By block and agent.
+        # By offset: atomic stores, which are also over once their block has read what they wrote.
+        self._unread: dict[int, int] = {}
         self.started = np.zeros(batch.blocks, bool)  # Whether it knows that its cluster has.
 
     def add(self, block: int, stamps: Data) -> None:
@@ -184,13 +187,22 @@ class Visits:
                 "may not have started. That is a race.",
                 "Put a cluster barrier before the first access to another block.",
             )
+        if here.op.kind is core.ATOMIC_LOAD:
+            for offset in self._unread.keys() & span.offsets[owners == visitors].tolist():
+                del self._unread[offset]
+        elif here.op.kind is core.ATOMIC_STORE:
+            offsets = span.offsets[remote].tolist()
+            self._unread.update(zip(offsets, stamps[remote].tolist(), strict=True))
+            return
         for block, positions in groups(owners[remote]):
             self.add(block, stamps[remote[positions]])
 
     def require_over(self) -> None:
         batch, ordering = self._batch, self._batch.part(Ordering)
-        for block, last in self._last.items():
-            stamps = np.array(list(last.values()))
+        visits = {block: list(last.values()) for block, last in self._last.items()}
+        for offset, stamp in self._unread.items():
+            visits.setdefault(offset // batch.part(Shared).stride, []).append(stamp)
+        for block, stamps in zip(visits, map(np.array, visits.values()), strict=True):
             known = ordering.release(np.arange(batch.width) + block * batch.width)
             for stamp in stamps[~ordering.covers(known, stamps)].tolist():
                 raise KernelError(

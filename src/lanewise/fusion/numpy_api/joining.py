@@ -46,6 +46,7 @@ def _joined(nodes: Sequence[Node], axis: int) -> Node:
             region = shaping.part(whole, axis, slice(some[0][1], some[-1][2]))
             region.write(_joined([node for node, _, _ in some], axis))
         return whole.node
+    parts = [node for node, _, _ in pieces]
     positions, (node, start, _) = graph().positions(shape, axis), pieces.pop()
     joined = _placed(node, shape, axis, start)
     for node, start, end in reversed(pieces):
@@ -54,6 +55,7 @@ def _joined(nodes: Sequence[Node], axis: int) -> Node:
         joined = graph().map(
             "where", [before, _placed(node, shape, axis, start), joined], node.dtype
         )
+    graph().pieces[joined] = axis, parts
     return joined
 
 

@@ -11,14 +11,10 @@ from lanewise.fusion.graph import Function, Kind, Node
 from lanewise.fusion.planning.expressions import Check, Dispatch, Expression, Op, Over, Store
 from lanewise.fusion.planning.indices import Index, combined, counted, size_of
 from lanewise.fusion.planning.lowering import Apart, Expansion, Lowering, Use
+from lanewise.layout.tiles import with_entry
 
 _SIGNS = {"add": 1, "subtract": -1}
 _MODEST = 1 << 48  # Positions below it cannot overflow.
-
-
-def domain(root: Node) -> Node:
-    """What is worked out for each element that is stored."""
-    return root.operands[2] if root.kind is Kind.ASSIGN else root
 
 
 class Builder:
@@ -30,7 +26,8 @@ class Builder:
         self.origins: dict[Expression, Use] = {}
 
     def dispatch(self) -> Dispatch:
-        lowering, uses = self.lowering, dict[Node, list[Use]]()
+        lowering, domain = self.lowering, self.lowering.structure.domain
+        uses: list[tuple[Node, list[Use]]] = []
         largest = domain(max(lowering.roots, key=lambda root: domain(root).size))
         index = lowering.first_index(largest.shape)
         # Those with an element for each row must wait until the rows are known.
@@ -44,26 +41,36 @@ class Builder:
                     raise Apart
                 rows = counted([leaf for leaf in lowering.leaves if leaf in lowering.rows])
                 own = lowering.divider.unflattened(rows, shape)
-            uses[root] = self._start(root, tuple(own))
+            uses += ((root, each) for each in self._start(root, tuple(own)))
         lowering.run()
         for use, expansion in sorted(lowering.expansions.items(), key=lambda p: p[0].node.number):
             self._build(use, expansion)
         for use, expansion in self._targets:
             self._check_indices(use, expansion)
-        stores = [self._store(root, *uses[root]) for root in uses]
+        stores = [self._store(root, *each) for root, each in uses]
         return Dispatch(stores, lowering.columns or Index())
 
-    def _start(self, root: Node, index: tuple[Index, ...]) -> list[Use]:
-        """Where the root is stored, its value, and any mask."""
+    def _start(self, root: Node, index: tuple[Index, ...]) -> list[list[Use]]:
+        """For each store of the root: where it goes, its value, and any mask."""
+        need = self.lowering.need
+        if found := self.lowering.structure.pieces(root):
+            axis, parts = found
+            starts = (
+                combined([(index[axis], 1)], k * parts[0].shape[axis]) for k in range(len(parts))
+            )
+            places = (Use(root, with_entry(index, axis, start)) for start in starts)
+            return [
+                [place, need(Use(part, index))] for place, part in zip(places, parts, strict=True)
+            ]
         if root.kind is not Kind.ASSIGN:
-            return [Use(root, index), self.lowering.need(Use(root, index))]
+            return [[Use(root, index), need(Use(root, index))]]
         array, view, *values = root.operands
         place = Use(view, index)
         while place.node is not array:
             expansion = self.lowering.source(place)
             self._targets.append((place, expansion))
             place = expansion.operands[0]
-        return [place, *(self.lowering.need(Use(each, index)) for each in values)]
+        return [[place, *(need(Use(each, index)) for each in values)]]
 
     def _store(self, root: Node, place: Use, value: Use, mask: Use | None = None) -> Store:
         keeps_largest = root.kind is Kind.ASSIGN and root.detail.keeps_largest
@@ -91,10 +98,9 @@ class Builder:
             self._built[use] = self._expression(use, expansion)
 
     def _check_indices(self, use: Use, expansion: Expansion) -> None:
-        for axis, lookup in enumerate(expansion.lookups):
+        for (axis, lookup), key in zip(expansion.lookups, expansion.operands[1:], strict=False):
             check = Check(axis, use.node.operands[0].shape, use.guards)
-            key = self._built[expansion.operands[1 + axis]]
-            lookup.value = self._make(Op.CHECK, [key], dtypes.INT64, check, use)
+            lookup.value = self._make(Op.CHECK, [self._built[key]], dtypes.INT64, check, use)
 
     def _expression(self, use: Use, expansion: Expansion) -> Expression:
         node, operands = use.node, [self._built[each] for each in expansion.operands]

@@ -152,6 +152,47 @@ class Store(NamedTuple):
         return [self.value, *filter(None, [self.mask]), *lookups]
 
 
+def uncast(expression: Expression) -> Expression:
+    """What it is a wider copy of."""
+    while expression.op is Op.MAP and expression.detail.body in ("astype", "copy"):
+        source = expression.operands[0]
+        is_wider = source.dtype.kind == "f" and expression.dtype.itemsize >= max(
+            source.dtype.itemsize, 4
+        )
+        if expression.detail.body == "astype" and not (is_wider and expression.dtype.kind == "f"):
+            break
+        expression = source
+    return expression
+
+
+def maximum_taken_from(difference: Expression) -> Expression | None:
+    """The max(s) of s - max(s)."""
+    if difference.op is not Op.MAP or difference.detail.body != "subtract":
+        return None
+    scores, top = map(uncast, difference.operands)
+    is_top = top.op is Op.REDUCE and top.detail.operation == "max"
+    return top if is_top and uncast(top.operands[0]) is scores else None
+
+
+class OnlineSum(NamedTuple):
+    """The parts of sum(exp(s - max(s))), which one pass can work out together with the maximum."""
+
+    top: Expression
+    powers: Expression
+
+
+def _online_sums(reductions: Sequence[Expression]) -> dict[Expression, OnlineSum]:
+    found: dict[Expression, OnlineSum] = {}
+    for total in (each for each in reductions if each.detail.operation == "sum"):
+        powers = uncast(total.operands[0])
+        if powers.op is Op.MAP and powers.detail.body == "exp":
+            top = maximum_taken_from(uncast(powers.operands[0]))
+            if top and top.dtype.kind == "f" and max(top.dtype.itemsize, 4) == total.dtype.itemsize:
+                if all(top is not each.top for each in found.values()):
+                    found[total] = OnlineSum(top, powers)
+    return found
+
+
 class Dispatch:
     """Its `columns` are what its reductions and scans run along, and its `rows` the other axes."""
 
@@ -160,6 +201,7 @@ class Dispatch:
         self.expressions = in_order(each for store in stores for each in store.needs)
         self.loads: list[Access] = [each.detail for each in self.of(Op.LOAD)]
         self.heavy = self.of(*HEAVY)
+        self.online_sums = _online_sums(self.of(Op.REDUCE))
         self._merge_axes(columns)
         self.axes = live(stores[0].axes)
         self.columns = Over("", columns, frozenset()).axes
@@ -177,6 +219,15 @@ class Dispatch:
         """The heavy expressions whose elements are not each needed just once, for a result."""
         nested = {inner for outer in self.heavy for inner in outer.heavy}
         return [e for e in self.heavy if e in nested or live(e.detail.kept) != self.axes]
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether its rows are needed again after a reduction of them has ended."""
+        needed = {e for outer in self.heavy if outer not in self.online_sums for e in outer.heavy}
+        needed.update(e for pair in self.online_sums.values() for e in pair.top.heavy)
+        whole = (each for each in self.stores if not each.axes.isdisjoint(self.columns))
+        needed.update(e for each in whole for value in each.needs for e in (value, *value.heavy))
+        return any(each.op is Op.REDUCE for each in needed)
 
     def _merge_axes(self, columns: Index) -> None:
         """Two axes become one if every position counts them as the digits of one number."""

@@ -50,7 +50,8 @@ class Expansion(NamedTuple):
     operands: Sequence[Use] = ()
     order: Index | None = None  # It counts the points that a heavy node runs over.
     as_reduction: bool = False  # Whether it is a product that has no tiles to speak of.
-    lookups: Sequence[Lookup] = ()  # One for each index of a gather, which come after its source.
+    # For a gather: the axis and the term of each index. Their uses come after that of its source.
+    lookups: Sequence[tuple[int, Lookup]] = ()
 
 
 class Cut(Exception):
@@ -154,12 +155,7 @@ class Lowering:
         """That of a view or a gather."""
         node, source, guards = use.node, use.node.operands[0], list(use.guards)
         if node.kind is Kind.GATHER:
-            own = use.index[: len(node.operands[1].shape)]
-            keys = [self.need(Use(key, own, use.guards, LIGHTLY)) for key in node.operands[1:]]
-            axes = keys[0].axes.union(*(index.axes for index, _ in guards))
-            lookups = [Lookup(size, axes) for size in source.shape[: len(keys)]]
-            index = (*(combined([(each, 1)]) for each in lookups), *use.index[len(own) :])
-            return Expansion([Use(source, index, use.guards, LIGHTLY), *keys], lookups=lookups)
+            return self._gather(use)
         if node.detail is None:
             index = tuple(self.divider.reshaped(use.index, node.shape, source.shape))
             return Expansion([use._replace(node=source, index=index)])
@@ -177,6 +173,25 @@ class Lowering:
         # Along an axis of one element, the guard is all that is left of the position.
         index = tuple(own if n > 1 else Index() for own, n in zip(index, source.shape, strict=True))
         return Expansion([Use(source, index, tuple(guards), LIGHTLY)])
+
+    def _gather(self, use: Use) -> Expansion:
+        (source, *keys), found, lookups = use.node.operands, list[Index](), dict[int, Lookup]()
+        own, uses = use.index[: len(keys[0].shape)], list[Use]()
+        for axis, key in enumerate(keys):
+            counter = given = Use(key, own, use.guards, LIGHTLY)
+            while counter.node.kind is Kind.VIEW:
+                (counter,) = self.source(counter).operands
+            if counter.node.kind is Kind.RANGE and counter.node.size <= source.shape[axis]:
+                found.append(counter.index[0])  # It is as good as a slice.
+                continue
+            uses.append(self.need(given))
+            axes = given.axes.union(*(index.axes for index, _ in use.guards))
+            lookups[axis] = Lookup(source.shape[axis], axes)
+            found.append(combined([(lookups[axis], 1)]))
+        index = (*found, *use.index[len(own) :])
+        return Expansion(
+            [Use(source, index, use.guards, LIGHTLY), *uses], lookups=tuple(lookups.items())
+        )
 
     def _expand(self, use: Use) -> Expansion:
         node = use.node

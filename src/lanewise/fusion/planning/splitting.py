@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lanewise.fusion.graph import Kind, Node
-from lanewise.fusion.planning.building import Builder, domain
+from lanewise.fusion.planning.building import Builder
 from lanewise.fusion.planning.expressions import Access, Dispatch, Expression, Op, in_order
 from lanewise.fusion.planning.indices import AxisWasSplit, Lookup
 from lanewise.fusion.planning.lowering import Apart, Axes, Cut, Lowering
@@ -45,7 +45,7 @@ def _split_once(structure: Structure, wanted: Sequence[Node], judge: Judge) -> l
     formed, pending, seen = list[_Formed](), list[tuple[int, Node]](), set[Node]()
 
     def need(node: Node) -> None:
-        if node not in seen and node.kind is not Kind.INPUT and domain(node).size:
+        if node not in seen and node.kind is not Kind.INPUT and node.size:
             seen.add(node)
             heapq.heappush(pending, (-node.number, node))
 
@@ -53,7 +53,7 @@ def _split_once(structure: Structure, wanted: Sequence[Node], judge: Judge) -> l
         need(node)
     while pending:
         roots = [heapq.heappop(pending)[1]]
-        while pending and len(roots) < _MOST_ROOTS and _may_join(roots, pending[0][1]):
+        while pending and len(roots) < _MOST_ROOTS and _may_join(structure, roots, pending[0][1]):
             roots.append(heapq.heappop(pending)[1])
         while (found := _form(structure, roots, judge)) is None:
             last = roots.pop()
@@ -65,8 +65,8 @@ def _split_once(structure: Structure, wanted: Sequence[Node], judge: Judge) -> l
     return formed
 
 
-def _may_join(roots: Sequence[Node], node: Node) -> bool:
-    sizes = sorted({domain(each).size for each in (*roots, node)})
+def _may_join(structure: Structure, roots: Sequence[Node], node: Node) -> bool:
+    sizes = sorted({structure.domain(each).size for each in (*roots, node)})
     return len(sizes) <= 2 and sizes[-1] % sizes[0] == 0
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Container, Sequence
 
-from lanewise.fusion.graph import Kind, Node
+from lanewise.fusion.graph import Graph, Kind, Node
 from lanewise.fusion.planning.expressions import COSTLY, Buffer, weight
 from lanewise.runtime.arrays import View, dense_strides
 
@@ -22,9 +22,8 @@ def source_of(node: Node) -> Node:
 
 
 class Structure:
-    def __init__(
-        self, nodes: Sequence[Node], wanted: Sequence[Node], inputs: Sequence[View]
-    ) -> None:
+    def __init__(self, graph: Graph, wanted: Sequence[Node], inputs: Sequence[View]) -> None:
+        nodes, self._pieces = graph.nodes, graph.pieces
         self.users: dict[Node, list[Node]] = {node: [] for node in wanted}
         self.stored = set(wanted)  # The nodes that get a place in memory.
         self.overwriter: dict[Node, Node] = {}
@@ -54,6 +53,21 @@ class Structure:
                 node.operands
             ):
                 self.positional.add(node)
+
+    def pieces(self, root: Node) -> tuple[int, list[Node]] | None:
+        """A concatenation of like parts is stored part by part, so that no element needs a choice."""
+        found = self._pieces.get(root)
+        parts = found[1] if found else []
+        alike = len({each.shape for each in parts}) == 1 and self.overwriter.keys().isdisjoint(
+            parts
+        )
+        return found if alike else None
+
+    def domain(self, root: Node) -> Node:
+        """What is worked out for each element, when `root` is stored."""
+        if root.kind is Kind.ASSIGN:
+            return root.operands[2]
+        return found[1][0] if (found := self.pieces(root)) else root
 
     def read_first(self, position: int) -> None:
         """This input shares memory with one that is written later. So its uses cannot wait."""

@@ -21,8 +21,9 @@ class Schedule:
     cluster: int = 1  # The blocks that hold one row between them.
     parts: int = 1  # The blocks that share one sum or scan. Any number above 1 has the same code.
     precision: str = "full"  # "split" is float32 as three products on tensor cores.
-    warps: int | None = None
+    warps: int | None = None  # These three are options of `tile.kernel`.
     stages: int | None = None
+    occupancy: int | None = None
 
     def __str__(self) -> str:
         shown = (each for each in fields(self) if getattr(self, each.name) != each.default)

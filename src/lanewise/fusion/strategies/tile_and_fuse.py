@@ -107,7 +107,7 @@ def _with_reduction(dispatch: Dispatch, target: Target, sides: list[set[Axis]]) 
     if set(columns) - sides[1] or any(set(live(p.detail.kept)) != everything for p in products):
         return "what is reduced is not a row of the product"
     rows, count = innermost(sides[0], dispatch.stores[0].access, 96), size_of(dispatch.rows)
-    is_chain = any(each.op is Op.REDUCE for each in dispatch.inner)
+    is_chain = dispatch.is_chain
     dtype, precision = operand_type(products[0]), precision_for(products, target)
     on_warpgroups = dtype.itemsize == 2 and target.has("wgmma_f16") and len(products) == 1
     height = min(128 if on_warpgroups or precision == "split" else 64, covering(size_of(rows), 16))

@@ -23,7 +23,7 @@ from lanewise.fusion.strategies.tile_and_fuse import operand_type, precision_for
 from lanewise.targets import Target
 
 _HELD, _PART_OF_A_ROW, _LARGEST_CLUSTER = 16384, 8192, 8  # The first two are in 32-bit words.
-_LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 8, 4
+_LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 4, 4
 _SMALL_JOB = 1 << 17  # With no more elements, a second kernel costs more than idle processors.
 
 
@@ -61,9 +61,11 @@ def _along_rows(
 ) -> Schedule | str:
     length, words, on_gpu = size_of(columns), _words(dispatch), bool(target.register_bytes)
     axes, whole = numbers(dispatch, rows, columns), columns == dispatch.columns
-    is_chain, is_scan = bool(dispatch.inner), bool(dispatch.of(Op.SCAN))
+    is_chain, is_scan = dispatch.is_chain, bool(dispatch.of(Op.SCAN))
     usual = 2048 if on_gpu else 1024
-    if whole and length <= (_HELD // words if is_chain else usual):
+    if whole and length <= (
+        _HELD // words if is_chain else _PART_OF_A_ROW // words if is_scan else usual
+    ):
         width = width_for(length)
         return Schedule(
             (max(usual // covering(width), 1) if rows else 1, width), axes, resident=True
@@ -85,9 +87,9 @@ def _across_rows(
     """Neighbours in memory are in different rows, so the tile has the rows as its last axis."""
     words, on_gpu = _words(dispatch), bool(target.register_bytes)
     axes, elements = numbers(dispatch, columns, [row]), (4096 if on_gpu else 2048) // words
-    is_serial = bool(dispatch.inner or dispatch.of(Op.SCAN))
+    is_serial = bool(dispatch.is_chain or dispatch.of(Op.SCAN))
     length, least = width_for(size_of(columns)), covering(row.size, most=32)
-    room = _HELD // words if dispatch.inner else elements
+    room = _HELD // words if dispatch.is_chain else elements
     if columns == dispatch.columns and length * least <= room:
         height = covering(row.size, least, max(elements // 2 // covering(length), least))
         return Schedule((length, height), axes, resident=True)
@@ -99,17 +101,18 @@ def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -
     """`plain`, with more blocks to a row if that is needed to fill the chip."""
     count = blocks(size_of(dispatch.rows), plain.tile[1 - along])
     trips = blocks(size_of(dispatch.columns), plain.tile[along])
-    wanted = blocks(_BLOCKS_FOR_A_PROCESSOR * target.processors, count)
-    if dispatch.inner:
+    wanted = _BLOCKS_FOR_A_PROCESSOR * target.processors // count
+    scans = dispatch.of(Op.SCAN)
+    if dispatch.is_chain or (scans and dispatch.of(Op.REDUCE)):
         is_small = size_of(dispatch.rows) * size_of(dispatch.columns) <= _SMALL_JOB
         if is_small or 2 * count >= target.processors:
             return plain
         return "the chip cannot hold a row, and there are too few rows to fill it"
-    if scans := dispatch.of(Op.SCAN):
+    if scans:
         # Blocks of a processor do not run side by side, so they cannot wait for each other.
         can_wait = target.register_bytes and all(each.dtype.kind != "c" for each in scans)
         alone = plain.tile[1 - along] == 1 and len(dispatch.columns) == 1
-        return replace(plain, parts=trips) if can_wait and alone and wanted > 2 else plain
+        return replace(plain, parts=trips) if can_wait and alone and wanted > 1 else plain
     return replace(plain, parts=max(min(wanted, trips // _LEAST_TRIPS), 1))
 
 

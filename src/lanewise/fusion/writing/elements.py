@@ -10,7 +10,15 @@ import numpy as np
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 from lanewise.fusion.patterns import COMPARISONS
-from lanewise.fusion.planning.expressions import HEAVY, Expression, Op, in_order
+from lanewise.fusion.planning.expressions import (
+    HEAVY,
+    Expression,
+    Op,
+    Store,
+    in_order,
+    maximum_taken_from,
+    uncast,
+)
 from lanewise.fusion.planning.indices import Axis
 from lanewise.fusion.writing.memory import Memory, broadcast
 from lanewise.fusion.writing.source import Source, Space, Value, spelt, working
@@ -19,7 +27,7 @@ SPECIAL_NUMBERS = (0, 1, -1, np.inf, -np.inf)
 _EXPONENTS = (0.5, *range(-2, 9))
 _DIVISIONS = ("floor_divide", "remainder", "left_shift", "right_shift")
 _EXACT = COMPARISONS | {"view", "nextafter", "spacing", "floor_divide", "remainder", "fmod"}
-_KEEP_ZERO = ("astype", "copy", "absolute", "negative", "square")
+_KEEP_ZERO = frozenset("astype copy absolute negative square add subtract multiply".split())
 
 
 def is_compiled_in(operand: Expression, function: Any = None) -> bool:
@@ -35,26 +43,35 @@ def is_compiled_in(operand: Expression, function: Any = None) -> bool:
     )
 
 
-def is_zero_outside(expression: Expression, axes: Sequence[Axis]) -> bool:
-    """Whether it is 0 wherever a tile passes the end of these axes."""
-    if expression.op is Op.LOAD:
-        return any(axis in expression.detail.address.terms for axis in axes)
-    keeps = expression.op is Op.MAP and expression.detail.body in (*_KEEP_ZERO, "multiply")
-    near = keeps and all(each.op is Op.LOAD or _is_cast_load(each) for each in expression.operands)
-    return near and all(is_zero_outside(each, axes) for each in expression.operands)
-
-
-def _is_cast_load(expression: Expression) -> bool:
-    keeps = expression.op is Op.MAP and expression.detail.body in _KEEP_ZERO
-    return keeps and expression.operands[0].op is Op.LOAD
-
-
 class Elements:
     """`heavy` has the writer of each heavy op."""
 
     def __init__(self, source: Source, vectors: bool) -> None:
         self.source, self.memory = source, Memory(source, self.value, vectors)
+        self._fills: dict[Expression, float] = {}
         self.heavy: dict[Op, Callable[[Expression, Space], Value]] = {}
+
+    def prefer_fill(self, operand: Expression | None, fill: float) -> None:
+        """If `operand` is loaded, what lies outside is loaded as `fill`, and then needs no mask."""
+        load = uncast(operand) if operand else None
+        if load and load.op is Op.LOAD and load.dtype.kind == "f" and load.dtype.itemsize > 1:
+            self._fills.setdefault(load, fill)
+
+    def outside(self, expression: Expression, axes: Sequence[Axis]) -> float | None:
+        """Its value wherever a tile passes the end of these axes, if that is known."""
+        known: dict[Expression, float | None] = {}
+        for each in in_order([expression], lambda e: e.op is not Op.MAP):
+            values, known[each] = [known.get(operand) for operand in each.operands], None
+            body = each.detail.body if each.op is Op.MAP else None
+            if each.op is Op.LOAD and any(axis in each.detail.address.terms for axis in axes):
+                known[each] = self._fills.get(each, 0)
+            elif body in _KEEP_ZERO and set(values) == {0}:
+                known[each] = 0
+            elif body and (uncast(each) is not each or maximum_taken_from(each)):
+                known[each] = values[0] if values[0] == -np.inf or body != "subtract" else None
+            elif body == "exp" and values == [-np.inf]:
+                known[each] = 0
+        return known[expression]
 
     def remember(self, expression: Expression, space: Space, value: Value) -> None:
         self.source.known[expression, space.seen_by(expression.axes)] = value
@@ -73,6 +90,12 @@ class Elements:
         assert found is not None
         return found
 
+    def store(self, stores: Sequence[Store], space: Space) -> None:
+        for needed in (needed for each in stores for needed in each.needs):
+            self.value(needed, space)  # One store may overwrite what another is made from.
+        for each in stores:
+            self.memory.store(each, space)
+
     def typed(self, expression: Expression, space: Space, dtype: DType) -> Value:
         return self.source.converted(self.value(expression, space), dtype)
 
@@ -88,7 +111,7 @@ class Elements:
         if expression.op in HEAVY:
             return self.heavy[expression.op](expression, space)
         if expression.op is Op.LOAD:
-            return self.memory.load(expression.detail, space)
+            return self.memory.load(expression.detail, space, self._fills.get(expression, 0))
         if expression.op is Op.POSITION:
             return self.source.converted(
                 self.memory.position(expression.detail, space), expression.dtype

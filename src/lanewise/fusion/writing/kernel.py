@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from lanewise.fusion.graph import Number
-from lanewise.fusion.planning.expressions import Dispatch, Op, Store
+from lanewise.fusion.planning.expressions import Dispatch, Op
 from lanewise.fusion.planning.indices import size_of
 from lanewise.fusion.strategies.schedule import Schedule, blocks, numbered
 from lanewise.fusion.writing import attention
@@ -85,37 +85,18 @@ def write(dispatch: Dispatch, schedule: Schedule, target: Target) -> Written:
     depth = min(schedule.depth, _HELD_DEPTH) if attends else schedule.depth
     products = Products(elements, dispatch.of(Op.DOT), depth, schedule.precision == "split")
 
-    def store(stores: list[Store], space: Space) -> None:
-        for needed in (needed for each in stores for needed in each.needs):
-            elements.value(needed, space)  # One store may overwrite what another is made from.
-        for each in stores:
-            elements.memory.store(each, space)
-
     if attends:
         value = attention.write(elements, products, attends[0], space, schedule.depth)
         elements.remember(attends[0], space, value)
     if attends or not dispatch.columns:
         products.share = share
-        store(list(dispatch.stores), space)
+        elements.store(dispatch.stores, space)
     else:
         along = next(filter(lambda k: k is not None, map(space.side_of, dispatch.columns)), None)
-        if schedule.cluster > 1:
-            source.line("library.enter_cluster()")
         if schedule.depth and not schedule.resident:
             products.hold_rows(space)
-        rows = Rows(elements, dispatch, schedule, space, along, share)
-        rows.reduce()
-        whole = [each for each in dispatch.stores if not each.axes.isdisjoint(dispatch.columns)]
-        single = [each for each in dispatch.stores if each not in whole]
-        for needed in (needed for each in single for needed in each.needs):
-            elements.value(needed, space)
-        if whole:
-            with rows.sweep([needed for each in whole for needed in each.needs]) as inner:
-                store(whole, inner)
-        if single and schedule.cluster > 1:
-            with source.block(f"if gpu.block_id(0) % {schedule.cluster} == 0"):
-                store(single, space)
-        else:
-            store(single, space)
-    options = {"warps": schedule.warps, "stages": schedule.stages, "cluster": schedule.cluster}
+        Rows(elements, dispatch, schedule, space, along, share).write()
+    options = {
+        name: getattr(schedule, name) for name in ("warps", "stages", "occupancy", "cluster")
+    }
     return Written(source.text(), source.objects, options, list(source.arguments.values()), grid)

@@ -18,6 +18,7 @@ from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Array, Tile, weak_int
 from lanewise.ir import Constant, types
 from lanewise.language import indexing
+from lanewise.language.collectives import larger, smaller
 from lanewise.language.conversions import convert
 from lanewise.language.primitives import select
 from lanewise.language.tiles.elementwise import converted
@@ -25,6 +26,7 @@ from lanewise.language.tiles.shaping import item
 
 _GROUP = 256  # So many blocks of a scan look at each other's totals.
 _READY = 1 << 32
+_LARGEST_TF32 = (2 - 2**-10) * 2.0**127
 
 
 @macro
@@ -89,26 +91,46 @@ def quotient(dividend: Any, divisor: Any) -> Any:
     return dividend * scale * roughly(np.reciprocal, divisor * scale)
 
 
-def _beats(operation: str, a: Any, i: Any, b: Any, j: Any) -> Any:
+def _exp(operation: str, exponent: Any) -> Any:
+    return roughly(np.exp, exponent) if operation == "rough logsum" else np.exp(exponent)
+
+
+def _beats(operation: str, a: Any, i: Any, b: Any, j: Any, in_order: bool) -> Any:
+    if in_order:
+        return ~(b <= a if operation == "argmax" else b >= a) & (a == a)
     better = (b > a if operation == "argmax" else b < a) | (b != b)
     return np.where((a == b) | ((a != a) & (b != b)), j < i, better)
 
 
-def combine(operation: str, first: Any, second: Any) -> Any:
+def combine(operation: str, first: Any, second: Any, in_order: bool = False) -> Any:
+    """With `in_order`, the elements of `second` come later in their rows."""
     if operation == "sum":
         return (first[0] + second[0],)
     if operation == "prod":
         return (first[0] * second[0],)
     if operation in ("max", "min"):
-        return ((np.maximum if operation == "max" else np.minimum)(first[0], second[0]),)
-    wins = _beats(operation, *first, *second)
+        return (tile.map(larger if operation == "max" else smaller, first[0], second[0]),)
+    if operation.endswith("logsum"):
+        rise = second[0] - first[0]
+        decay = _exp(operation, -abs(rise))
+        total = np.where(rise > 0, first[1] * decay + second[1], second[1] * decay + first[1])
+        return tile.map(larger, first[0], second[0]), total
+    wins = _beats(operation, *first, *second, in_order)
     return np.where(wins, second[0], first[0]), np.where(wins, second[1], first[1])
+
+
+def _powers(operation: str, values: Any, axis: int) -> Any:
+    top = np.maximum(values.max(axis, keepdims=True), np.finfo(values.dtype).min)
+    return top, _exp(operation, values - top)
 
 
 def collapse(operation: str, tiles: Any, axis: int) -> Any:
     values = tiles[0]
     if operation in ("sum", "prod"):
         return (getattr(values, operation)(axis, values.dtype, keepdims=True),)
+    if operation.endswith("logsum"):
+        top, powers = _powers(operation, values, axis)
+        return top, (powers * tiles[1]).sum(axis, keepdims=True)
     best = (values.max if operation.endswith("max") else values.min)(axis, keepdims=True)
     if len(tiles) == 1:
         return (best,)
@@ -117,21 +139,42 @@ def collapse(operation: str, tiles: Any, axis: int) -> Any:
     return best, found.min(axis, keepdims=True)
 
 
-def enter_cluster() -> None:
-    """No block may be written to before it has started."""
-    nvgpu.cluster_barrier()
+def settled(top: Any, total: Any) -> Any:
+    """What NumPy has for a row of nothing but minus infinity."""
+    return np.where(total == 0, -np.inf, top), np.where(total == 0, np.nan, total)
 
 
-def across_cluster(operation: str, tiles: Any) -> Any:
-    """Each block of the cluster gives one element, and all get the result."""
-    count, thread = nvgpu.cluster_size(), gpu.thread_id(0)
-    slots = [gpu.shared((1, count), each.dtype) for each in tiles]
-    values = [each.item() for each in tiles]
+def enter_cluster(numbers: int) -> Any:
+    """Where the blocks of a cluster give each other so many numbers."""
+    slots = gpu.shared((numbers, nvgpu.cluster_size(), 2), np.uint64)
+    for word in range(gpu.thread_id(0), slots.size, gpu.block_dim(0)):
+        slots.ravel()[word] = 0
+    nvgpu.cluster_arrive()
+    return slots
+
+
+def _exchange(operation: str, tiles: Any, slots: Any, first: int) -> Any:
+    """Each block writes to all the others. None can end before all have written to it."""
+    count, thread, values = nvgpu.cluster_size(), gpu.thread_id(0), [each.item() for each in tiles]
+    if first == 0:
+        nvgpu.cluster_wait()
     if thread < count:
-        for slot, value in zip(slots, values):  # noqa: B905
-            nvgpu.remote(slot, thread)[0, nvgpu.cluster_rank()] = value
-    nvgpu.cluster_barrier()
-    return collapse(operation, [tile.load(slot, (0, 0), (1, count)) for slot in slots], 1)
+        for k, value in enumerate(values):
+            _publish(nvgpu.remote(slots, thread)[first + k, nvgpu.cluster_rank()], value)
+    ranks = tile.arange(count)[None]
+    given = [tile.map(_awaited, slots[first + k], ranks, True, x) for k, x in enumerate(values)]
+    return collapse(operation, given, 1)
+
+
+def across_cluster(operation: str, terms: Any, slots: Any, first: int) -> Any:
+    return _exchange(operation, collapse(operation, terms, 1), slots, first)
+
+
+def powers_across_cluster(operation: str, terms: Any, slots: Any, first: int) -> Any:
+    """A logsum in one exchange, and the exponentials that it is the sum of."""
+    top, powers = _powers(operation, terms[0], 1)
+    found = _exchange(operation, (top, powers.sum(1, keepdims=True)), slots, first)
+    return found, powers * _exp(operation, top - settled(*found)[0])
 
 
 def is_last(counters: Any, group: Any, parts: Any) -> Any:
@@ -184,28 +227,32 @@ def _awaited(words: Any, part: Any, wanted: Any, identity: Any) -> Any:
     return bits.astype(f"u{identity.itemsize}").view(identity.dtype)
 
 
-def look_back(operation: str, total: Any, identity: Any, words: Any, part: Any) -> Any:
-    """The total of all earlier parts.
+def scan_in_parts(operation: str, terms: Any, identity: Any, words: Any, part: Any) -> Any:
+    """The running totals of this part of a row, which has waited for the earlier ones.
 
     A part publishes its own total. The last of each group publishes the total of all up to itself
     instead, so a part needs only that of the group before, and those of its own group.
     """
-    own, is_last_of_group = cast(number(total), identity.dtype), part % _GROUP == _GROUP - 1
-    if not is_last_of_group:
+    own, ends_group = number(collapse(operation, (terms,), 1)[0]), part % _GROUP == _GROUP - 1
+    if not ends_group:
         _publish(words[part], own)
+    running = (terms.cumsum if operation == "sum" else terms.cumprod)(1, terms.dtype)
     earlier = part - part % _GROUP - 1 + tile.arange(_GROUP)
     totals = tile.map(_awaited, words, earlier, (earlier >= 0) & (earlier < part), identity)
     before = number(collapse(operation, (totals,), 0)[0])
-    if is_last_of_group:
+    if ends_group:
         _publish(words[part], combine(operation, (before,), (own,))[0])
-    return before
+    return combine(operation, (before,), (running,))[0]
 
 
 def _leading(value: Any) -> Any:
-    """The nearest number that tensor cores take whole. It is never rounded up to infinity."""
-    half = select(abs(value) < 2.0**127, np.uint32(0x1000), np.uint32(0))
-    rounded = ((value.view(np.uint32) + half) & 0xFFFFE000).view(np.float32)
-    return select(value != value, np.float32(np.nan), rounded)
+    """The nearest finite number that tensor cores take whole.
+
+    An infinity stays in what is left. Its leading part is small, so that no product of that overflows.
+    """
+    finite = np.fmin(np.fmax(value, -_LARGEST_TF32), _LARGEST_TF32)
+    rounded = ((finite.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+    return select(abs(value) == np.inf, rounded * 2.0**-127, rounded)
 
 
 def split_dot(a: Any, b: Any, sums: Any) -> Any:
@@ -216,7 +263,6 @@ def split_dot(a: Any, b: Any, sums: Any) -> Any:
     a_leading, b_leading = tile.map(_leading, a), tile.map(_leading, b)
     small = tile.dot(a - a_leading, b_leading, precision="tf32")
     small = tile.dot(a_leading, b - b_leading, small, precision="tf32")
-    small = np.where(abs(small) < np.inf, small, 0)  # The last product has the true infinities.
     step = tile.dot(a_leading, b_leading, small, precision="tf32")
     return step if sums is None else sums + step
 

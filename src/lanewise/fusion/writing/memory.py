@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lanewise.frontend import dtypes
 from lanewise.fusion.planning.expressions import Access, Expression, Guard, Store
 from lanewise.fusion.planning.indices import Axis, Division, Index, Lookup, Term
-from lanewise.fusion.writing.source import Region, Source, Space, Value
+from lanewise.fusion.writing.source import Region, Source, Space, Value, spelt
 
 
 class _Window(NamedTuple):
@@ -46,10 +46,10 @@ class Memory:
     ) -> None:
         self._source, self._value, self._vectors = source, value, vectors
 
-    def _along(self, space: Space, position: int) -> str:
+    def _steps(self, space: Space, position: int) -> str:
         side = space.sides[position]
         shape = tuple(side.size if k == position else 1 for k in range(len(space.sides)))
-        return self._source.variable(f"tile.arange({side.size}).reshape{shape} + {side.start}")
+        return self._source.variable(f"tile.arange({side.size}).reshape{shape}")
 
     def _term(self, term: Term, space: Space) -> str:
         source = self._source
@@ -63,7 +63,8 @@ class Memory:
         if (position := space.side_of(term)) is None:
             return dict(space.fixed)[term]
         axes = space.sides[position].axes
-        digits = source.digits(self._along(space, position), [source.size([each]) for each in axes])
+        along = source.variable(f"{self._steps(space, position)} + {space.sides[position].start}")
+        digits = source.digits(along, [source.size([each]) for each in axes])
         return digits[axes.index(term)]
 
     def _shape(self, terms: Iterable[Term], space: Space) -> tuple[int, ...]:
@@ -95,7 +96,8 @@ class Memory:
         source, tests, shapes = self._source, [], []
         for position, side in enumerate(space.sides):
             if not axes.isdisjoint(side.axes):
-                tests.append(f"({self._along(space, position)} < {source.size(side.axes)})")
+                room = source.variable(f"{source.size(side.axes)} - {side.start}")
+                tests.append(f"({self._steps(space, position)} < {room})")
                 shapes.append(space.shape_along(set(side.axes)))
         for index, size in guards:
             at = self.position(index, space)
@@ -158,16 +160,19 @@ class Memory:
         array = self._array(Region(buffer, buffer.lowest, (count,), (unit,)))
         return array, index, self.inside(address.axes, space, access.guards)
 
-    def load(self, access: Access, space: Space) -> Value:
+    def load(self, access: Access, space: Space, fill: float) -> Value:
+        otherwise = f", {spelt(fill)}" * bool(fill)
         source, dtype = self._source, access.buffer.node.dtype
         if (window := self._window(access, space)) is None:
             array, index, wanted = self._flat(access, space)
-            text = source.variable(f"tile.gather({array}, {index.text}, mask={wanted.text})")
+            text = source.variable(
+                f"tile.gather({array}, {index.text}{otherwise}, mask={wanted.text})"
+            )
             return Value(text, broadcast([index.shape, wanted.shape]), dtype)
         if not window.shape:
             return Value(source.variable(window.array), (), dtype)
         shape = _shape_of_window(access, space)
-        text = f"tile.load({window.array}, ({', '.join(window.start)},), {window.shape})"
+        text = f"tile.load({window.array}, ({', '.join(window.start)},), {window.shape}{otherwise})"
         return Value(
             source.variable(text + f".reshape{shape}" * (shape != window.shape)), shape, dtype
         )

@@ -10,7 +10,7 @@ from lanewise.fusion.planning.expressions import Expression, Op, in_order
 from lanewise.fusion.planning.indices import size_of
 from lanewise.fusion.strategies.schedule import covering, innermost, largest
 from lanewise.fusion.strategies.tile_and_fuse import operand_type
-from lanewise.fusion.writing.elements import Elements, is_zero_outside
+from lanewise.fusion.writing.elements import Elements
 from lanewise.fusion.writing.source import Side, Space, Value, Workspace
 from lanewise.fusion.writing.sweeps import Share, Sweep
 
@@ -43,7 +43,7 @@ class Products:
     def operand(self, operand: Expression, dtype: DType, space: Space, summed: int) -> str:
         """`summed` is the position of the side that is summed along."""
         value, axes = self._elements.typed(operand, space, dtype), space.sides[summed].axes
-        if not is_zero_outside(operand, axes):
+        if self._elements.outside(operand, axes) != 0:
             value = self._elements.masked(value, space, axes, f"cast(0, '{dtype}')")
         return self._source.spread(value, space.shape).text
 

@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
 from lanewise.frontend import dtypes
-from lanewise.frontend.dtypes import DType
-from lanewise.fusion.planning.expressions import Dispatch, Expression, Op, in_order
+from lanewise.fusion.planning.expressions import Dispatch, Expression, Op, Store, in_order
 from lanewise.fusion.strategies.schedule import Schedule
-from lanewise.fusion.writing.elements import Elements, is_zero_outside
+from lanewise.fusion.writing.elements import Elements
 from lanewise.fusion.writing.products import leave_unless_last
+from lanewise.fusion.writing.reductions import Reduction, of_one, passes
 from lanewise.fusion.writing.source import Space, Value, Workspace, spelt, working
 from lanewise.fusion.writing.sweeps import Share, Sweep
 
-
-def _kinds(reduction: Expression) -> list[DType]:
-    """Those of what it carries: a value, and for a search that value's position."""
-    if len(reduction.operands) == 1:
-        return [working(reduction.dtype)]
-    return [working(each.dtype) for each in reduction.operands]
+Found = dict[Reduction, str]  # The variable that has each one's tuple of tiles.
+_PARTS_AT_ONCE = 1024  # Elements, in the tile that the last block reads the others' results with.
 
 
-def _identities(reduction: Expression) -> list[str]:
-    operation, kinds = reduction.detail.operation, _kinds(reduction)
-    first, sign = kinds[0], -1 if operation.endswith("max") else 1
-    if operation in ("sum", "prod"):
-        value = float(operation == "prod") if first.kind in "fc" else int(operation == "prod")
-    elif first.kind == "f":
-        value = sign * np.inf
-    else:
-        value = first.part.highest if sign > 0 else first.part.lowest
-    values = [value, *(each.part.highest for each in kinds[1:])]
-    return [f"cast({spelt(value)}, '{kind}')" for value, kind in zip(values, kinds, strict=True)]
-
-
-def _tuple(texts: Sequence[str]) -> str:
+def _tuple(texts: Iterable[str]) -> str:
     return f"({', '.join(texts)},)"
+
+
+def _halves(kinds: Iterable[dtypes.DType]) -> int:
+    """The flagged words in which numbers of these types pass between blocks."""
+    return max(-(-kind.itemsize // 4) for kind in kinds)
 
 
 class Rows:
@@ -59,124 +45,168 @@ class Rows:
         self._once = schedule.resident or bool(share and dispatch.of(Op.SCAN))
         side = () if along is None else (space.sides[along].axes, space.sides[along].size)
         self._sweep = Sweep(dispatch.columns, *side)
-        self._reduced = tuple(1 if k == along else size for k, size in enumerate(space.shape))
+        self._reduced = self._sized(1)
+        self._passes = passes(dispatch, online=schedule.cluster > 1 or not self._once)
+        self._exchanges = 0
         elements.heavy[Op.SCAN] = self._scan
+        for each in (each for group in self._passes for each in group if not schedule.depth):
+            elements.prefer_fill(each.operands[0], each.neutral()[0])
+        if schedule.cluster > 1:
+            count = sum(len(each.kinds) for group in self._passes for each in group)
+            self._slots = self._source.changing(f"library.enter_cluster({count})")
+
+    def _sized(self, size: int) -> tuple[int, ...]:
+        return tuple(size if k == self._along else n for k, n in enumerate(self._space.shape))
 
     @contextmanager
-    def sweep(self, wanted: Sequence[Expression]) -> Iterator[Space]:
+    def _pass(self, wanted: Iterable[Expression]) -> Iterator[Space]:
         """A pass along the rows, in which `wanted` are worked out."""
         if self._once:
             yield self._space
             return
         for each in in_order(wanted, lambda expression: expression.op is Op.REDUCE):
             if each.op is Op.SCAN:
-                self._carried[each] = self._filled(self._reduced, _identities(each)[0])
+                (identity,) = of_one(each).identities()
+                self._carried[each] = self._source.changing(
+                    f"tile.full({self._reduced}, {identity})"
+                )
         with self._sweep.within(self._source, self._space, self._along, self._share) as space:
             yield space
 
-    def _filled(self, shape: tuple[int, ...], value: str) -> str:
-        return self._source.changing(f"tile.full({shape}, {value})")
+    def _terms(self, reduction: Reduction, space: Space) -> list[str]:
+        """The first has what changes nothing beyond the end of the rows."""
+        terms = [
+            self._elements.typed(each, space, kind)
+            if each
+            else Value(f"cast(1, '{kind}')", (), kind)
+            for each, kind in zip(reduction.operands, reduction.kinds, strict=True)
+        ]
+        first, neutral, tiled = reduction.operands[0], reduction.neutral()[0], self._sweep.tiled
+        if first and self._elements.outside(first, tiled) != neutral:
+            otherwise = f"cast({spelt(neutral)}, '{reduction.kinds[0]}')"
+            terms[0] = self._elements.masked(terms[0], space, tiled, otherwise)
+        return [self._source.spread(each, space.shape).text for each in terms]
 
-    def _terms(self, expression: Expression, space: Space) -> list[str]:
-        """Its operands, with what changes nothing beyond the end of the rows."""
-        terms, kinds = [], _kinds(expression)
-        for each, kind, identity in zip(
-            expression.operands, kinds, _identities(expression), strict=True
-        ):
-            value = self._elements.typed(each, space, kind)
-            if not (
-                expression.detail.operation == "sum" and is_zero_outside(each, self._sweep.tiled)
-            ):
-                value = self._elements.masked(value, space, self._sweep.tiled, identity)
-            terms.append(self._source.spread(value, space.shape).text)
-        return terms
-
-    def _collapsed(self, reduction: Expression, tiles: str) -> str:
+    def _collapsed(self, reduction: Reduction, tiles: str) -> str:
         if self._along is None:
             return tiles
-        return f"library.collapse('{reduction.detail.operation}', {tiles}, {self._along})"
+        return f"library.collapse('{reduction.operation}', {tiles}, {self._along})"
 
-    def reduce(self) -> None:
-        """Those that do not need each other share a pass."""
-        reductions, levels = self._dispatch.of(Op.REDUCE), dict[Expression, int]()
-        for each in self._dispatch.heavy:
-            levels[each] = max((levels[e] + (e.op is Op.REDUCE) for e in each.heavy), default=0)
-        for level in sorted({levels[each] for each in reductions}):
-            group = [each for each in reductions if levels[each] == level]
-            found = self._in_one_tile(group) if self._once else self._in_trips(group)
+    def write(self) -> None:
+        dispatch, elements = self._dispatch, self._elements
+        whole = [each for each in dispatch.stores if not each.axes.isdisjoint(dispatch.columns)]
+        single = [each for each in dispatch.stores if each not in whole]
+        if self._passes and not (self._once or dispatch.is_chain):
+            self._reduce(whole)  # Rows that wait for no reduction are stored as they go by.
+            whole = []
+        else:
+            self._reduce([])
+        for needed in (needed for each in single for needed in each.needs):
+            elements.value(needed, self._space)
+        if whole:
+            with self._pass(needed for each in whole for needed in each.needs) as space:
+                elements.store(whole, space)
+        if single and self._schedule.cluster > 1:
+            with self._source.block(f"if gpu.block_id(0) % {self._schedule.cluster} == 0"):
+                elements.store(single, self._space)
+        else:
+            elements.store(single, self._space)
+
+    def _reduce(self, stores: Sequence[Store]) -> None:
+        for group in self._passes:
+            found = (
+                {each: self._in_one_tile(each) for each in group}
+                if self._once
+                else self._in_trips(group, stores)
+            )
             if self._share and not self._once:
                 found = self._with_other_parts(found, self._share)
             for reduction, name in found.items():
-                value = Value(f"{name}[-1]", self._reduced, _kinds(reduction)[-1])
-                value = self._source.converted(value, working(reduction.dtype))
-                self._elements.remember(reduction, self._space, value)
+                if reduction.operation.endswith("logsum"):
+                    self._source.line(f"{name} = library.settled(*{name})")
+                for position, result in enumerate(reduction.results):
+                    if result:
+                        value = Value(
+                            f"{name}[{position}]", self._reduced, reduction.kinds[position]
+                        )
+                        value = self._source.converted(value, working(result.dtype))
+                        self._elements.remember(result, self._space, value)
 
-    def _in_one_tile(self, group: Sequence[Expression]) -> dict[Expression, str]:
-        found = {}
-        for each in group:
-            text = self._collapsed(each, _tuple(self._terms(each, self._space)))
-            if self._schedule.cluster > 1:
-                text = f"library.across_cluster('{each.detail.operation}', {text})"
-            found[each] = self._source.changing(text)
-        return found
+    def _in_one_tile(self, reduction: Reduction) -> str:
+        source, terms = self._source, self._terms(reduction, self._space)
+        if self._schedule.cluster == 1:
+            return source.changing(self._collapsed(reduction, _tuple(terms)))
+        given = f"'{reduction.operation}', {_tuple(terms)}, {self._slots}, {self._exchanges}"
+        self._exchanges += len(terms)
+        if (pair := self._dispatch.online_sums.get(reduction.results[-1])) is None:  # type: ignore[arg-type]
+            return source.changing(f"library.across_cluster({given})")
+        both = source.changing(f"library.powers_across_cluster({given})")
+        powers = Value(f"{both}[1]", self._space.shape, reduction.kinds[0])
+        self._elements.remember(pair.powers, self._space, powers)
+        return source.changing(f"{both}[0]")
 
-    def _in_trips(self, group: Sequence[Expression]) -> dict[Expression, str]:
+    def _in_trips(self, group: Sequence[Reduction], stores: Sequence[Store]) -> Found:
         """A product leaves no registers for a whole tile of sums, so each trip is collapsed."""
         source, early = self._source, bool(self._schedule.depth)
-        shape = self._reduced if early else self._space.shape
+        shape, in_order = self._reduced if early else self._space.shape, len(self._sweep.axes) == 1
         sums = {
-            each: source.changing(_tuple([f"tile.full({shape}, {x})" for x in _identities(each)]))
+            each: source.changing(_tuple(f"tile.full({shape}, {x})" for x in each.identities()))
             for each in group
         }
-        with self.sweep([operand for each in group for operand in each.operands]) as space:
+        wanted = [e for each in group for e in each.operands if e] + [
+            e for each in stores for e in each.needs
+        ]
+        with self._pass(wanted) as space:
             for each, name in sums.items():
                 terms = _tuple(self._terms(each, space))
                 terms = self._collapsed(each, terms) if early else terms
-                source.line(f"{name} = library.combine('{each.detail.operation}', {name}, {terms})")
+                source.line(
+                    f"{name} = library.combine('{each.operation}', {name}, {terms}, {in_order})"
+                )
+            self._elements.store(stores, space)
         if early:
             return sums
         return {each: source.changing(self._collapsed(each, name)) for each, name in sums.items()}
 
-    def _with_other_parts(
-        self, found: dict[Expression, str], share: Share
-    ) -> dict[Expression, str]:
-        source, along, arrays = self._source, self._along, dict[Expression, str]()
-        assert along is not None
-        shape = tuple(share.count if k == along else n for k, n in enumerate(self._reduced))
+    def _with_other_parts(self, found: Found, share: Share) -> Found:
+        source, along, arrays = self._source, self._along, Found()
         for reduction, name in found.items():
-            spaces = (Workspace((share.groups, *shape), kind) for kind in _kinds(reduction))
+            spaces = (
+                Workspace((share.groups, *self._sized(share.count)), k) for k in reduction.kinds
+            )
             names = (source.argument((reduction, k), each) for k, each in enumerate(spaces))
-            arrays[reduction] = _tuple([f"{each}[{share.group}]" for each in names])
+            arrays[reduction] = _tuple(f"{each}[{share.group}]" for each in names)
             source.line(f"library.store_part({arrays[reduction]}, {name}, {share.part}, {along})")
         leave_unless_last(self._elements, share)
-        tile = tuple(
-            min(n, 16) if k == along and self._schedule.depth else n
-            for k, n in enumerate(self._space.shape)
-        )
+        tile = self._sized(max(_PARTS_AT_ONCE // max(self._reduced), 1))
         return {
             each: source.changing(
-                f"library.join_parts('{each.detail.operation}', {arrays[each]}, "
-                f"{_tuple(_identities(each))}, {tile}, {along})"
+                f"library.join_parts('{each.operation}', {arrays[each]}, "
+                f"{_tuple(each.identities())}, {tile}, {along})"
             )
             for each in found
         }
 
     def _scan(self, scan: Expression, space: Space) -> Value:
-        source, (kind,), operation = self._source, _kinds(scan), scan.detail.operation
-        (terms,), sign = self._terms(scan, space), "+" if operation == "sum" else "*"
+        source, running = self._source, of_one(scan)
+        (terms,), (kind,), operation = self._terms(running, space), running.kinds, running.operation
+        sign = "+" if operation == "sum" else "*"
         if self._along is None:
             source.line(f"{self._carried[scan]} {sign}= {terms}")
             return Value(source.changing(self._carried[scan]), space.shape, kind)
         text = f"{terms}.cum{operation}({self._along}, '{kind}')"
-        total = f"{self._collapsed(scan, _tuple([terms]))}[0]"
         if share := self._share:
-            halves = Workspace(
-                (share.groups, share.count, -(-kind.itemsize // 4)), dtypes.UINT64, True
+            flags = Workspace((share.groups, share.count, _halves([kind])), dtypes.UINT64, True)
+            words, (identity,) = (
+                f"{source.argument(scan, flags)}[{share.group}]",
+                running.identities(),
             )
-            words = f"{source.argument(scan, halves)}[{share.group}]"
-            given = f"'{operation}', {total}, {_identities(scan)[0]}, {words}, {share.part}"
-            text = f"{source.changing(f'library.look_back({given})')} {sign} {text}"
+            text = (
+                f"library.scan_in_parts('{operation}', {terms}, {identity}, {words}, {share.part})"
+            )
         elif not self._once:
             text = source.changing(f"{self._carried[scan]} {sign} {text}")
-            source.line(f"{self._carried[scan]} {sign}= {total}")
+            source.line(
+                f"{self._carried[scan]} {sign}= {self._collapsed(running, _tuple([terms]))}[0]"
+            )
         return Value(source.changing(text), space.shape, kind)
