@@ -12,7 +12,7 @@ from lanewise.ir import types
 from lanewise.language.conversions import as_number, convert
 from lanewise.language.indexing import index_value
 
-_ANYWHERE = frozenset({-1})  # No launch fact is about this root, so offsets stay 64 bits wide.
+ANYWHERE = frozenset({-1})  # No launch fact is about this root, so offsets stay 64 bits wide.
 
 
 @macro
@@ -20,7 +20,7 @@ def memory(address: Any, dtype: Any = int) -> Any:
     """The elements at `address`, as an array with no end."""
     element = dtypes.parse(dtype)
     pointer = current().build(core.BITCAST, index_value(address), to=types.GLOBAL)
-    return Array(Storage(element, element.itemsize, _ANYWHERE), pointer, (types.I64.highest,), (1,))
+    return Array(Storage(element, element.itemsize, ANYWHERE), pointer, (types.I64.highest,), (1,))
 
 
 @macro

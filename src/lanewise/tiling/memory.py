@@ -6,18 +6,21 @@ Each op is a nest of loops that LLVM vectorises. A map with one use runs in the 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from lanewise.dialects import core, tile
 from lanewise.dialects.tile import is_tile
+from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import DType
-from lanewise.frontend.values import Array, Number, Tile
-from lanewise.ir import Op, Value
+from lanewise.frontend.values import Array, Number, Tile, weak_int
+from lanewise.ir import Op, Value, types
 from lanewise.ir.types import Type, tile_type
 from lanewise.language import indexing, threads
 from lanewise.language.arrays import dense_strides, transpose
+from lanewise.language.native import ANYWHERE
 from lanewise.layout.tiles import with_entry
 from lanewise.tiling import arrangements
 from lanewise.tiling.blocked_product import Vectors, multiply
@@ -60,11 +63,18 @@ def _is_turned(array: Array) -> bool:
     return len(array.shape) > 1 and dense_axis(array) == 0
 
 
+def _place_of(first: Array, strides: Sequence[Any]) -> list[Value]:
+    """The address of an array with dense rows, and its other strides."""
+    address = current().build(core.BITCAST, first.pointer, to=types.I64)
+    return [address, *map(indexing.index_value, strides[:-1])]
+
+
 class MemoryRewriter(TeamRewriter):
     def __init__(self, flow: Flow, hazards: Hazards, team: Team, vectors: Vectors) -> None:
         super().__init__(flow, hazards, team)
         self._vectors, self._unheld = vectors, free_tiles(flow)
         self._unheld |= {op.result for op in flow.tile_ops if self._runs_in_its_use(op)}
+        self._is_stable = hazards.is_stable
         self._stack = _STACK_BYTES  # What is left of it.
         self._arrays: dict[Value, Array] = {}
         self._homes: dict[Value, Array] = {}  # The memory that each array is a view of.
@@ -229,43 +239,74 @@ class MemoryRewriter(TeamRewriter):
         b, *addend = map(self._dense, op.operands[1:])
         multiply(a, b, next(iter(addend), None), self.array(op.result), self._vectors)
 
-    def _through_window(self, op: Op, move: Callable[[Place, Place, Value], None]) -> None:
-        """`move` takes a place in the tile, that in the array, and whether the array has it."""
-        window, shape = self.window(op), shape_of(op)
-        edges = zip(window.start, shape, window.array.shape, strict=True)
+    def _is_whole(self, op: Op) -> Value:
+        """Whether the array has all of the tile."""
+        window = self.window(op)
+        edges = zip(window.start, shape_of(op), window.array.shape, strict=True)
+        return all_of([(start >= 0) & (start <= size - count) for start, count, size in edges])
 
-        def visit(place: Place, checked: bool) -> None:
-            far = tuple(start + k for start, k in zip(window.start, place, strict=True))
-            bounds = zip(far, window.array.shape, strict=True) if checked else ()
-            move(place, far, all_of([(k >= 0) & (k < size) for k, size in bounds]))
+    def _walk(self, op: Op, move: Callable[[Place, Place], None], whole: bool) -> None:
+        """`move` takes a place in the tile and that in the array, for each that the array has."""
+        window, counts, call = self.window(op), shape_of(op), current().call
+        order, firsts = slice(None, None, -1 if _is_turned(window.array) else 1), [0] * len(counts)
+        if not whole:
+            edges = list(zip(window.start, counts, window.array.shape, strict=True))
+            firsts = [call(min, call(max, -start, 0), count) for start, count, _ in edges]
+            lasts = [call(min, size - start, count) for start, count, size in edges]
+            counts = tuple(map(operator.sub, lasts, firsts))
 
-        def walk(checked: bool) -> None:
-            order = slice(None, None, -1 if _is_turned(window.array) else 1)
-            for_each(shape[order], lambda place: visit(place[order], checked))
+        def visit(steps: Place) -> None:
+            place = tuple(map(operator.add, firsts, steps[order]))
+            move(place, tuple(map(operator.add, window.start, place)))
 
-        inside = all_of([(start >= 0) & (start <= size - count) for start, count, size in edges])
-        either(inside, partial(walk, False), partial(walk, True))
+        for_each(counts[order], visit)
+
+    def _stays_in_place(self, op: Op) -> bool:
+        """Whether the tile can be read from its array. A product is quicker with a compact copy."""
+        array, users = self.window(op).array, self.flow.users[op.result]
+        is_plain = (
+            dense_axis(array) == len(array.shape) - 1 and array.storage.unit == array.dtype.itemsize
+        )
+        only_read = all(use.kind in (*_READ_EACH_ONCE, tile.REDUCE, tile.RESHAPE) for use in users)
+        return is_plain and only_read and self.team.size == 1 and self._is_stable(op)
 
     def load(self, op: Op) -> None:
-        window = self.window(op)
+        window, build = self.window(op), current().build
         if _is_turned(window.array):  # The tile lies as the array does, so that this is a copy.
             home = self._homes[op.result] = self._new(shape_of(op)[::-1], window.array.dtype)
             self._arrays[op.result] = transpose(home)
-        array = self.array(op.result)
+        array, home = self.array(op.result), self._homes[op.result]
 
-        def move(place: Place, far: Place, inside: Value) -> None:
-            parts = either(
-                inside, lambda: _read(window.array, far).parts, lambda: window.fill.parts
+        def copy(whole: bool) -> list[Value]:
+            if not whole:
+                flat = Array(home.storage, home.pointer, (math.prod(home.shape),), (1,))
+                for_each(flat.shape, lambda place: _write(flat, place, window.fill))
+            self._walk(op, lambda at, far: _write(array, at, _read(window.array, far)), whole)
+            return _place_of(array, array.strides)
+
+        def in_place() -> list[Value]:
+            return _place_of(
+                indexing.subscript(window.array, window.start, True), window.array.strides
             )
-            _write(array, place, Number(window.fill.type, *parts))
 
-        self._through_window(op, move)
+        stays = self._stays_in_place(op)
+        address, *strides = either(
+            self._is_whole(op), in_place if stays else partial(copy, True), partial(copy, False)
+        )
+        if stays:
+            storage = array.storage._replace(roots=ANYWHERE)
+            pointer = build(core.BITCAST, address, to=types.GLOBAL)
+            self._arrays[op.result] = Array(
+                storage, pointer, array.shape, (*map(weak_int, strides), 1)
+            )
 
     def store(self, op: Op) -> None:
         array = self.window(op).array
 
-        def move(place: Place, far: Place, inside: Value) -> None:
+        def move(place: Place, far: Place) -> None:
             number, *mask = (self._formulas().element(value, place) for value in tile.tiles_of(op))
-            either(all_of([inside, *mask]), lambda: _write(array, far, number))
+            either(all_of(mask), lambda: _write(array, far, number))
 
-        self._through_window(op, move)
+        either(
+            self._is_whole(op), *(partial(self._walk, op, move, whole) for whole in (True, False))
+        )

@@ -99,15 +99,13 @@ def _vectorized(request: Request, entry: Entry, axis: int) -> tuple[Module, int,
 
 
 def _cost(region: Region, tiles: bool) -> int:
-    """Roughly the instructions that a thread runs. The loops over a tile's elements are vectors."""
+    """Roughly the instructions that a thread runs."""
     total = 0
     for op in region.ops:
         inner = max((_cost(each, tiles) for each in op.regions), default=1)
         bounds = [getattr(each, "number", None) for each in op.operands[:3]]
         if tiles and op.kind is core.FOR:
-            trips = _USUAL_TRIPS if None in bounds else len(range(*bounds))  # type: ignore[arg-type]
-            is_innermost = not any(each.kind is core.FOR for each in op.regions[0].walk())
-            inner *= -(-trips // _NATIVE_LANES) if is_innermost else trips
+            inner *= _USUAL_TRIPS if None in bounds else len(range(*bounds))  # type: ignore[arg-type]
         elif op.kind in (*core.LOOPS, core.CALL):
             inner += _COST_OF_A_LOOP
         total += inner

@@ -12,7 +12,7 @@ from lanewise.llvm import machine, parallel
 
 class CpuOutputs:
     def __init__(self, write: Callable[[], str], cached: Cached, vectorize: bool = False) -> None:
-        self._machine = machine.host()._replace(vectorize=vectorize)
+        self._machine = machine.host()._replace(vectorize=vectorize, unroll=not vectorize)
         self._write = write
         self._cached = cached
 

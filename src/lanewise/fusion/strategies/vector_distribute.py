@@ -93,7 +93,7 @@ def _across_rows(
     if columns == dispatch.columns and length * least <= room:
         height = covering(row.size, least, max(elements // 2 // covering(length), least))
         return Schedule((length, height), axes, resident=True)
-    height = least if is_serial and on_gpu else covering(row.size, most=128 if on_gpu else 256)
+    height = least if is_serial and on_gpu else covering(row.size, most=128 if on_gpu else 1024)
     return _in_trips(dispatch, target, Schedule((elements // height, height), axes), 0)
 
 

@@ -14,7 +14,6 @@ import numpy as np
 
 from lanewise.diagnostics import CompileError, Location
 from lanewise.frontend import dtypes
-from lanewise.frontend.dtypes import DType
 from lanewise.fusion.graph import Kind, Node, Shape
 from lanewise.fusion.tracing.recording import Input, graph, recording
 from lanewise.runtime.arrays import dense_strides, view_of
@@ -77,7 +76,8 @@ class Traced:
         self.readonly = storage.readonly
         # After a reshape that NumPy may or may not copy: the storage's count of writes then.
         self.doubtful: int | None = None
-        self._shape = self.through(storage.node).shape
+        seen = self.through(storage.node)
+        self._shape, self.element = seen.shape, seen.dtype
 
     def through(self, node: Node) -> Node:
         for lens in self.lenses:
@@ -119,10 +119,6 @@ class Traced:
     @property
     def shape(self) -> Shape:
         return self._shape
-
-    @property
-    def element(self) -> DType:
-        return self.storage.node.dtype
 
     @property
     def dtype(self) -> np.dtype[Any]:

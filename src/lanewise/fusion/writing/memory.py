@@ -110,7 +110,8 @@ class Memory:
         is_new, name = region not in source.arguments.values(), source.argument(region, region)
         outer = (stride for stride in region.strides if stride != size)
         alignment = math.gcd(region.buffer.alignment, region.offset, *outer)
-        if is_new and self._vectors and size < alignment < 16 and size in region.strides:
+        has_rows = region.strides.count(size) == 1 and 1 not in region.shape
+        if is_new and self._vectors and size < alignment < 16 and has_rows:
             source.line(f"{name} = library.aligned({name}, {alignment})", first=True)
         return name
 
