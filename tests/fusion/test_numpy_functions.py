@@ -151,14 +151,22 @@ def test_arguments_with_any_strides(anywhere, view):
 def test_a_field_of_packed_records(anywhere):
     records = np.zeros((9, 7), [("flag", "u1"), ("value", "f4")])
     records["value"] = normal(9, 7)
-    found = lw.fuse(lambda x: (x + 1, x[[3, 1]], x.T.reshape(9, 7))).on(anywhere)(x := records["value"])
+    found = lw.fuse(lambda x: (x + 1, x[[3, 1]], x.T.reshape(9, 7))).on(anywhere)(
+        x := records["value"]
+    )
     for result, exact in zip(found, (x + 1, x[[3, 1]], x.T.reshape(9, 7)), strict=True):
         assert np.array_equal(result, exact)
 
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"padding": 1}, {"stride": 2, "padding": (2, 0)}, {"dilation": 2, "groups": 2}, {"groups": 8}],
+    [
+        {},
+        {"padding": 1},
+        {"stride": 2, "padding": (2, 0)},
+        {"dilation": 2, "groups": 2},
+        {"groups": 8},
+    ],
 )
 def test_convolution(anywhere, torch, options):
     x, w = normal(3, 8, 11, 13), normal(16, 8 // options.get("groups", 1), 3, 2)

@@ -132,7 +132,10 @@ class Recorder:
         signature_of: Callable[[Any], ArraySignature | None],
         is_builtin: Callable[[Any], bool],
         changing: frozenset[Hashable],
+        aligns: bool,
     ) -> None:
+        """Without `aligns`, the code is the same whether or not rows are aligned to 16 bytes."""
+        self._aligns = aligns
         self.reads: list[Read] = []
         self.parameters: dict[tuple[int, Any], Parameter] = {}
         # Values that are at hand in another type already, so that converting them is free.
@@ -253,6 +256,7 @@ class Recorder:
         dtype, ndim, unit = signature.dtype, signature.ndim, signature.unit
         word = self._reserve(read, Check.ARRAY, signature, launch_record.SHAPE + 2 * ndim)
         first = word + launch_record.SHAPE
+        is_aligned = self._aligns and signature.alignment == Alignment.VECTOR
 
         def stride(axis: int) -> Any:
             if axis == signature.unit_axis:
@@ -260,12 +264,12 @@ class Recorder:
             value: Value = self.parameter(
                 first + ndim + axis, types.I64, f"{read.name}.stride{axis}"
             )
-            if signature.alignment == Alignment.VECTOR and unit < 16:
+            if is_aligned and unit < 16:
                 # This changes nothing, but shows LLVM that rows start on a boundary.
                 value = self._prologue(core.AND, value, Constant(types.I64, -16 // unit))
             return weak_int(value)
 
-        alignment = 16 if signature.alignment == Alignment.VECTOR else unit
+        alignment = 16 if is_aligned else unit
         sizes = (
             self.parameter(first + axis, types.I64, f"{read.name}.size{axis}", natural=True)
             for axis in range(ndim)

@@ -62,7 +62,8 @@ class Tracer:
         self.build = Builder()
         self.body = self.build.region
         self.prologue = Builder()  # Its values are visible in the whole kernel.
-        self.recorder = Recorder(self.prologue, signature_of, self._is_builtin, changing)
+        aligns = options.tiles is None or target.register_bytes > 0
+        self.recorder = Recorder(self.prologue, signature_of, self._is_builtin, changing, aligns)
         self.frame: Frame | None = None  # That of the code being walked.
         self.arrivals: list[Join] = []
         self.activations: list[calls.Activation] = []

@@ -26,6 +26,8 @@ from lanewise.tiling.rewriting import TeamRewriter
 from lanewise.tiling.team import Team, all_of, either, repeat
 from lanewise.tiling.transfers import Held, Memory, Mover, Places, of_array, of_panels
 
+_MANY_ACCESSES = 8
+
 
 def _padding(*users: TileLayout) -> int:
     """Lanes that go along rows want aligned runs, and those that go down them an odd pitch."""
@@ -248,15 +250,34 @@ class RegisterRewriter(TeamRewriter):
             isinstance(length, Parameter) and self.plan.facts.assume_multiple(length.word, run)
         ):
             tests.append((size % run < 1) | (start + layout.shape[axis] <= size))
-        arms = (lambda: move(memory)), lambda: move(memory._replace(run=1))
-        return either(all_of(tests), *arms, uniform=True)
+        slowly = memory._replace(run=1)
+        if run == 1 and layout.registers >= _MANY_ACCESSES:
+            # Testing each element for the edge would take longer than moving it.
+            edges = zip(
+                window.start,
+                map(layout.cover, range(len(layout.shape))),
+                window.array.shape,
+                strict=True,
+            )
+            tests = [(first >= 0) & (first <= whole - count) for first, count, whole in edges]
+            memory = memory._replace(has_all=True)
+        return either(all_of(tests), lambda: move(memory), lambda: move(slowly), uniform=True)
 
     def load(self, op: Op) -> list[Held]:
         layout, window = self.plan.layouts[op], self.window(op)
-        words = self._in_runs(
-            op, layout, lambda memory: self.flattened(self.mover.read(memory, layout, window))
-        )
-        return [self.rebuilt(layout, window.array.dtype, words)]
+        dtype, packs = window.array.dtype, self.mover.run_of(of_array(window.array), layout) > 1
+
+        def read(memory: Memory) -> list[Value]:
+            held = self.mover.read(memory, layout, window)
+            parts = (part for p in layout.positions for part in held.elements[p].parts)
+            return self.flattened(held) if packs else list(parts)
+
+        words = iter(self._in_runs(op, layout, read))
+        if packs:
+            return [self.rebuilt(layout, dtype, list(words))]
+        return [
+            Held(layout, {p: shapes.rebuild(NumberType(dtype), words) for p in layout.positions})
+        ]
 
     def store(self, op: Op) -> None:
         layout, window = self.plan.layouts[op], self.window(op)

@@ -36,8 +36,10 @@ class Held(NamedTuple):
 class Places:
     """Where this thread's elements are. It emits on demand, so it serves one stretch of code."""
 
-    def __init__(self, layout: TileLayout, thread: Any, window: Window | None = None) -> None:
-        self.layout, self._thread, self._window = layout, thread, window
+    def __init__(
+        self, layout: TileLayout, thread: Any, window: Window | None = None, inside: bool = False
+    ) -> None:
+        self.layout, self._thread, self._window, self._inside = layout, thread, window, inside
         self._offsets = [layout.offset(thread, axis) for axis in range(len(layout.shape))]
         self._known: dict[tuple[int, int], tuple[Any, Value]] = {}
         edges = zip(window.array.shape, window.start, self._offsets, strict=True) if window else ()
@@ -50,7 +52,7 @@ class Places:
             tests = [place < size] if step + self.layout.reach(axis) >= size else []
             if window := self._window:
                 place += window.start[axis]
-                tests += [place >= 0, self._room[axis] > step]
+                tests += [] if self._inside else [place >= 0, self._room[axis] > step]
             self._known[axis, step] = place, all_of(tests)
         return self._known[axis, step]
 
@@ -127,6 +129,7 @@ class Memory(NamedTuple):
     run: int = 1
     # Whether `axis` is dense, and no place along it is negative. One address then serves a row.
     in_rows: bool = False
+    has_all: bool = False  # Whether a window is known to lie wholly inside it.
 
 
 def of_array(array: Array) -> Memory:
@@ -183,11 +186,11 @@ class Mover:
         build.emit(core.STORE, [pointer, run], **_access(cell, len(numbers)))
 
     def read(self, memory: Memory, layout: TileLayout, window: Window | None = None) -> Held:
-        places, elements = Places(layout, self.team.rank, window), Elements()
+        places, elements = Places(layout, self.team.rank, window, memory.has_all), Elements()
         count = self.run_of(memory, layout)
         outside = window.fill if window else convert(0, NumberType(memory.dtype))
         fill = self.words.pack([outside] * count)
-        if window and count == 1 and memory.dtype.itemsize < 4:
+        if window and not memory.has_all and count == 1 and memory.dtype.itemsize < 4:
             # LLVM would move each widening into its load's branch, where it waits for that load.
             fill = [current().call(primitives.opaque, strong(each)).value for each in fill]
         for run in self._runs(memory, layout):
@@ -199,7 +202,7 @@ class Mover:
     def write(
         self, memory: Memory, held: Held, window: Window | None = None, mask: Held | None = None
     ) -> None:
-        places = Places(held.layout, self.team.rank, window)
+        places = Places(held.layout, self.team.rank, window, memory.has_all)
 
         def write_run(run: list[Position]) -> None:
             wanted = [mask.elements[position] for position in run] if mask else []

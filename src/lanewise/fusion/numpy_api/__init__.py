@@ -134,7 +134,7 @@ for _name, _ufunc in {
 }.items():
     _define(_name, functools.partialmethod(lambda a, ufunc: elementwise.apply(ufunc, a), _ufunc))
 for _name in (
-    "all any argmax argmin astype clip copy cumprod cumsum diagonal dot max mean min prod ravel "
+    "all any argmax argmin astype clip cumprod cumsum diagonal dot max mean min prod ravel "
     "repeat round squeeze std sum swapaxes take trace var"
 ).split():
     _define(
@@ -156,6 +156,7 @@ for _name, _method in {
     "mT": property(shaping.matrix_transpose),
     "real": property(elementwise.real_part),
     "imag": property(elementwise.imaginary_part),
+    "copy": lambda a, order="C": shaping.copy(a, order),
     "fill": subscripts.copy_to,
     "flatten": lambda a, order="C": shaping.reshape(a, -1, order, copy=True),
     "reshape": lambda a, *shape, **named: shaping.reshape(a, _one_tuple(shape), **named),

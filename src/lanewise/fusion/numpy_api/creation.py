@@ -29,7 +29,7 @@ from lanewise.fusion.tracing.watching import unwatched
 @implements(np.full, creates=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Traced:
     kind = None if dtype is None else dtypes.parse(dtype)
-    return fresh(broadcast_to(node_of(fill_value, kind), shape_of(shape)))
+    return fresh(broadcast_to(node_of(fill_value, kind), shape_of(shape)), dense=True)
 
 
 @implements(np.full_like)

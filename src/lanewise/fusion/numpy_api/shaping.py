@@ -14,7 +14,7 @@ from lanewise.diagnostics import CompileError
 from lanewise.fusion.graph import Shape, Step, along
 from lanewise.fusion.numpy_api.operands import as_array, axes_of, implements, shape_of
 from lanewise.fusion.numpy_api.operands import broadcast_to as broadcast_node
-from lanewise.fusion.tracing.recording import graph
+from lanewise.fusion.tracing.recording import graph, recording
 from lanewise.fusion.tracing.scalars import plain
 from lanewise.fusion.tracing.values import Traced, fresh
 from lanewise.fusion.tracing.watching import unwatched
@@ -35,8 +35,8 @@ def _like(a: Traced) -> Any:
 
 
 @implements(np.copy)
-def copy(a: Any, order: Any = None) -> Traced:
-    return fresh(as_array(a).node)
+def copy(a: Any, order: Any = "K") -> Traced:
+    return fresh(as_array(a).node, order == "C")
 
 
 @implements(np.reshape)
@@ -48,7 +48,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Traced
     if order != "C":
         raise CompileError(f'A fused function reshapes in the order "C" or "F", not {order!r}.')
     if copy:
-        return fresh(graph().reshape(a.node, wanted))
+        return fresh(graph().reshape(a.node, wanted), dense=True)
     result = a.viewed(lambda node: graph().reshape(node, wanted), a.dense)
     # An axis can always be split, and whether two can be merged depends on their strides.
     old, new = ({math.prod(s[:k]) for k in range(len(s) + 1)} for s in (a.shape, wanted))
@@ -68,6 +68,7 @@ def transpose(a: Any, axes: Any = None) -> Traced:
     if len(order) != a.ndim:
         raise CompileError(f"{order} does not name each of {a.ndim} axes.")
     same = order == tuple(range(a.ndim))
+    recording().has_transposes |= not same
     return as_array(a).viewed(lambda node: graph().transpose(node, order), a.dense and same)
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from lanewise.fusion.graph import Kind, Node
 from lanewise.fusion.planning.building import Builder
-from lanewise.fusion.planning.expressions import Access, Dispatch, Expression, Op, in_order
-from lanewise.fusion.planning.indices import AxisWasSplit, Lookup
+from lanewise.fusion.planning.expressions import Access, Dispatch, Expression, Op, Store, in_order
+from lanewise.fusion.planning.indices import AxisWasSplit, live
 from lanewise.fusion.planning.lowering import Apart, Axes, Cut, Lowering
 from lanewise.fusion.planning.structure import HEAVY, Structure
 
@@ -112,22 +112,21 @@ def _share_work(dispatch: Dispatch) -> bool:
     return not groups
 
 
-def _may_meet(load: Access, store: Access) -> bool:
+def _may_meet(load: Access, store: Store) -> bool:
     """Whether one element is stored and another element's work loads it."""
-    if load.buffer is not store.buffer:
-        return load.buffer.is_shared and store.buffer.node.kind is Kind.INPUT
-    scattered = any(isinstance(term, Lookup) for term in store.address.terms)
-    (low, high), (first, last) = load.address.bounds(), store.address.bounds()
-    size = load.buffer.node.dtype.itemsize
-    return (
-        (load.address != store.address or scattered) and low < last + size and first < high + size
-    )
+    buffer, address = store.access.buffer, store.access.address
+    if load.buffer is not buffer:
+        return load.buffer.is_shared and buffer.node.kind is Kind.INPUT
+    is_own = load.address == address and set(address.terms) == set(live(store.axes))
+    (low, high), (first, last) = load.address.bounds(), address.bounds()
+    size = buffer.node.dtype.itemsize
+    return not is_own and low < last + size and first < high + size
 
 
 def _require_order(builder: Builder, dispatch: Dispatch) -> None:
     """An assignment must not change what is still to be read for it."""
-    roots, accesses = builder.lowering.roots, [store.access for store in dispatch.stores]
-    if not any(_may_meet(load, store) for load in dispatch.loads for store in accesses):
+    roots = builder.lowering.roots
+    if not any(_may_meet(load, store) for load in dispatch.loads for store in dispatch.stores):
         return
     if len(roots) > 1:
         raise Apart

@@ -19,6 +19,7 @@ class Schedule:
     depth: int = 0  # How far one step goes along the axis that a product sums.
     resident: bool = False  # Whether whole rows stay on the chip, and so are read once.
     cluster: int = 1  # The blocks that hold one row between them.
+    ahead: int = 0  # A block asks the cache for the row that is so many further on.
     parts: int = 1  # The blocks that share one sum or scan. Any number above 1 has the same code.
     precision: str = "full"  # "split" is float32 as three products on tensor cores.
     warps: int | None = None  # These three are options of `tile.kernel`.

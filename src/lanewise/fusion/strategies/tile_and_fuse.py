@@ -6,7 +6,8 @@ of that shape keeps the matrix units busy.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
@@ -31,13 +32,16 @@ _FOR_WARPGROUPS = {
     (128, 128): 0.88,
     (128, 64): 0.6,
     (64, 64): 0.4,
+    (32, 32): 0.15,
 }
 _FOR_WARPS = {(128, 128): 1.0, (128, 64): 0.85, (64, 64): 0.7}
-_FOR_THREADS = {(64, 64): 1.0}
+_FOR_THREADS = {(64, 64): 1.0, (32, 32): 0.5}
 _FOR_A_CPU = {(384, 256): 1.0, (192, 256): 0.9, (96, 128): 0.7}
 _SKINNY, _WIDEST_ROW, _SHALLOW, _MANY_ROWS = 32, 256, 256, 4096
 _LONGEST_EPILOGUE, _LEAST_SPLIT_DEPTH = 64, 128
-_LEAST_STEPS, _MOST_PARTS, _STEPS_TO_FINISH = 8, 32, 4
+_LEAST_STEPS, _MOST_PARTS = 4, 64
+# The costs in the model of time, as measured for 16-bit operands on an H100.
+_STEPS_TO_STORE, _STEPS_TO_JOIN, _WAIT_TO_JOIN, _PRODUCTS_FOR_A_BYTE = 2, 5, 200_000, 300
 
 
 def operand_type(product: Expression) -> DType:
@@ -124,7 +128,7 @@ def _with_reduction(dispatch: Dispatch, target: Target, sides: list[set[Axis]]) 
         )
     if is_chain and (count < _MANY_ROWS or size_of(products[0].detail.axes) > _SHALLOW):
         return "its rows are too long to hold, and would have to be multiplied again"
-    width = 128 if on_warpgroups or not target.register_bytes else 64
+    width = 128 if height == 128 and len(products) == 1 or not target.register_bytes else 64
     wanted = blocks(target.processors, blocks(count, height))
     parts = 1 if is_chain else max(min(wanted, blocks(size_of(columns), width) // 2), 1)
     return Schedule((height, width), axes, depth, parts=parts, precision=precision)
@@ -156,24 +160,34 @@ def _shapes(products: Sequence[Expression], target: Target) -> dict[tuple[int, i
 def _tiled(dispatch: Dispatch, target: Target, rows: list[Axis], columns: list[Axis]) -> Schedule:
     products, sizes = dispatch.of(Op.DOT), (size_of(rows), size_of(columns))
     depth, length = _depth(products, target), size_of(products[0].detail.axes)
-    batch, shapes = size_of(dispatch.axes) // (sizes[0] * sizes[1]), _shapes(products, target)
-    precision, stages = precision_for(products, target), None
+    batch, shapes = size_of(dispatch.axes) // math.prod(sizes), _shapes(products, target)
+    precision, slots = precision_for(products, target), target.processors
     if target.register_bytes and min(sizes) <= _SKINNY:  # Memory limits it, so all must be loading.
-        shapes = {(64, 64): 1.0}
+        shapes, slots = {(64, 64): shapes[64, 64]}, 2 * slots
         depth *= 2 if target.has("wgmma_f16") and length > depth else 1
-    can_split = len({each.detail.order for each in products}) == 1
+    steps = blocks(length, depth)
+    most_parts = steps // _LEAST_STEPS if len({each.detail.order for each in products}) == 1 else 1
+    # Times count the elements of a tile that take one step at full speed.
+    slowness = operand_type(products[0]).itemsize / 2 * (3 if precision == "split" else 1)
+    streaming = dispatch.bytes() * _PRODUCTS_FOR_A_BYTE / (slots * depth * slowness)
 
-    def plan(shape: tuple[int, int]) -> tuple[float, Schedule]:
+    def plans(shape: tuple[int, int]) -> Iterator[tuple[float, int, tuple[int, ...]]]:
         tile = tuple(min(step, covering(size, 16)) for step, size in zip(shape, sizes, strict=True))
-        count, steps = (
-            batch * blocks(sizes[0], tile[0]) * blocks(sizes[1], tile[1]),
-            blocks(length, depth),
-        )
-        slots = target.processors * (2 if len(shapes) == 1 and target.register_bytes else 1)
-        parts = max(min(slots // count, steps // _LEAST_STEPS, _MOST_PARTS), 1) if can_split else 1
-        trips = blocks(steps, parts) + _STEPS_TO_FINISH * (parts if parts > 1 else 0.5)
-        time = blocks(count * parts, slots) * trips * shape[0] * shape[1] / shapes[shape]
-        axes = numbers(dispatch, rows, columns)
-        return time, Schedule(tile, axes, depth, parts=parts, precision=precision, stages=stages)
+        count, area = batch * math.prod(map(blocks, sizes, tile)), math.prod(shape)
+        for parts in range(1, max(min(slots // count, most_parts, _MOST_PARTS), 1) + 1):
+            waves = blocks(count * parts, slots)
+            busy = (
+                waves * (blocks(steps, parts) / shapes[shape] + _STEPS_TO_STORE / slowness) * area
+            )
+            joining = (parts * _STEPS_TO_JOIN * area + _WAIT_TO_JOIN) / slowness * (parts > 1)
+            yield math.hypot(busy, streaming) + joining, parts, tile
 
-    return min(map(plan, shapes), key=lambda pair: pair[0])[1]
+    _, parts, tile = min(plan for shape in shapes for plan in plans(shape))
+    if (
+        precision == "split"
+        and tile == (128, 128)
+        and len(products) == 1
+        and target.has("wgmma_f16")
+    ):
+        depth *= 2  # Each step has barriers.
+    return Schedule(tile, numbers(dispatch, rows, columns), depth, parts=parts, precision=precision)

@@ -22,7 +22,9 @@ from lanewise.fusion.strategies.schedule import (
 from lanewise.fusion.strategies.tile_and_fuse import operand_type, precision_for
 from lanewise.targets import Target
 
-_HELD, _PART_OF_A_ROW, _LARGEST_CLUSTER = 16384, 8192, 8  # The first two are in 32-bit words.
+# In 32-bit words: the most of a row that a block holds, and what each of a cluster holds if it can.
+_HELD, _PART_OF_A_ROW, _LARGEST_CLUSTER = 32768, 8192, 8
+_WORDS_IN_A_WARP, _WARPS_IN_A_PROCESSOR = 1024, 32
 _LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 4, 4
 _SMALL_JOB = 1 << 17  # With no more elements, a second kernel costs more than idle processors.
 
@@ -60,25 +62,65 @@ def _along_rows(
     dispatch: Dispatch, target: Target, rows: list[Axis], columns: list[Axis]
 ) -> Schedule | str:
     length, words, on_gpu = size_of(columns), _words(dispatch), bool(target.register_bytes)
-    axes, whole = numbers(dispatch, rows, columns), columns == dispatch.columns
-    is_chain, is_scan = dispatch.is_chain, bool(dispatch.of(Op.SCAN))
-    usual = 2048 if on_gpu else 1024
-    if whole and length <= (
-        _HELD // words if is_chain else _PART_OF_A_ROW // words if is_scan else usual
+    axes, is_scan = numbers(dispatch, rows, columns), bool(dispatch.of(Op.SCAN))
+    usual = (2048 if on_gpu else 1024) // words
+    if columns == dispatch.columns:
+        if length <= (_PART_OF_A_ROW // words if dispatch.is_chain or is_scan else usual):
+            width = width_for(length)
+            return Schedule(
+                (max(usual // covering(width), 1) if rows else 1, width), axes, resident=True
+            )
+        if dispatch.is_chain and not is_scan and (held := _long_rows(dispatch, target, axes)):
+            return held
+    if (
+        is_scan
+        and on_gpu
+        and size_of(dispatch.rows) < 2 * target.processors
+        and not dispatch.is_chain
     ):
-        width = width_for(length)
-        return Schedule(
-            (max(usual // covering(width), 1) if rows else 1, width), axes, resident=True
+        return _in_trips(
+            dispatch,
+            target,
+            Schedule((1, 2 * _PART_OF_A_ROW // words), axes, warps=8, occupancy=2),
+            1,
         )
-    cluster = covering(blocks(length * words, _PART_OF_A_ROW), most=_LARGEST_CLUSTER)
-    if whole and is_chain and not is_scan and target.has("barrier_cluster"):
-        if (width := blocks(length, 1024 * cluster) * 1024) * words <= _HELD:
-            return Schedule((1, width), axes, resident=True, cluster=cluster)
-    elements = (8192 if is_scan else 4096) // words if on_gpu else usual
-    width = covering(length, most=elements)
-    if on_gpu and size_of(rows) >= 4 and not (is_chain or is_scan):
-        width = min(width, elements // 4)
-    return _in_trips(dispatch, target, Schedule((elements // width if rows else 1, width), axes), 1)
+    width = covering(length, most=usual)
+    return _in_trips(dispatch, target, Schedule((usual // width if rows else 1, width), axes), 1)
+
+
+def _long_rows(
+    dispatch: Dispatch, target: Target, axes: tuple[tuple[int, ...], ...]
+) -> Schedule | None:
+    """A row fills much of a processor's registers, or those of several."""
+    length, words = size_of(dispatch.columns), _words(dispatch)
+    if not target.register_bytes:
+        return (
+            Schedule((1, width_for(length)), axes, resident=True)
+            if length * words <= _HELD
+            else None
+        )
+    # Each other array along the rows takes registers too.
+    arrays = {each.buffer for each in dispatch.loads if each.address.axes & set(dispatch.columns)}
+    room, cluster = _HELD // words // (1 if len(arrays) < 2 else 2), 1
+    if length > room and target.has("barrier_cluster"):
+        cluster = covering(blocks(length * words, _PART_OF_A_ROW), most=_LARGEST_CLUSTER)
+    width = (
+        blocks(length, cluster * _WORDS_IN_A_WARP) * _WORDS_IN_A_WARP
+        if cluster > 1
+        else width_for(length)
+    )
+    if width > room:
+        return None
+    warps = covering(width * words // _WORDS_IN_A_WARP // (2 if cluster > 1 else 1), 4, 32)
+    occupancy = max(
+        _WARPS_IN_A_PROCESSOR * room * words // _HELD // warps // (2 if cluster > 1 else 1), 1
+    )
+    ahead = (
+        blocks(target.processors * occupancy, cluster)
+        if dispatch.rows and target.has("cp_async_bulk")
+        else 0
+    )
+    return Schedule((1, width), axes, 0, True, cluster, ahead, warps=warps, occupancy=occupancy)
 
 
 def _across_rows(
@@ -89,11 +131,11 @@ def _across_rows(
     axes, elements = numbers(dispatch, columns, [row]), (4096 if on_gpu else 2048) // words
     is_serial = bool(dispatch.is_chain or dispatch.of(Op.SCAN))
     length, least = width_for(size_of(columns)), covering(row.size, most=32)
-    room = _HELD // words if dispatch.is_chain else elements
+    room = _HELD // 2 // words if dispatch.is_chain else elements
     if columns == dispatch.columns and length * least <= room:
         height = covering(row.size, least, max(elements // 2 // covering(length), least))
         return Schedule((length, height), axes, resident=True)
-    height = least if is_serial and on_gpu else covering(row.size, most=128 if on_gpu else 1024)
+    height = covering(row.size, most=((128, 32) if on_gpu else (1024, 64))[is_serial])
     return _in_trips(dispatch, target, Schedule((elements // height, height), axes), 0)
 
 
@@ -136,8 +178,10 @@ def _attention(dispatch: Dispatch, target: Target) -> Schedule | str:
         height, step = (
             (128, 64) if row_bytes > 256 else (192, 128) if row_bytes <= 128 else (128, 128)
         )
+    elif target.has("wgmma_f16") and row_bytes <= 512 and dtype.itemsize == 4 and len(depths) == 1:
+        height, step = 128, 32
     else:
-        height = 64 if row_bytes <= 512 else 16
+        height = 64 if row_bytes * 192 <= target.shared_bytes else 16
         step = 64 if row_bytes <= 128 else 32 if row_bytes * 160 < target.shared_bytes else 16
         width = min(width, 512 // dtype.itemsize)
     height = min(height, covering(size_of(rows), 16))

@@ -57,6 +57,8 @@ class Recording:
         self.inputs: list[Input] = []
         self.storages: list[Storage] = []  # One for each input.
         self.warnings: list[tuple[str, Location]] = []
+        # NumPy keeps the order of operands in its results, so this makes theirs uncertain.
+        self.has_transposes = False
         self.clock = itertools.count()
         self.top: FrameType | None = top
         self._locations: dict[object, Location] = {}

@@ -178,14 +178,17 @@ def _doubt() -> CompileError:
     )
 
 
-def fresh(node: Node) -> Traced:
-    """A new array."""
-    return Traced(Storage(detached(node)))
+def fresh(node: Node, dense: bool = False) -> Traced:
+    """A new array. With `dense`, NumPy would make it in C order, whatever it is made from."""
+    dense = dense or len(node.shape) < 2 or not recording().has_transposes
+    return Traced(Storage(detached(node)), dense=dense)
 
 
 def of_input(given: Input) -> Traced:
     view, active = given.view, recording()
     active.storages.append(Storage(active.add_input(given), given.name, view.readonly))
+    strides = [abs(step) for size, step in zip(view.shape, view.strides, strict=True) if size > 1]
+    active.has_transposes |= strides != sorted(strides, reverse=True)
     steps = zip(
         view.shape, view.strides, dense_strides(view.shape, view.dtype.itemsize), strict=True
     )

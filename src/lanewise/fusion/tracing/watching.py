@@ -209,7 +209,7 @@ class Watched:
         if self._source is None:
             found = getattr(item, name)
             is_method = isinstance(found, MethodType) and found.__self__ is item
-            return MethodType(getattr(self._class, name), self) if is_method else found
+            return MethodType(self._class.__getattr__(name), self) if is_method else found
         if type(item) in (list, dict) or (isinstance(item, dict) and name in _READING_METHODS):
             return getattr(self._contents() if name in _READING_METHODS else item, name)
         return self._watcher.attribute(item, self._source, name)
@@ -242,7 +242,7 @@ class Watched:
         """What Python would do with the special method `name`."""
         method = getattr(type(self._item), name, None)
         if isinstance(method, FunctionType) and not _is_opaque(method):
-            return getattr(self, name)(*arguments, **keywords)
+            return self.__getattr__(name)(*arguments, **keywords)
         if self._source is not None and isinstance(self._item, list | dict | set):
             return getattr(self._contents(), name)(*arguments, **keywords)
         if method is None:
@@ -252,11 +252,14 @@ class Watched:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if not isinstance(self._item, type):
             return self._special("__call__", *arguments, **keywords)
-        if not isinstance(self._item.__init__, FunctionType):  # type: ignore[misc]
-            return self._item(*arguments, **keywords)
-        made = Watched(object.__new__(self._item), None, self._watcher, self)
-        is_generated = self._item.__init__.__code__.co_filename.startswith("<")  # type: ignore[misc]
-        (made._item if is_generated else made).__init__(*arguments, **keywords)  # type: ignore[misc]
+        cls: Any = self._item
+        if not isinstance(cls.__init__, FunctionType):
+            return cls(*arguments, **keywords)
+        made = Watched(object.__new__(cls), None, self._watcher, self)
+        if cls.__init__.__code__.co_filename.startswith("<"):  # That of a dataclass.
+            made._item.__init__(*arguments, **keywords)
+        else:
+            made.__getattr__("__init__")(*arguments, **keywords)
         return made
 
     def __getitem__(self, key: Any) -> Any:

@@ -37,10 +37,15 @@ def _place_block(
         Side(tuple(order[k] for k in own), "0", n)
         for own, n in zip(schedule.axes, schedule.tile, strict=True)
     ]
+    sides = [
+        s._replace(axes=()) if s.size == 1 and set(s.axes) <= set(dispatch.rows) else s
+        for s in sides
+    ]
     spread = [side for side in sides if side.axes and side.axes[0] in dispatch.rows]
     others = [axis for axis in dispatch.rows if all(axis not in side.axes for side in sides)]
+    others = sorted(others, key=stored.stride)[::-1]
     # What the grid counts, the slowest first.
-    counts: dict[Any, int] = {axis: axis.size for axis in sorted(others, key=stored.stride)[::-1]}
+    counts: dict[Any, int] = {axis: axis.size for axis in others}
     counts |= {
         side: blocks(size_of(side.axes), side.size)
         for side in spread[:: -1 if schedule.depth else 1]

@@ -144,6 +144,10 @@ def settled(top: Any, total: Any) -> Any:
     return np.where(total == 0, -np.inf, top), np.where(total == 0, np.nan, total)
 
 
+def prefetch(row: Any, start: Any, count: int) -> None:
+    nvgpu.prefetch(row[start : min(start + count, len(row))])
+
+
 def enter_cluster(numbers: int) -> Any:
     """Where the blocks of a cluster give each other so many numbers."""
     slots = gpu.shared((numbers, nvgpu.cluster_size(), 2), np.uint64)

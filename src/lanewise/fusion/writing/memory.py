@@ -178,6 +178,16 @@ class Memory:
             source.variable(text + f".reshape{shape}" * (shape != window.shape)), shape, dtype
         )
 
+    def prefetch(self, access: Access, space: Space) -> None:
+        is_dense = any(
+            step == access.buffer.node.dtype.itemsize for step in access.address.terms.values()
+        )
+        window = self._window(access, space) if is_dense and not access.guards else None
+        if window and len(window.shape) == 1 and access.dense_axis() in space.sides[-1].axes:
+            self._source.line(
+                f"library.prefetch({window.array}, {window.start[0]}, {window.shape[0]})"
+            )
+
     def store(self, store: Store, space: Space) -> None:
         source, access = self._source, store.access
         value = source.converted(self._value(store.value, space), access.buffer.node.dtype)

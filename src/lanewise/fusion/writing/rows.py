@@ -51,9 +51,23 @@ class Rows:
         elements.heavy[Op.SCAN] = self._scan
         for each in (each for group in self._passes for each in group if not schedule.depth):
             elements.prefer_fill(each.operands[0], each.neutral()[0])
+        if schedule.ahead:
+            self._prefetch(schedule.ahead)
         if schedule.cluster > 1:
             count = sum(len(each.kinds) for group in self._passes for each in group)
             self._slots = self._source.changing(f"library.enter_cluster({count})")
+
+    def _prefetch(self, distance: int) -> None:
+        """Few blocks fit on the chip, and memory would be idle while they compute."""
+        source, (axis, position) = self._source, self._space.fixed[-1]
+        later = source.variable(f"{position} + {source.count('ahead', distance)}")
+        with source.block(f"if {later} < {source.size([axis])}"):
+            source.line("pass")
+            for each in self._dispatch.of(Op.LOAD):
+                if axis in each.axes and not each.lookups:
+                    self._elements.memory.prefetch(
+                        each.detail, self._space.with_fixed({axis: later})
+                    )
 
     def _sized(self, size: int) -> tuple[int, ...]:
         return tuple(size if k == self._along else n for k, n in enumerate(self._space.shape))
