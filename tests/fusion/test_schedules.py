@@ -25,6 +25,8 @@ ROWS = {
     "packed": (softmax, (301, 100), f16),
     "held": (layer_norm, (5, 5000), f32),
     "odd": (softmax, (3, 50257), f16),
+    "odd, with weights": (lambda x: layer_norm(x[1:], x[0]).astype(f16), (9, 2041), f32),
+    "odd, in one pass": (lambda x: (log_sum_exp(x), x.argmin(1), x + 1), (9, 8187), f16),
     "two exchanges": (lambda x: (layer_norm(x), x.argmax(1)), (2, 70_001), f32),
     "too long to hold": (softmax, (2, 300_000), f32),
     "one pass": (log_sum_exp, (9, 30_000), f16),

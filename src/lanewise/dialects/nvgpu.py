@@ -74,7 +74,6 @@ MBARRIER_INIT_FENCE = _instruction("mbarrier_init_fence", "", "barrier_cluster")
 TMA_LOAD = _instruction("tma_load", "PPP*", "cp_async_bulk_tensor")
 # (map, tile, *coordinates). `reduce` is None, add, min, max, and, or or xor.
 TMA_STORE = _instruction("tma_store", "PP*", "cp_async_bulk_tensor")
-PREFETCH = _instruction("prefetch", "PI", "cp_async_bulk")  # (address, bytes), into L2.
 TMA_COMMIT = _instruction("tma_commit", "", "cp_async_bulk")
 # All but `pending` groups. With `reads_only`, it waits only until their tiles have been read.
 TMA_WAIT = _instruction("tma_wait", "", "cp_async_bulk")

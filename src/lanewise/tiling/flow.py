@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from lanewise.diagnostics import CompileError
-from lanewise.dialects import core, gpu, nvgpu, tile
+from lanewise.dialects import core, gpu, tile
 from lanewise.ir import Constant, Effect, Function, Op, Parameter, Region, Value
 from lanewise.language import alignment
 from lanewise.passes.perseverance import can_pass_over
@@ -19,7 +19,7 @@ LATE = 16  # A tile, or memory that the kernel changes. Nothing can run ahead of
 # What has an effect, but gives all threads of the block the same result if only one does it.
 ONCE = frozenset(
     {core.STORE, core.ATOMIC, core.COMPARE_EXCHANGE, core.ATOMIC_LOAD, core.ATOMIC_STORE}
-    | {core.PRINT, core.BREAKPOINT, nvgpu.PREFETCH}
+    | {core.PRINT, core.BREAKPOINT}
 )
 _KEEP_SIGN = (core.ADD, core.MULTIPLY, core.FLOOR_DIVIDE, core.MODULO, core.MINIMUM, core.MAXIMUM)
 _DEPTH = 10
@@ -191,6 +191,4 @@ def _is_about_threads(op: Op) -> bool:
 def is_opaque(op: Op) -> bool:
     """Whether it is thread code that may touch any memory, or count on the block's size."""
     calls = op.kind in (core.CALL, core.CALL_LINKED, gpu.GRID_BARRIER)
-    return calls or bool(
-        op.kind.feature and op.kind.effects & Effect.OBSERVABLE and op.kind not in ONCE
-    )
+    return calls or bool(op.kind.feature and op.kind.effects & Effect.OBSERVABLE)

@@ -26,7 +26,7 @@ from lanewise.tiling.rewriting import TeamRewriter
 from lanewise.tiling.team import Team, all_of, either, repeat
 from lanewise.tiling.transfers import Held, Memory, Mover, Places, of_array, of_panels
 
-_MANY_ACCESSES = 8
+_MANY_ACCESSES, _FEW_RUNS = 8, 16
 
 
 def _padding(*users: TileLayout) -> int:
@@ -236,7 +236,7 @@ class RegisterRewriter(TeamRewriter):
     def _in_runs(
         self, op: Op, layout: TileLayout, move: Callable[[Memory], Sequence[Value] | None]
     ) -> Sequence[Value]:
-        """Whole runs move at once if none of them can straddle an edge of the array."""
+        """Whole runs move at once. One that straddles an edge of the array moves by elements."""
         window, traced = self.window(op), window_of(op)
         memory = of_array(window.array)
         axis, run = memory.axis, self.mover.run_of(memory, layout)
@@ -249,9 +249,12 @@ class RegisterRewriter(TeamRewriter):
         if self.flow.multiple_of(length) % run and not (
             isinstance(length, Parameter) and self.plan.facts.assume_multiple(length.word, run)
         ):
-            tests.append((size % run < 1) | (start + layout.shape[axis] <= size))
-        slowly = memory._replace(run=1)
-        if run == 1 and layout.registers >= _MANY_ACCESSES:
+            if layout.registers <= _FEW_RUNS * run:
+                memory = memory._replace(ragged=True)
+            else:
+                tests.append((size % run < 1) | (start + layout.shape[axis] <= size))
+        slowly = memory._replace(run=1, ragged=False)
+        if run == 1 and layout.registers >= _MANY_ACCESSES and memory.dtype.itemsize < 4:
             # Testing each element for the edge would take longer than moving it.
             edges = zip(
                 window.start,

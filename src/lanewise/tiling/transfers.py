@@ -129,6 +129,7 @@ class Memory(NamedTuple):
     run: int = 1
     # Whether `axis` is dense, and no place along it is negative. One address then serves a row.
     in_rows: bool = False
+    ragged: bool = False  # Whether the end of a window's array may fall inside a run.
     has_all: bool = False  # Whether a window is known to lie wholly inside it.
 
 
@@ -193,9 +194,22 @@ class Mover:
         if window and not memory.has_all and count == 1 and memory.dtype.itemsize < 4:
             # LLVM would move each widening into its load's branch, where it waits for that load.
             fill = [current().call(primitives.opaque, strong(each)).value for each in fill]
-        for run in self._runs(memory, layout):
-            load = partial(self._load, places.cell(memory, run[0]), count)
-            words = either(places.exists(run[0]), load, lambda: fill)
+
+        def load(run: list[Position], otherwise: Sequence[Value]) -> Sequence[Value]:
+            whole = places.exists(run[-1 if memory.ragged else 0])
+            return either(
+                whole, partial(self._load, places.cell(memory, run[0]), len(run)), lambda: otherwise
+            )
+
+        def load_singly(run: list[Position]) -> Sequence[Value]:
+            return self.words.pack([Number(outside.type, *load([p], outside.parts)) for p in run])
+
+        # All whole runs are asked for before any thread waits for the one at the edge.
+        for run, words in [(run, load(run, fill)) for run in self._runs(memory, layout)]:
+            if memory.ragged:
+                first, *_, last = map(places.exists, run)
+                is_cut = all_of([first, core.invert(current().build, last)])
+                words = either(is_cut, partial(load_singly, run), partial(list, words))
             elements.update(zip(run, self.words.unpack(words, memory.dtype, count), strict=True))
         return Held(layout, elements)
 
@@ -205,16 +219,14 @@ class Mover:
         places = Places(held.layout, self.team.rank, window, memory.has_all)
 
         def write_run(run: list[Position]) -> None:
+            # Later runs use these tests too, so none may be made in a branch.
+            inside = list(map(places.exists, run if mask or memory.ragged else run[:1]))
             wanted = [mask.elements[position] for position in run] if mask else []
-            for position in run[1:] if mask else ():
-                places.exists(
-                    position
-                )  # Later runs use it too, so it must not be made in a branch.
-            store = partial(
-                self._store, places.cell(memory, run[0]), [held.elements[p] for p in run]
-            )
-            otherwise = [partial(write_all, [[position] for position in run])] * (len(wanted) > 1)
-            either(all_of([places.exists(run[0]), *wanted]), store, *otherwise)
+            numbers = [held.elements[position] for position in run]
+            store = partial(self._store, places.cell(memory, run[0]), numbers)
+            singly = partial(write_all, [[position] for position in run])
+            otherwise = [lambda: either(inside[0], singly)] * (len(inside) > 1)
+            either(all_of([inside[-1], *wanted]), store, *otherwise)
 
         def write_all(runs: Iterable[list[Position]]) -> None:
             for run in runs:

@@ -181,7 +181,6 @@ _PTX: dict[OpKind, str | Callable[[Op], str]] = {
     nvgpu.ELECT: "elect.sync _|%0, %1;",
     nvgpu.NAMED_BARRIER: _named_barrier,
     nvgpu.WAIT_FOR_PREVIOUS_GRID: "griddepcontrol.wait;",
-    nvgpu.PREFETCH: "cp.async.bulk.prefetch.L2.global [%0], %1;",
     nvgpu.LAUNCH_DEPENDENTS: "griddepcontrol.launch_dependents;",
 }
 

@@ -177,5 +177,5 @@ def _sync_warp(here: Here, mask: Data) -> None:
 
 
 # One launch ends before the next starts, and registers are not counted.
-runs(nvgpu.WAIT_FOR_PREVIOUS_GRID, nvgpu.LAUNCH_DEPENDENTS, nvgpu.PREFETCH)(lambda *_: None)
+runs(nvgpu.WAIT_FOR_PREVIOUS_GRID, nvgpu.LAUNCH_DEPENDENTS)(lambda _: None)
 runs(nvgpu.SET_REGISTERS, after=WHOLE_WARPGROUP)(lambda _: None)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
 from lanewise.fusion.planning.expressions import Access, Dispatch
-from lanewise.fusion.planning.indices import Axis, live, size_of
+from lanewise.fusion.planning.indices import Axis, Index, combined, live, size_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Schedule:
     depth: int = 0  # How far one step goes along the axis that a product sums.
     resident: bool = False  # Whether whole rows stay on the chip, and so are read once.
     cluster: int = 1  # The blocks that hold one row between them.
-    ahead: int = 0  # A block asks the cache for the row that is so many further on.
+    realigned: bool = False  # Whether a tile starts before its row, at a multiple of 16 bytes.
     parts: int = 1  # The blocks that share one sum or scan. Any number above 1 has the same code.
     precision: str = "full"  # "split" is float32 as three products on tensor cores.
     warps: int | None = None  # These three are options of `tile.kernel`.
@@ -60,6 +61,24 @@ def largest(accesses: Iterable[Access]) -> list[Access]:
     return sorted(
         accesses, key=lambda each: -size_of(each.address.axes) * each.buffer.node.dtype.itemsize
     )
+
+
+def phase(access: Access, column: Axis, run: int) -> Index | None:
+    """Where a dense row starts within a `run` of elements, give or take whole runs."""
+    buffer, terms, size = access.buffer, access.address.terms, access.buffer.node.dtype.itemsize
+    is_plain = not (access.guards or buffer.lowest) and all(isinstance(t, Axis) for t in terms)
+    is_aligned = buffer.alignment == 16 and math.gcd(size, *buffer.strides) == size
+    if not (is_plain and is_aligned and terms.get(column) == size and min(terms.values()) > 0):
+        return None
+    steps = ((term, step // size % run) for term, step in terms.items() if term is not column)
+    return combined(steps, access.address.start // size % run)
+
+
+def run_along(dispatch: Dispatch) -> tuple[Access, int]:
+    """The largest access that goes along the rows, and the elements in 16 bytes of the narrowest."""
+    wide = [each for each in dispatch.accesses if each.address.axes & set(dispatch.columns)]
+    wide = largest(wide or dispatch.accesses)
+    return wide[0], max(16 // each.buffer.node.dtype.itemsize for each in wide)
 
 
 def innermost(axes: Iterable[Axis], access: Access, least: int) -> list[Axis]:

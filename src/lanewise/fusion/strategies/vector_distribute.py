@@ -6,41 +6,40 @@ link of the chain. Where rows are too few to fill the chip, several blocks share
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from lanewise.fusion.planning.expressions import Dispatch, Op
-from lanewise.fusion.planning.indices import Axis, live, size_of
+from lanewise.fusion.planning.indices import Axis, size_of
+from lanewise.fusion.strategies import attention
 from lanewise.fusion.strategies.schedule import (
     Schedule,
     blocks,
     covering,
     innermost,
-    largest,
     numbers,
+    phase,
+    run_along,
     width_for,
 )
-from lanewise.fusion.strategies.tile_and_fuse import operand_type, precision_for
 from lanewise.targets import Target
 
 # In 32-bit words: the most of a row that a block holds, and what each of a cluster holds if it can.
 _HELD, _PART_OF_A_ROW, _LARGEST_CLUSTER = 32768, 8192, 8
 _WORDS_IN_A_WARP, _WARPS_IN_A_PROCESSOR = 1024, 32
 _LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 4, 4
+_LEAST_REALIGNED = 1024  # From there on, a tile has one row.
 _SMALL_JOB = 1 << 17  # With no more elements, a second kernel costs more than idle processors.
 
 
 def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
     if dispatch.of(Op.ATTEND):
-        return _attention(dispatch, target)
+        return attention.schedule(dispatch, target)
     if dispatch.of(Op.DOT):
         return "a product of matrices needs tiles of both its operands"
     if not dispatch.heavy:
         return "there is no reduction or scan"
-    wide = [
-        each for each in largest(dispatch.accesses) if each.address.axes & set(dispatch.columns)
-    ]
-    access = next(iter(wide), dispatch.stores[0].access)
-    columns = dispatch.columns
+    access, columns = run_along(dispatch)[0], dispatch.columns
     if not dispatch.of(Op.SCAN):
         columns = innermost(columns, access, _LEAST_RUN)
     elif columns[-1].size >= _LEAST_RUN:
@@ -52,75 +51,70 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
 
 def _words(dispatch: Dispatch) -> int:
     """Those of the widest element that is held for each column."""
-    held = (
-        e for e in dispatch.expressions if e.axes & set(dispatch.columns) or e in dispatch.heavy
+    along = (each for each in dispatch.expressions if each.axes & set(dispatch.columns))
+    held = (each for each in (*along, *dispatch.heavy) if each.op is not Op.POSITION)
+    sizes = (
+        e.operands[0].dtype if len(e.operands) == 2 and e.op is Op.REDUCE else e.dtype for e in held
     )
-    return max(1, *(each.dtype.itemsize // 4 for each in held if each.op is not Op.POSITION))
+    return max(1, *(each.itemsize // 4 for each in sizes))
+
+
+def _slack(dispatch: Dispatch) -> int:
+    """How far before a row its tile may start, if the rows are long and start anywhere."""
+    (access, run), (column, *others) = run_along(dispatch), dispatch.columns
+    written = {each.access.buffer for each in dispatch.stores}
+    in_place = any(each.buffer in written for each in dispatch.loads)  # It reads beyond its row.
+    if others or in_place or dispatch.of(Op.SCAN) or column.size <= _LEAST_REALIGNED:
+        return 0
+    own, size = phase(access, column, run), access.buffer.node.dtype.itemsize
+    return run - 1 if own and math.gcd(run, own.start, *own.terms.values()) * size < 8 else 0
 
 
 def _along_rows(
     dispatch: Dispatch, target: Target, rows: list[Axis], columns: list[Axis]
 ) -> Schedule | str:
-    length, words, on_gpu = size_of(columns), _words(dispatch), bool(target.register_bytes)
-    axes, is_scan = numbers(dispatch, rows, columns), bool(dispatch.of(Op.SCAN))
-    usual = (2048 if on_gpu else 1024) // words
-    if columns == dispatch.columns:
-        if length <= (_PART_OF_A_ROW // words if dispatch.is_chain or is_scan else usual):
-            width = width_for(length)
-            return Schedule(
-                (max(usual // covering(width), 1) if rows else 1, width), axes, resident=True
-            )
-        if dispatch.is_chain and not is_scan and (held := _long_rows(dispatch, target, axes)):
+    words, on_gpu, is_scan = _words(dispatch), target.register_bytes > 0, bool(dispatch.of(Op.SCAN))
+    usual, slack = (2048 if on_gpu else 1024) // words, _slack(dispatch) * on_gpu
+    length, fits = size_of(columns) + slack, columns == dispatch.columns
+
+    def tiled(width: int) -> Schedule:
+        height = max(usual // covering(width), 1) if rows else 1
+        return Schedule((height, width), numbers(dispatch, rows, columns), realigned=slack > 0)
+
+    if fits and length <= (_PART_OF_A_ROW // words if dispatch.is_chain or is_scan else usual):
+        return replace(tiled(width_for(length)), resident=True)
+    if fits and dispatch.is_chain and not is_scan:
+        if held := _long_rows(dispatch, target, tiled(length)):
             return held
+    plain = tiled(covering(length, most=usual))
     if (
         is_scan
         and on_gpu
-        and size_of(dispatch.rows) < 2 * target.processors
         and not dispatch.is_chain
+        and size_of(dispatch.rows) < 2 * target.processors
     ):
-        return _in_trips(
-            dispatch,
-            target,
-            Schedule((1, 2 * _PART_OF_A_ROW // words), axes, warps=8, occupancy=2),
-            1,
-        )
-    width = covering(length, most=usual)
-    return _in_trips(dispatch, target, Schedule((usual // width if rows else 1, width), axes), 1)
+        # Each part waits for others, so as much as can be must be on the chip meanwhile.
+        plain = replace(tiled(covering(length, most=_HELD // 2 // words)), warps=8, occupancy=2)
+    return _in_trips(dispatch, target, plain, 1)
 
 
-def _long_rows(
-    dispatch: Dispatch, target: Target, axes: tuple[tuple[int, ...], ...]
-) -> Schedule | None:
+def _long_rows(dispatch: Dispatch, target: Target, whole: Schedule) -> Schedule | None:
     """A row fills much of a processor's registers, or those of several."""
-    length, words = size_of(dispatch.columns), _words(dispatch)
-    if not target.register_bytes:
-        return (
-            Schedule((1, width_for(length)), axes, resident=True)
-            if length * words <= _HELD
-            else None
-        )
-    # Each other array along the rows takes registers too.
+    length, words = whole.tile[1], _words(dispatch)
     arrays = {each.buffer for each in dispatch.loads if each.address.axes & set(dispatch.columns)}
-    room, cluster = _HELD // words // (1 if len(arrays) < 2 else 2), 1
+    shares = 1 if len(arrays) < 2 else 2  # Other arrays along the rows take registers too.
+    room, width, cluster = _HELD // words // shares, width_for(length), 1
     if length > room and target.has("barrier_cluster"):
         cluster = covering(blocks(length * words, _PART_OF_A_ROW), most=_LARGEST_CLUSTER)
-    width = (
-        blocks(length, cluster * _WORDS_IN_A_WARP) * _WORDS_IN_A_WARP
-        if cluster > 1
-        else width_for(length)
-    )
+        width = blocks(length, cluster * _WORDS_IN_A_WARP) * _WORDS_IN_A_WARP
+        shares *= 2  # Every thread takes part in an exchange, so they are fewer.
     if width > room:
         return None
-    warps = covering(width * words // _WORDS_IN_A_WARP // (2 if cluster > 1 else 1), 4, 32)
-    occupancy = max(
-        _WARPS_IN_A_PROCESSOR * room * words // _HELD // warps // (2 if cluster > 1 else 1), 1
-    )
-    ahead = (
-        blocks(target.processors * occupancy, cluster)
-        if dispatch.rows and target.has("cp_async_bulk")
-        else 0
-    )
-    return Schedule((1, width), axes, 0, True, cluster, ahead, warps=warps, occupancy=occupancy)
+    held = replace(whole, tile=(1, width), resident=True, cluster=cluster)
+    if not target.register_bytes:
+        return held
+    warps = covering(width * words // _WORDS_IN_A_WARP // min(cluster, 2), 4, _WARPS_IN_A_PROCESSOR)
+    return replace(held, warps=warps, occupancy=max(_WARPS_IN_A_PROCESSOR // shares // warps, 1))
 
 
 def _across_rows(
@@ -156,34 +150,3 @@ def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -
         alone = plain.tile[1 - along] == 1 and len(dispatch.columns) == 1
         return replace(plain, parts=trips) if can_wait and alone and wanted > 1 else plain
     return replace(plain, parts=max(min(wanted, trips // _LEAST_TRIPS), 1))
-
-
-def _attention(dispatch: Dispatch, target: Target) -> Schedule | str:
-    (attend,), keys = dispatch.of(Op.ATTEND), set(dispatch.columns)
-    scores, values = attend.operands
-    queries = set(live(scores.axes - values.axes - keys))
-    for product in dispatch.of(Op.DOT):
-        keyed = [each for each in product.operands if each.axes & keys]
-        if product not in attend.heavy or len(keyed) != 1:
-            return "it has a product that is not one of queries and keys"
-        queries -= keyed[0].axes
-    rows = sorted(queries, key=lambda axis: axis.size)[-1:]
-    columns = innermost(values.axes - scores.axes - keys, dispatch.stores[0].access, 1)
-    dtype, width = operand_type(attend), covering(size_of(columns), 16, 256)
-    depths = [size_of(each.detail.axes) for each in dispatch.of(Op.DOT)]
-    row_bytes = covering(max(width, sum(depths)), most=256) * dtype.itemsize
-    if not target.register_bytes:
-        height, step = 96, 128
-    elif dtype.itemsize == 2 and target.has("wgmma_f16") and len(depths) == 1:
-        height, step = (
-            (128, 64) if row_bytes > 256 else (192, 128) if row_bytes <= 128 else (128, 128)
-        )
-    elif target.has("wgmma_f16") and row_bytes <= 512 and dtype.itemsize == 4 and len(depths) == 1:
-        height, step = 128, 32
-    else:
-        height = 64 if row_bytes * 192 <= target.shared_bytes else 16
-        step = 64 if row_bytes <= 128 else 32 if row_bytes * 160 < target.shared_bytes else 16
-        width = min(width, 512 // dtype.itemsize)
-    height = min(height, covering(size_of(rows), 16))
-    precision = precision_for([attend], target)
-    return Schedule((height, width), numbers(dispatch, rows, columns), step, precision=precision)

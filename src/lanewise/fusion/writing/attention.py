@@ -117,8 +117,10 @@ def write(
             )
             for k in (0, rows.size - 1)
         )
-        clear, end = (f"min({elements.memory.position(limit, at).text}, {seen})" for at in corners)
-        seen = f"np.minimum({elements.memory.position(limit, space).text}, {seen})"
+        clear, end = (
+            f"min({elements.positions.position(limit, at).text}, {seen})" for at in corners
+        )
+        seen = f"np.minimum({elements.positions.position(limit, space).text}, {seen})"
     scale = source.argument((attend, "factor"), Number(factor * math.log2(math.e)))
     text = (
         f"library.attend(products_at, scores_of, with_values, {seen}, {clear}, {end}, "

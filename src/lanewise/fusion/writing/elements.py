@@ -20,7 +20,8 @@ from lanewise.fusion.planning.expressions import (
     uncast,
 )
 from lanewise.fusion.planning.indices import Axis
-from lanewise.fusion.writing.memory import Memory, broadcast
+from lanewise.fusion.writing.memory import Memory
+from lanewise.fusion.writing.positions import Positions, broadcast
 from lanewise.fusion.writing.source import Source, Space, Value, spelt, working
 
 SPECIAL_NUMBERS = (0, 1, -1, np.inf, -np.inf)
@@ -47,7 +48,8 @@ class Elements:
     """`heavy` has the writer of each heavy op."""
 
     def __init__(self, source: Source, vectors: bool) -> None:
-        self.source, self.memory = source, Memory(source, self.value, vectors)
+        self.source, self.positions = source, Positions(source, self.value)
+        self.memory = Memory(source, self.positions, self.value, vectors)
         self._fills: dict[Expression, float] = {}
         self.heavy: dict[Op, Callable[[Expression, Space], Value]] = {}
 
@@ -101,7 +103,7 @@ class Elements:
 
     def masked(self, value: Value, space: Space, axes: Sequence[Axis], otherwise: str) -> Value:
         """With `otherwise` wherever the tile passes the end of these axes."""
-        inside = self.memory.inside(frozenset(axes), space)
+        inside = self.positions.inside(frozenset(axes), space)
         if not inside.shape:
             return value
         text = self.source.variable(f"np.where({inside.text}, {value.text}, {otherwise})")
@@ -114,7 +116,7 @@ class Elements:
             return self.memory.load(expression.detail, space, self._fills.get(expression, 0))
         if expression.op is Op.POSITION:
             return self.source.converted(
-                self.memory.position(expression.detail, space), expression.dtype
+                self.positions.position(expression.detail, space), expression.dtype
             )
         if expression.op is Op.NUMBER:
             return self._number(expression)
@@ -128,7 +130,7 @@ class Elements:
     def _check(self, expression: Expression, space: Space) -> Value:
         source, (axis, shape, guards) = self.source, expression.detail
         index = self.value(expression.operands[0], space)
-        wanted = self.memory.inside(expression.operands[0].axes, space, guards)
+        wanted = self.positions.inside(expression.operands[0].axes, space, guards)
         sizes = "".join(f"{source.integer((expression, k), n)}, " for k, n in enumerate(shape))
         location = source.object(expression.node.location)
         text = f"library.checked({index.text}, {wanted.text}, {axis}, ({sizes}), {location})"

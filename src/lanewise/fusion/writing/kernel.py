@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from lanewise.fusion.graph import Number
 from lanewise.fusion.planning.expressions import Dispatch, Op
 from lanewise.fusion.planning.indices import size_of
-from lanewise.fusion.strategies.schedule import Schedule, blocks, numbered
+from lanewise.fusion.strategies.schedule import Schedule, blocks, numbered, phase, run_along
 from lanewise.fusion.writing import attention
 from lanewise.fusion.writing.elements import Elements
 from lanewise.fusion.writing.products import Products
 from lanewise.fusion.writing.rows import Rows
-from lanewise.fusion.writing.source import Region, Side, Source, Space, Workspace
+from lanewise.fusion.writing.source import Region, Shift, Side, Source, Space, Workspace
 from lanewise.fusion.writing.sweeps import Share
 from lanewise.targets import Target
 
@@ -87,6 +87,12 @@ def write(dispatch: Dispatch, schedule: Schedule, target: Target) -> Written:
     source = Source()
     space, share, grid = _place_block(source, dispatch, schedule, target)
     elements, attends = Elements(source, bool(target.register_bytes)), dispatch.of(Op.ATTEND)
+    if schedule.realigned:
+        access, run = run_along(dispatch)
+        own = phase(access, dispatch.columns[0], run)
+        assert own is not None
+        shift = source.variable(f"{elements.positions.position(own, space).text} % {run}")
+        space = space.with_side(1, space.sides[1]._replace(shift=Shift(shift, own, run)))
     depth = min(schedule.depth, _HELD_DEPTH) if attends else schedule.depth
     products = Products(elements, dispatch.of(Op.DOT), depth, schedule.precision == "split")
 

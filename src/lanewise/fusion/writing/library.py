@@ -144,10 +144,6 @@ def settled(top: Any, total: Any) -> Any:
     return np.where(total == 0, -np.inf, top), np.where(total == 0, np.nan, total)
 
 
-def prefetch(row: Any, start: Any, count: int) -> None:
-    nvgpu.prefetch(row[start : min(start + count, len(row))])
-
-
 def enter_cluster(numbers: int) -> Any:
     """Where the blocks of a cluster give each other so many numbers."""
     slots = gpu.shared((numbers, nvgpu.cluster_size(), 2), np.uint64)
@@ -159,7 +155,7 @@ def enter_cluster(numbers: int) -> Any:
 
 def _exchange(operation: str, tiles: Any, slots: Any, first: int) -> Any:
     """Each block writes to all the others. None can end before all have written to it."""
-    count, thread, values = nvgpu.cluster_size(), gpu.thread_id(0), [each.item() for each in tiles]
+    count, thread, values = nvgpu.cluster_size(), gpu.thread_id(0), [number(each) for each in tiles]
     if first == 0:
         nvgpu.cluster_wait()
     if thread < count:

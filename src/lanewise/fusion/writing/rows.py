@@ -43,31 +43,19 @@ class Rows:
         self._schedule, self._space, self._along, self._share = schedule, space, along, share
         self._carried: dict[Expression, str] = {}
         self._once = schedule.resident or bool(share and dispatch.of(Op.SCAN))
-        side = () if along is None else (space.sides[along].axes, space.sides[along].size)
-        self._sweep = Sweep(dispatch.columns, *side)
+        self._sweep = Sweep(dispatch.columns)
+        if along is not None:
+            side = space.sides[along]
+            self._sweep = Sweep(dispatch.columns, side.axes, side.size, side.shift)
         self._reduced = self._sized(1)
         self._passes = passes(dispatch, online=schedule.cluster > 1 or not self._once)
         self._exchanges = 0
         elements.heavy[Op.SCAN] = self._scan
         for each in (each for group in self._passes for each in group if not schedule.depth):
             elements.prefer_fill(each.operands[0], each.neutral()[0])
-        if schedule.ahead:
-            self._prefetch(schedule.ahead)
         if schedule.cluster > 1:
             count = sum(len(each.kinds) for group in self._passes for each in group)
             self._slots = self._source.changing(f"library.enter_cluster({count})")
-
-    def _prefetch(self, distance: int) -> None:
-        """Few blocks fit on the chip, and memory would be idle while they compute."""
-        source, (axis, position) = self._source, self._space.fixed[-1]
-        later = source.variable(f"{position} + {source.count('ahead', distance)}")
-        with source.block(f"if {later} < {source.size([axis])}"):
-            source.line("pass")
-            for each in self._dispatch.of(Op.LOAD):
-                if axis in each.axes and not each.lookups:
-                    self._elements.memory.prefetch(
-                        each.detail, self._space.with_fixed({axis: later})
-                    )
 
     def _sized(self, size: int) -> tuple[int, ...]:
         return tuple(size if k == self._along else n for k, n in enumerate(self._space.shape))

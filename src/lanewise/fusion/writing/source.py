@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from lanewise.frontend.dtypes import FLOAT32, DType
 from lanewise.fusion.graph import Number
 from lanewise.fusion.planning.expressions import Buffer
-from lanewise.fusion.planning.indices import Axis, size_of
+from lanewise.fusion.planning.indices import Axis, Index, size_of
 
 
 class Region(NamedTuple):
@@ -43,12 +43,25 @@ class Value(NamedTuple):
     dtype: DType | None
 
 
+class Shift(NamedTuple):
+    """How far before its row a realigned tile starts. The accesses of that `phase` gain by it."""
+
+    variable: str
+    phase: Index
+    run: int
+
+
 class Side(NamedTuple):
     """One axis of a tile. It runs through these axes of the dispatch, the last one fastest."""
 
     axes: tuple[Axis, ...]
     start: str
     size: int
+    shift: Shift | None = None  # It has not been taken from `start`.
+
+    @property
+    def first(self) -> str:
+        return f"({self.start} - {self.shift.variable})" if self.shift else self.start
 
 
 class Space(NamedTuple):

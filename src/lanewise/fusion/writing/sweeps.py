@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lanewise.fusion.planning.indices import Axis, size_of
 from lanewise.fusion.strategies.schedule import blocks
-from lanewise.fusion.writing.source import Side, Source, Space
+from lanewise.fusion.writing.source import Shift, Side, Source, Space
 
 
 class Share(NamedTuple):
@@ -27,10 +27,12 @@ class Sweep(NamedTuple):
     axes: Sequence[Axis]
     tiled: tuple[Axis, ...] = ()
     size: int = 1
+    shift: Shift | None = None
 
     @property
     def trips(self) -> int:
-        return size_of(self.axes) // size_of(self.tiled) * blocks(size_of(self.tiled), self.size)
+        length = size_of(self.tiled) + (self.shift.run - 1 if self.shift else 0)
+        return size_of(self.axes) // size_of(self.tiled) * blocks(length, self.size)
 
     @contextmanager
     def loop(
@@ -53,7 +55,10 @@ class Sweep(NamedTuple):
         with source.block(f"for {trip} in range({bounds})"):
             digits = source.digits(trip, counts)
             start = source.variable(f"{digits[-1]} * {self.size}") if self.tiled else "0"
-            yield Side(self.tiled, start, self.size), dict(zip(outer, digits, strict=False))
+            yield (
+                Side(self.tiled, start, self.size, self.shift),
+                dict(zip(outer, digits, strict=False)),
+            )
 
     @contextmanager
     def within(

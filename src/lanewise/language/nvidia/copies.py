@@ -14,7 +14,7 @@ from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.values import Array, Storage, describe, weak_int
 from lanewise.ir import Parameter, Value, types
-from lanewise.ir.types import GLOBAL, I32, I64, U64
+from lanewise.ir.types import GLOBAL, I32, U64
 from lanewise.language import alignment, indexing, threads
 from lanewise.language.conversions import truth
 from lanewise.language.nvidia import operands
@@ -22,7 +22,6 @@ from lanewise.language.nvidia.synchronisation import address_of, cluster_size
 from lanewise.targets import launch_record
 
 _MAP_BYTES = 8 * nvgpu.TENSOR_MAP_WORDS
-_MOST_PREFETCHED = 1 << 20
 _PENDING = range(64)
 _INTEGERS = ("int32", "uint32", "int64", "uint64")
 _REDUCTIONS = {
@@ -259,20 +258,6 @@ def tma_store(array: Any, start: Any, tile: Any, reduce: str | None = None) -> N
     operands.emit(
         nvgpu.TMA_STORE, *pointers, *coordinates, reduce=reduce, roots=roots, features=features
     )
-
-
-@macro
-def prefetch(array: Any) -> None:
-    """Start bringing a dense 1-D array into L2, up to a megabyte of it. It is only a hint."""
-    source, build = operands.array_in(array, GLOBAL, "What is prefetched"), current().build
-    if source.strides != (source.dtype.itemsize // source.storage.unit,):
-        raise CompileError("What is prefetched must have one axis, along which it is dense.")
-    address = weak_int(build(core.BITCAST, source.pointer, to=I64))
-    first, beyond = (address + 15) & -16, (address + source.shape[0] * source.dtype.itemsize) & -16
-    size = current().call(min, beyond - first, _MOST_PREFETCHED)
-    with core.when(build, truth(size > 0)):
-        pointer = build(core.BITCAST, first.value, to=GLOBAL)
-        operands.emit(nvgpu.PREFETCH, pointer, operands.integer(size, "A size"))
 
 
 @macro

@@ -1,0 +1,51 @@
+"""The part of VectorDistribute that takes attention: a block has some queries, and walks the keys."""
+
+from __future__ import annotations
+
+from lanewise.fusion.planning.expressions import Dispatch, Op
+from lanewise.fusion.planning.indices import live, size_of
+from lanewise.fusion.strategies.schedule import Schedule, covering, innermost, numbers
+from lanewise.fusion.strategies.tile_and_fuse import operand_type, precision_for
+from lanewise.targets import Target
+
+_WIDEST, _WIDEST_BYTES = 256, 512
+# The queries of a block and the keys of a step, by the bytes of an element and of a head.
+_FOR_WARPGROUPS = {
+    (2, 128): (192, 128),
+    (2, 256): (128, 128),
+    (2, 512): (128, 64),
+    (4, 256): (128, 64),
+    (4, 512): (128, 32),
+}
+_FOR_A_CPU = 96, 128
+
+
+def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
+    (attend,), keys = dispatch.of(Op.ATTEND), set(dispatch.columns)
+    scores, values = attend.operands
+    queries = set(live(scores.axes - values.axes - keys))
+    for product in dispatch.of(Op.DOT):
+        keyed = [each for each in product.operands if each.axes & keys]
+        if product not in attend.heavy or len(keyed) != 1:
+            return "it has a product that is not one of queries and keys"
+        queries -= keyed[0].axes
+    rows = sorted(queries, key=lambda axis: axis.size)[-1:]
+    columns = innermost(values.axes - scores.axes - keys, dispatch.stores[0].access, 1)
+    size, depths = (
+        operand_type(attend).itemsize,
+        [size_of(p.detail.axes) for p in dispatch.of(Op.DOT)],
+    )
+    width = covering(size_of(columns), 16, min(_WIDEST, _WIDEST_BYTES // size))
+    head = covering(max(width, sum(depths)), 64, _WIDEST) * size
+    if not target.register_bytes:
+        height, step = _FOR_A_CPU
+    elif target.has("wgmma_f16") and len(depths) == 1 and (size, head) in _FOR_WARPGROUPS:
+        height, step = _FOR_WARPGROUPS[size, head]
+    else:
+        height = 64 if head * 192 <= target.shared_bytes else 16
+        step = 64 if head <= 128 else 32 if head * 160 < target.shared_bytes else 16
+    tile, precision = (
+        (min(height, covering(size_of(rows), 16)), width),
+        precision_for([attend], target),
+    )
+    return Schedule(tile, numbers(dispatch, rows, columns), step, precision=precision)
