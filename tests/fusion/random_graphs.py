@@ -97,8 +97,17 @@ class Program:
             value = self._like(eval(f"x[{key}]", {"x": self.values[x]}).shape)
             return f"{x}[{key}] {choose(['=', '+=', '-='])} {choose([value, value, '2'])}"
 
+        def concatenation():
+            other = choose([x, f"-{x}", f"{x}.sum({axis}, keepdims=True)"])
+            return f"np.concatenate([{x}, {other}], {axis})"
+
+        def product():
+            width = choose(self._modest(max(shape[-1], self.values[x].size // shape[-1])))
+            return f"{x} @ {self._input((shape[-1], width)[: choose([1, 2, 2, 2])])}"
+
         def attention():
-            scores = f"np.where(np.tri({shape[-2]}, 20, 3, bool), {x} @ {self._input((shape[-1], 20))}, -9)"
+            keys = self._input((shape[-1], 20))
+            scores = f"np.where(np.tri({shape[-2]}, 20, 3, bool), {x} @ {keys}, -9)"
             return f"({scores} == {scores}.max(-1, keepdims=True)) @ {self._input((20, 6))}"
 
         always = [
@@ -117,17 +126,13 @@ class Program:
         with_axes = [
             lambda: f"{x}.cumsum({choose([axis, axis, None])})",
             lambda: f"{x}.{choose(['argmax', 'argmin'])}({axis}).astype({x}.dtype)",
-            lambda: (
-                f"np.concatenate([{x}, {choose([x, f'-{x}', f'{x}.sum({axis}, keepdims=True)'])}], {axis})"
-            ),
+            concatenation,
             lambda: f"np.pad({x}, {[(choose([0, 1, 5]), choose([0, 2])) for _ in shape]})",
             lambda: f"np.roll({x}, {choose([1, -2])}, {axis})",
             lambda: f"np.take({x}, {indices()}, {axis})",
             lambda: f"{x}[{':, ' * axis}{(i := indices())}] = {x}[{':, ' * axis}{i}[::-1]] + 1",
             lambda: f"{x} * np.arange({shape[-1]}, dtype={x}.dtype)",
-            lambda: (
-                f"{x} @ {self._input((shape[-1], choose(self._modest(max(shape[-1], self.values[x].size // shape[-1]))))[: choose([1, 2, 2, 2])])}"
-            ),
+            product,
             lambda: f"np.tensordot({x}, {x} + 1, ({axes}, {axes}))",
         ]
         text = choose(always + with_axes * bool(shape) + [attention] * (len(shape) > 1))()

@@ -1,4 +1,4 @@
-"""What a call sees of the running program, when it is traced or compiled again, and what is refused."""
+"""What a call sees of the program, when it is traced or compiled again, and what is refused."""
 
 import dataclasses
 import gc

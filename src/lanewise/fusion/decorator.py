@@ -30,7 +30,7 @@ def _missing(*_: Any) -> Any:
 
 
 class Fused(Placed):
-    """A function of whole arrays that runs as a few kernels. It is traced once for each kind of call."""
+    """A function of arrays that runs as a few kernels. It is traced for each kind of call."""
 
     is_fused = True
 
@@ -144,7 +144,7 @@ def conv2d(
 ) -> Any:
     """Slide filters over images, without flipping them, as neural networks do.
 
-    `x` is (images, channels, height, width), and `w` is (filters, channels // groups, height, width).
+    `x` is (images, channels, height, width). `w` is (filters, channels // groups, height, width).
     `stride`, `padding` and `dilation` are each a number or a pair.
     """
     return products.conv2d(x, w, stride, padding, dilation, groups)

@@ -1,4 +1,4 @@
-"""How a call checks, addresses and allocates the arrays of each framework, as lines of its script."""
+"""How a call checks, addresses and allocates each framework's arrays, as lines of a script."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Framework:
         item = self.example.item
         if not hasattr(item, "__array_namespace__"):
             raise LaunchError(
-                f"A fused function cannot make results of the same kind as a {type(item).__name__}.",
+                f"A fused function cannot make results that are like a {type(item).__name__}.",
                 "Pass an array of NumPy, torch, CuPy or JAX, or one that has the Array API.",
             )
         space = item.__array_namespace__()
@@ -193,7 +193,7 @@ def framework_of(script: Script, given: Input) -> Framework:
 
 
 def leading_framework(script: Script, inputs: Sequence[Input]) -> Framework:
-    """That of the results: the first array's, counting those on a device and the passed ones first."""
+    """That of the results: the first array's. Those on a device, then passed ones, come first."""
     given = [each for each in inputs if each.variable]
     if not given:
         nothing = np.empty(0)

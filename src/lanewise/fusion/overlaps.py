@@ -33,7 +33,7 @@ def share_memory(first: View, second: View) -> bool:
     try:
         work: Any = _MOST_WORK
         return first.place == second.place and np.shares_memory(
-            *map(_stand_in, (first, second)), max_work=work
+            _stand_in(first), _stand_in(second), max_work=work
         )
     except np.exceptions.TooHardError:
         return True

@@ -101,11 +101,13 @@ class _Writer:
                 self.allocate(key, node.shape, node.dtype)
         address, stream, place = self.memory[key]
         form = self.script.name(form_of(item, place))
-        return f"{self.script.name(Memory)}(({address}{f' + {offset}' * bool(offset)}, {stream}, {form}))"
+        start = f"{address} + {offset}" if offset else address
+        return f"{self.script.name(Memory)}(({start}, {stream}, {form}))"
 
     def launch(self, step: Step, still_needed: set[Buffer]) -> None:
         written = step.written
-        launch = kernel_for(written).on(self.device.name)[written.grid]
+        kernel: Any = kernel_for(written).on(self.device.name)
+        launch = kernel[written.grid]
         given = ", ".join(map(self._argument, written.arguments))
         self.script.work.append(f"{self.script.name(launch)}({given})")
         # A framework that keeps order gives memory out again only after the kernels that use it.

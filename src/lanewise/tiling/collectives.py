@@ -125,7 +125,7 @@ def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:
                 earlier[first], groups[first] = before, (groups[first][0], sums[-1])
             has_earlier = own > 0 if has_earlier is None else has_earlier | (own > 0)
         for first, (members, _) in groups.items():
-            # Else LLVM moves all these sums to where they are used, and their terms fill the registers.
+            # Else LLVM moves these sums to where they are used, and their terms fill the registers.
             before = current().call(opaque, earlier[first])
             for p in members:
                 running[p] = select(has_earlier, add(before, running[p]), running[p])

@@ -1,4 +1,4 @@
-"""NumPy and the Array API for traced arrays. Importing this gives those their operators and methods."""
+"""NumPy and the Array API for traced arrays. Importing this gives them operators and methods."""
 
 from __future__ import annotations
 

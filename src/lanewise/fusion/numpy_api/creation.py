@@ -126,7 +126,7 @@ def diag(v: Any, k: int = 0) -> Any:
     if v.ndim != 1:
         return np.diagonal(v, k)
     padded = np.pad(v, (max(k, 0), max(-k, 0)))
-    return np.where(eye(len(padded), k=k, dtype=bool), padded, v.dtype.type(0))  # type: ignore[call-overload]
+    return np.where(eye(len(padded), k=k, dtype=bool), padded, v.dtype.type(0))
 
 
 class _Table(np.ndarray[Any, Any]):

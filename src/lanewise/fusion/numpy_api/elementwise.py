@@ -212,7 +212,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
         return x.copy()
     import ml_dtypes
 
-    largest = float(ml_dtypes.finfo(x.dtype).max)
+    largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     x = np.where(x == np.inf, largest if posinf is None else posinf, np.where(x != x, nan, x))
     return np.where(x == -np.inf, -largest if neginf is None else neginf, x)
 

@@ -36,7 +36,7 @@ def _placed(node: Node, shape: Shape, axis: int, start: int) -> Node:
 def _joined(nodes: Sequence[Node], axis: int) -> Node:
     edges = list(itertools.accumulate((node.shape[axis] for node in nodes), initial=0))
     shape = (*nodes[0].shape[:axis], edges[-1], *nodes[0].shape[axis + 1 :])
-    pieces = [(node, *edges[k : k + 2]) for k, node in enumerate(nodes) if node.size]
+    pieces = [(node, edges[k], edges[k + 1]) for k, node in enumerate(nodes) if node.size]
     if len(pieces) < 2:
         return pieces[0][0] if pieces else graph().number(0, nodes[0].dtype, shape)
     if len(pieces) > _MOST_CHOICES:
@@ -82,12 +82,12 @@ def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> 
 
 @implements(np.vstack)
 def vstack(tup: Any) -> Traced:
-    return concatenate([np.atleast_2d(as_array(each)) for each in tup])  # type: ignore[call-overload]
+    return concatenate([np.atleast_2d(as_array(each)) for each in tup])
 
 
 @implements(np.hstack)
 def hstack(tup: Any) -> Traced:
-    arrays = [np.atleast_1d(as_array(each)) for each in tup]  # type: ignore[call-overload]
+    arrays = [np.atleast_1d(as_array(each)) for each in tup]
     return concatenate(arrays, int(arrays[0].ndim > 1))
 
 
@@ -123,7 +123,7 @@ def _margins(a: Traced, axis: int, before: int, after: int, mode: str) -> list[A
     skipped = int(mode == "reflect")
     if max(before, after) > size - skipped:
         sources = np.pad(np.arange(size), (before, after), mode)  # type: ignore[call-overload]
-        return [np.take(a, each, axis) for each in (sources[:before], sources[before + size :])]  # type: ignore[call-overload]
+        return [np.take(a, each, axis) for each in (sources[:before], sources[before + size :])]
     source = a if mode == "wrap" else shaping.flip(a, axis)
     keys = slice(size - skipped - before, size - skipped), slice(skipped, skipped + after)
     return [shaping.part(source, axis, key) for key in keys]

@@ -53,7 +53,7 @@ def _multiplied(a: _Term, b: _Term, wanted: Labels, sizes: dict[int, int]) -> _T
     shape, dtype = tuple(sizes[label] for label in wanted), a.node.dtype
     if dtype.kind in "bc" or math.prod(sizes[label] for label in inner) < 2:
         left, right = (fresh(each.over(wanted + inner, sizes).node) for each in (a, b))
-        return _Term(np.multiply(left, right).node, wanted + inner).summed(wanted)  # type: ignore[call-overload]
+        return _Term(as_array(np.multiply(left, right)).node, wanted + inner).summed(wanted)
     node = graph().add(
         Kind.DOT, [a.node, b.node], shape, dtype, Product(a.labels, b.labels, wanted)
     )
@@ -110,7 +110,7 @@ def matmul(a: Any, b: Any, out: Any = None) -> Traced:
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b, axes = as_array(a), as_array(b), plain(axes)
-    pair = axes if np.iterable(axes) else (range(a.ndim - axes, a.ndim), range(axes))
+    pair: Any = axes if np.iterable(axes) else (range(a.ndim - axes, a.ndim), range(axes))
     first, second = axes_of(pair[0], a.ndim), axes_of(pair[1], b.ndim)
     if first or second:
         _require_equal(a, b, first, second)
@@ -127,7 +127,6 @@ def dot(a: Any, b: Any, out: Any = None) -> Traced:
 
 implements(np.inner)(lambda a, b: tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0))
 implements(np.outer, np.linalg.outer)(lambda a, b: tensordot(shaping.ravel(a), shaping.ravel(b), 0))
-implements(np.vdot)(lambda a, b: vecdot(shaping.ravel(a), shaping.ravel(b)))
 
 
 @implements(np.linalg.vecdot)
@@ -139,6 +138,7 @@ def vecdot(a: Any, b: Any, out: Any = None, *, axis: Any = -1) -> Traced:
     return result(contract((a, b), labels, max(labels, key=len)[:-1]), out)
 
 
+implements(np.vdot)(lambda a, b: vecdot(shaping.ravel(a), shaping.ravel(b)))
 GENERALISED = {np.matmul: matmul, np.vecdot: vecdot}
 
 

@@ -236,7 +236,7 @@ def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Traced:
     wide, kind = _inexact(x, None)
-    size: Any = np.abs(wide)  # type: ignore[call-overload]
+    size: Any = np.abs(wide)
     if ord in (np.inf, -np.inf):
         norm = (largest if ord > 0 else smallest)(size, axis, keepdims=keepdims)
     else:

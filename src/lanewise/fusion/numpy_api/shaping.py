@@ -49,7 +49,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Traced
         raise CompileError(f'A fused function reshapes in the order "C" or "F", not {order!r}.')
     if copy:
         return fresh(graph().reshape(a.node, wanted), dense=True)
-    result = a.viewed(lambda node: graph().reshape(node, wanted), a.dense)
+    result: Traced = a.viewed(lambda node: graph().reshape(node, wanted), a.dense)
     # An axis can always be split, and whether two can be merged depends on their strides.
     old, new = ({math.prod(s[:k]) for k in range(len(s) + 1)} for s in (a.shape, wanted))
     if not (a.dense or old <= new or result.doubtful is not None):
@@ -157,7 +157,7 @@ def diagonal(a: Any, offset: int = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
 
 @implements(np.trace)
 def trace(a: Any, offset: int = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
-    return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)  # type: ignore[call-overload]
+    return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
 @implements(sliding_window_view)

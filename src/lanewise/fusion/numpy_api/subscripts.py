@@ -138,8 +138,8 @@ def set_item(a: Traced, key: Any, value: Any) -> None:
     values = _fitted(value, a, tuple(target.shape[axis] for axis in order))
     values = graph().transpose(values, np.argsort(order).tolist())
     indices = [detached(each) for each in chosen.indices]
-    mask = _last_to_arrive(chosen._replace(indices=indices), values.kind is not Kind.NUMBER)
-    spread = graph().reshape(mask, mask.shape + (1,) * (target.ndim - len(mask.shape)))
+    last = _last_to_arrive(chosen._replace(indices=indices), values.kind is not Kind.NUMBER)
+    spread = graph().reshape(last, last.shape + (1,) * (target.ndim - len(last.shape)))
     target = chosen.source.viewed(chosen._replace(indices=indices).of)
     target.write(values, graph().broadcast(spread, target.shape))
 

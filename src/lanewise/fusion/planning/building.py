@@ -109,7 +109,7 @@ class Builder:
         if node.kind is Kind.NUMBER:
             return self._make(Op.NUMBER, (), node.dtype, node.detail, use)
         if node.kind is Kind.RANGE:
-            return self._make(Op.POSITION, (), node.dtype, use.index[0], use)
+            return self._make(Op.POSITION, (), node.dtype, use.place[0], use)
         if node.kind is Kind.MAP:
             if node.applies("copy") and operands[0].dtype is node.dtype:
                 return operands[0]

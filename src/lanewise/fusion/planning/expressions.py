@@ -15,8 +15,8 @@ Guard = tuple[Index, int]  # The position must be at least 0, and below the numb
 _CHEAP = frozenset(
     "add subtract multiply negative positive absolute fabs maximum minimum fmax fmin square where "
     "astype less less_equal greater greater_equal equal not_equal logical_and logical_or sign "
-    "logical_not logical_xor bitwise_and bitwise_or bitwise_xor invert left_shift right_shift floor "
-    "ceil trunc rint isnan isinf isfinite signbit copysign conjugate".split()
+    "logical_not logical_xor bitwise_and bitwise_or bitwise_xor invert left_shift right_shift "
+    "floor ceil trunc rint isnan isinf isfinite signbit copysign conjugate".split()
 )
 _FREE = frozenset({"copy", "view", "real", "imag"})
 COSTLY = 5
@@ -109,7 +109,7 @@ class Expression:
         indices = list(indices_in(detail))
         self.lookups = [t for each in indices for t, _ in each.pairs if isinstance(t, Lookup)]
         self.axes: frozenset[Axis] = frozenset().union(
-            *(each.axes for each in (*operands, *indices))
+            *(each.axes for each in operands), *(each.axes for each in indices)
         )
         if op in HEAVY and op is not Op.SCAN:
             self.axes -= detail.order.axes

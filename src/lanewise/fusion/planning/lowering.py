@@ -1,7 +1,7 @@
 """Turns the nodes that one kernel is to store into a dispatch, and finds where that must end.
 
 Positions are passed from the results towards the inputs, so every use of a node is known when it is
-reached. There it is either worked out in place, or *cut*: loaded from what an earlier kernel stores.
+reached. There it is either worked out in place, or *cut*: loaded from an earlier kernel's result.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from lanewise.fusion.planning.indices import (
 from lanewise.fusion.planning.structure import HEAVY, IN_MEMORY, Structure, source_of
 
 _MOST_WORK, _MOST_ARRAYS, _MOST_USES, _MOST_PRODUCTS = 400, 24, 4, 2
-# An operand is made anew for each tile of the other one. That is cheap up to so much work, or if the
+# An operand is made anew for each tile of the other. That is cheap up to so much work, or if the
 # other has only so many rows.
 _CHEAP_PRODUCER, _FEW_ROWS = 6, 256
 _SMALLEST_PRODUCT = 128  # Smaller ones in a batch would leave a tile almost empty.
@@ -35,13 +35,13 @@ FREELY, IN_SCORES, LIGHTLY = range(3)  # What may be fused: anything, products, 
 
 class Use(NamedTuple):
     node: Node
-    index: tuple[Index, ...]
+    place: tuple[Index, ...]
     guards: tuple[Guard, ...] = ()
     context: int = FREELY
 
     @property
     def axes(self) -> frozenset[Axis]:
-        return frozenset().union(*(each.axes for each in self.index))
+        return frozenset().union(*(each.axes for each in self.place))
 
 
 class Expansion(NamedTuple):
@@ -129,14 +129,14 @@ class Lowering:
             return False
         if node in self:
             return True
-        repeated = len({use.index for use in uses}) > _MOST_USES
+        repeated = len({use.place for use in uses}) > _MOST_USES
         repeated &= node.kind is not Kind.VIEW and node not in self.structure.positional
         full = self._work > _MOST_WORK or self._arrays + len(node.operands) > _MOST_ARRAYS
         if repeated or (full and node.kind is not Kind.VIEW) or self._reads_too_late(node):
             self.cuts.add(node)
         elif (
             node.kind in HEAVY
-            and sum(size_of(a) for _, a in {(u.index, u.axes) for u in uses}) > node.size
+            and sum(size_of(a) for _, a in {(u.place, u.axes) for u in uses}) > node.size
         ):
             raise self.cut_heavy(uses[0])
         return node in self.cuts
@@ -157,14 +157,14 @@ class Lowering:
         if node.kind is Kind.GATHER:
             return self._gather(use)
         if node.detail is None:
-            index = tuple(self.divider.reshaped(use.index, node.shape, source.shape))
-            return Expansion([use._replace(node=source, index=index)])
+            index = tuple(self.divider.reshaped(use.place, node.shape, source.shape))
+            return Expansion([use._replace(node=source, place=index)])
         index = tuple(
-            combined(((use.index[axis], factor) for axis, factor in terms), start)
+            combined(((use.place[axis], factor) for axis, factor in terms), start)
             for start, terms in node.detail.steps
         )
         if not node.detail.overhangs:
-            return Expansion([use._replace(node=source, index=index)])
+            return Expansion([use._replace(node=source, place=index)])
         for own, size, outer, step in zip(
             index, source.shape, node.shape, node.detail.steps, strict=True
         ):
@@ -176,19 +176,19 @@ class Lowering:
 
     def _gather(self, use: Use) -> Expansion:
         (source, *keys), found, lookups = use.node.operands, list[Index](), dict[int, Lookup]()
-        own, uses = use.index[: len(keys[0].shape)], list[Use]()
+        own, uses = use.place[: len(keys[0].shape)], list[Use]()
         for axis, key in enumerate(keys):
             counter = given = Use(key, own, use.guards, LIGHTLY)
             while counter.node.kind is Kind.VIEW:
                 (counter,) = self.source(counter).operands
             if counter.node.kind is Kind.RANGE and counter.node.size <= source.shape[axis]:
-                found.append(counter.index[0])  # It is as good as a slice.
+                found.append(counter.place[0])  # It is as good as a slice.
                 continue
             uses.append(self.need(given))
             axes = given.axes.union(*(index.axes for index, _ in use.guards))
             lookups[axis] = Lookup(source.shape[axis], axes)
             found.append(combined([(lookups[axis], 1)]))
-        index = (*found, *use.index[len(own) :])
+        index = (*found, *use.place[len(own) :])
         return Expansion(
             [Use(source, index, use.guards, LIGHTLY), *uses], lookups=tuple(lookups.items())
         )
@@ -199,7 +199,7 @@ class Lowering:
             expansion = self.source(use)
             self._work += COSTLY * (node.kind is Kind.GATHER)
         elif node.kind in HEAVY:
-            if use.context == LIGHTLY or not is_one_to_one(use.index):
+            if use.context == LIGHTLY or not is_one_to_one(use.place):
                 raise self.cut_heavy(use)
             expansion = self._product(use) if node.kind is Kind.DOT else self._along(use)
             self._work += 2 * COSTLY
@@ -213,7 +213,7 @@ class Lowering:
     def _columns_for(
         self, use: Use, rows: frozenset[Axis], size: int, given: Index | None = None
     ) -> Index:
-        """All reductions and scans of a dispatch keep the same rows, and run along the same axes."""
+        """The reductions and scans of a dispatch keep the same rows and run along the same axes."""
         if self.columns is None and use.context == FREELY:
             rest = [leaf for leaf in self.leaves if leaf not in rows]
             self.rows, self.columns = rows, counted(rest or [self._axes.of("columns", size)])
@@ -228,7 +228,7 @@ class Lowering:
         return columns
 
     def _along(self, use: Use) -> Expansion:
-        (source,), axes, index = use.node.operands, use.node.detail.axes, list(use.index)
+        (source,), axes, index = use.node.operands, use.node.detail.axes, list(use.place)
         sizes = [source.shape[axis] for axis in axes]
         if use.node.kind is Kind.SCAN:
             own = index[axes[0]]
@@ -241,7 +241,7 @@ class Lowering:
 
     def _product(self, use: Use) -> Expansion:
         (left, right, result, softmax), nodes = use.node.detail, use.node.operands
-        places = dict(zip(result, use.index, strict=True))
+        places = dict(zip(result, use.place, strict=True))
         inner = {k: n for k, n in zip(left, nodes[0].shape, strict=True) if k not in result}
         count = math.prod(inner.values())
         # The elements of the result that each element of the other operand goes into.
@@ -291,7 +291,7 @@ class Lowering:
 
     def access(self, use: Use) -> Access:
         buffer = self.structure.buffer(use.node)
-        address = combined(zip(use.index, buffer.strides, strict=True))
+        address = combined(zip(use.place, buffer.strides, strict=True))
         guards = (
             guard for guard in use.guards if guard[0].axes & address.axes or not guard[0].axes
         )

@@ -55,7 +55,7 @@ class Structure:
                 self.positional.add(node)
 
     def pieces(self, root: Node) -> tuple[int, list[Node]] | None:
-        """A concatenation of like parts is stored part by part, so that no element needs a choice."""
+        """A concatenation of like parts is stored part by part, so no element needs a choice."""
         found = self._pieces.get(root)
         parts = found[1] if found else []
         alike = len({each.shape for each in parts}) == 1 and self.overwriter.keys().isdisjoint(

@@ -1,4 +1,4 @@
-"""The part of VectorDistribute that takes attention: a block has some queries, and walks the keys."""
+"""The part of VectorDistribute that takes attention: a block's queries walk the keys."""
 
 from __future__ import annotations
 

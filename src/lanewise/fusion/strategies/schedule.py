@@ -75,14 +75,14 @@ def phase(access: Access, column: Axis, run: int) -> Index | None:
 
 
 def run_along(dispatch: Dispatch) -> tuple[Access, int]:
-    """The largest access that goes along the rows, and the elements in 16 bytes of the narrowest."""
+    """The largest access along the rows, and the elements in 16 bytes of the narrowest."""
     wide = [each for each in dispatch.accesses if each.address.axes & set(dispatch.columns)]
     wide = largest(wide or dispatch.accesses)
     return wide[0], max(16 // each.buffer.node.dtype.itemsize for each in wide)
 
 
 def innermost(axes: Iterable[Axis], access: Access, least: int) -> list[Axis]:
-    """The axes for one axis of a tile: that which is densest in `access`, and more if it is short."""
+    """The axes for one axis of a tile: the densest in `access`, and more if it is short."""
     order = sorted(live(axes), key=lambda axis: (not access.stride(axis), access.stride(axis)))
     count = next((k for k in range(1, len(order)) if size_of(order[:k]) >= least), len(order))
     return order[:count][::-1]

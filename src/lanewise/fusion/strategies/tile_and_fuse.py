@@ -1,4 +1,4 @@
-"""TileAndFuse takes products of matrices, with what makes their operands and what uses their result.
+"""TileAndFuse takes products of matrices, with what makes their operands and uses their result.
 
 Tiles are chosen by a model of the time: how many waves of blocks there are, and how well a tile
 of that shape keeps the matrix units busy.
@@ -128,7 +128,7 @@ def _with_reduction(dispatch: Dispatch, target: Target, sides: list[set[Axis]]) 
         )
     if is_chain and (count < _MANY_ROWS or size_of(products[0].detail.axes) > _SHALLOW):
         return "its rows are too long to hold, and would have to be multiplied again"
-    width = 128 if height == 128 and len(products) == 1 or not target.register_bytes else 64
+    width = 128 if (height == 128 and len(products) == 1) or not target.register_bytes else 64
     wanted = blocks(target.processors, blocks(count, height))
     parts = 1 if is_chain else max(min(wanted, blocks(size_of(columns), width) // 2), 1)
     return Schedule((height, width), axes, depth, parts=parts, precision=precision)

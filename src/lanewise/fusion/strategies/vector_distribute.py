@@ -27,6 +27,8 @@ from lanewise.targets import Target
 # In 32-bit words: the most of a row that a block holds, and what each of a cluster holds if it can.
 _HELD, _PART_OF_A_ROW, _LARGEST_CLUSTER = 32768, 8192, 8
 _WORDS_IN_A_WARP, _WARPS_IN_A_PROCESSOR = 1024, 32
+_WARPS_OF_CLUSTERS = 24  # Their threads hold twice as much, which just fits in 80 registers.
+_LARGE_TILE = 4096  # Eight warps are then as fast as four, and their code compiles sooner.
 _LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 4, 4
 _LEAST_REALIGNED = 1024  # From there on, a tile has one row.
 _SMALL_JOB = 1 << 17  # With no more elements, a second kernel costs more than idle processors.
@@ -82,10 +84,12 @@ def _along_rows(
         return Schedule((height, width), numbers(dispatch, rows, columns), realigned=slack > 0)
 
     if fits and length <= (_PART_OF_A_ROW // words if dispatch.is_chain or is_scan else usual):
-        return replace(tiled(width_for(length)), resident=True)
+        held = replace(tiled(width_for(length)), resident=True)
+        is_large = on_gpu and not is_scan and held.tile[1] * words >= _LARGE_TILE
+        return replace(held, warps=8) if is_large else held
     if fits and dispatch.is_chain and not is_scan:
-        if held := _long_rows(dispatch, target, tiled(length)):
-            return held
+        if long := _long_rows(dispatch, target, tiled(length)):
+            return long
     plain = tiled(covering(length, most=usual))
     if (
         is_scan
@@ -104,17 +108,18 @@ def _long_rows(dispatch: Dispatch, target: Target, whole: Schedule) -> Schedule 
     arrays = {each.buffer for each in dispatch.loads if each.address.axes & set(dispatch.columns)}
     shares = 1 if len(arrays) < 2 else 2  # Other arrays along the rows take registers too.
     room, width, cluster = _HELD // words // shares, width_for(length), 1
-    if length > room and target.has("barrier_cluster"):
+    if length * words > _HELD // 2 and target.has("barrier_cluster"):
         cluster = covering(blocks(length * words, _PART_OF_A_ROW), most=_LARGEST_CLUSTER)
         width = blocks(length, cluster * _WORDS_IN_A_WARP) * _WORDS_IN_A_WARP
-        shares *= 2  # Every thread takes part in an exchange, so they are fewer.
     if width > room:
         return None
     held = replace(whole, tile=(1, width), resident=True, cluster=cluster)
     if not target.register_bytes:
         return held
+    # Every thread of a cluster takes part in an exchange, so they are fewer.
+    most = _WARPS_OF_CLUSTERS if cluster > 1 and shares == 1 else _WARPS_IN_A_PROCESSOR
     warps = covering(width * words // _WORDS_IN_A_WARP // min(cluster, 2), 4, _WARPS_IN_A_PROCESSOR)
-    return replace(held, warps=warps, occupancy=max(_WARPS_IN_A_PROCESSOR // shares // warps, 1))
+    return replace(held, warps=warps, occupancy=max(most // shares // warps, 1))
 
 
 def _across_rows(
@@ -122,7 +127,7 @@ def _across_rows(
 ) -> Schedule | str:
     """Neighbours in memory are in different rows, so the tile has the rows as its last axis."""
     words, on_gpu = _words(dispatch), bool(target.register_bytes)
-    axes, elements = numbers(dispatch, columns, [row]), (4096 if on_gpu else 2048) // words
+    axes, elements = numbers(dispatch, columns, [row]), (_LARGE_TILE if on_gpu else 2048) // words
     is_serial = bool(dispatch.is_chain or dispatch.of(Op.SCAN))
     length, least = width_for(size_of(columns)), covering(row.size, most=32)
     room = _HELD // 2 // words if dispatch.is_chain else elements
@@ -130,7 +135,10 @@ def _across_rows(
         height = covering(row.size, least, max(elements // 2 // covering(length), least))
         return Schedule((length, height), axes, resident=True)
     height = covering(row.size, most=((128, 32) if on_gpu else (1024, 64))[is_serial])
-    return _in_trips(dispatch, target, Schedule((elements // height, height), axes), 0)
+    plain = Schedule((elements // height, height), axes)
+    return _in_trips(
+        dispatch, target, replace(plain, warps=8) if on_gpu and not is_serial else plain, 0
+    )
 
 
 def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -> Schedule | str:

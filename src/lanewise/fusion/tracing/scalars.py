@@ -107,5 +107,5 @@ for _name in (*COMPARISONS, "neg", "pos", "abs", "invert"):
     _define(f"__{_name}__", getattr(operator, _name))
 for _function in (int, float, complex, hash, round, str, repr, format, divmod):
     _define_pinning(_function.__name__, _function)
-for _function in (operator.index, math.floor, math.ceil, math.trunc):
-    _define_pinning(_function.__name__, _function)
+for _rounding in (operator.index, math.floor, math.ceil, math.trunc):
+    _define_pinning(_rounding.__name__, _rounding)

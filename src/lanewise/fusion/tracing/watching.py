@@ -267,7 +267,7 @@ class Watched:
             return self._special("__getitem__", key)
         return self._watcher.item(self._item, self._source, plain(key))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         if self._source is not None and not isinstance(self._item, Iterator):
             return iter(self._contents())
         if self._source is not None:

@@ -54,7 +54,7 @@ def _assuming(scores: Expression, test: Expression, outcome: bool) -> Expression
 
 
 def causal(scores: Expression, keys: Axis, space: Space) -> tuple[Expression, Index | None]:
-    """The scores without their mask, and the first key that it hides, if it hides all from there."""
+    """The unmasked scores, and the key from which the mask hides all, if there is one."""
     for test in in_order([scores], lambda expression: expression.op in HEAVY):
         if test.op is Op.MAP and test.detail.body in _ORDERS:
             if any(each.op is not Op.POSITION for each in test.operands):

@@ -115,7 +115,7 @@ def combine(operation: str, first: Any, second: Any, in_order: bool = False) -> 
         decay = _exp(operation, -abs(rise))
         total = np.where(rise > 0, first[1] * decay + second[1], second[1] * decay + first[1])
         return tile.map(larger, first[0], second[0]), total
-    wins = _beats(operation, *first, *second, in_order)
+    wins = _beats(operation, first[0], first[1], second[0], second[1], in_order)
     return np.where(wins, second[0], first[0]), np.where(wins, second[1], first[1])
 
 
@@ -248,7 +248,7 @@ def scan_in_parts(operation: str, terms: Any, identity: Any, words: Any, part: A
 def _leading(value: Any) -> Any:
     """The nearest finite number that tensor cores take whole.
 
-    An infinity stays in what is left. Its leading part is small, so that no product of that overflows.
+    An infinity stays in what is left. Its leading part is small, so no product of that overflows.
     """
     finite = np.fmin(np.fmax(value, -_LARGEST_TF32), _LARGEST_TF32)
     rounded = ((finite.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)

@@ -136,7 +136,8 @@ class Memory:
         if not window.shape:
             return Value(source.variable(window.array), (), dtype)
         shape = _shape_of_window(access, space)
-        text = f"tile.load({window.array}, ({', '.join(window.start)},), {window.shape}{otherwise}{window.mask})"
+        start = ", ".join(window.start)
+        text = f"tile.load({window.array}, ({start},), {window.shape}{otherwise}{window.mask})"
         return Value(
             source.variable(text + f".reshape{shape}" * (shape != window.shape)), shape, dtype
         )

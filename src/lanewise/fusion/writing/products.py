@@ -111,7 +111,7 @@ class Products:
     def _add_parts(self, sums: dict[Expression, str], space: Space, share: Share) -> None:
         source, arrays = self._source, []
         for product, name in sums.items():
-            partial = Workspace((share.groups, share.count, *space.shape), sum_type(product))
+            partial = Workspace((share.groups, share.part_count, *space.shape), sum_type(product))
             arrays.append(f"{source.argument((product, 'parts'), partial)}[{share.group}]")
             source.line(f"tile.store({arrays[-1]}[{share.part}], (0, 0), {name})")
         leave_unless_last(self._elements, share)

@@ -12,7 +12,7 @@ from lanewise.fusion.writing.source import spelt, working
 
 
 class Reduction(NamedTuple):
-    """`operation` is one of `library.combine`. The other fields have an item for each carried tile."""
+    """`operation` is one of `library.combine`. The others have an item for each carried tile."""
 
     operation: str
     operands: tuple[Expression | None, ...]  # None stands for 1.

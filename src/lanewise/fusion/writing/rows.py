@@ -174,7 +174,8 @@ class Rows:
         source, along, arrays = self._source, self._along, Found()
         for reduction, name in found.items():
             spaces = (
-                Workspace((share.groups, *self._sized(share.count)), k) for k in reduction.kinds
+                Workspace((share.groups, *self._sized(share.part_count)), k)
+                for k in reduction.kinds
             )
             names = (source.argument((reduction, k), each) for k, each in enumerate(spaces))
             arrays[reduction] = _tuple(f"{each}[{share.group}]" for each in names)
@@ -198,7 +199,9 @@ class Rows:
             return Value(source.changing(self._carried[scan]), space.shape, kind)
         text = f"{terms}.cum{operation}({self._along}, '{kind}')"
         if share := self._share:
-            flags = Workspace((share.groups, share.count, _halves([kind])), dtypes.UINT64, True)
+            flags = Workspace(
+                (share.groups, share.part_count, _halves([kind])), dtypes.UINT64, True
+            )
             words, (identity,) = (
                 f"{source.argument(scan, flags)}[{share.group}]",
                 running.identities(),

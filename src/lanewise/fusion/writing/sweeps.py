@@ -18,11 +18,11 @@ class Share(NamedTuple):
     part: str
     parts: str
     groups: int
-    count: int  # That of the parts.
+    part_count: int
 
 
 class Sweep(NamedTuple):
-    """The tile takes `size` points of the `tiled` axes at once. The rest are gone through singly."""
+    """The tile takes `size` points of the `tiled` axes at once. The rest go one by one."""
 
     axes: Sequence[Axis]
     tiled: tuple[Axis, ...] = ()
@@ -42,7 +42,7 @@ class Sweep(NamedTuple):
         key, trip = (*self.axes, self.size), source.name("k")
         bounds = trips = source.count(("trips", key), self.trips)
         if share is not None:
-            each = source.count(("share", key), blocks(self.trips, share.count))
+            each = source.count(("share", key), blocks(self.trips, share.part_count))
             bounds = f"{share.part} * {each}, min({share.part} * {each} + {each}, {trips})"
         outer = [axis for axis in self.axes if axis not in self.tiled]
         counts = [source.size([axis]) for axis in outer]
