@@ -179,14 +179,25 @@ OTHERS = [
     ),
 ]
 
-CONVOLUTION = Case(
-    "Convolution",
-    lambda x, w: lw.conv2d(x, w, padding=1),
-    lambda x, w: functional.conv2d(x, w, padding=1),
-    [(32, 128, 56, 56), (128, 128, 3, 3)],
-    streams=False,
-    dtypes=("bfloat16",),
-)
+
+def _convolution(images, filters, stride):
+    options = {"stride": stride, "padding": filters[-1] // 2}
+    return Case(
+        f"Convolution, {filters[-1]} x {filters[-1]}, stride {stride}",
+        lambda x, w: np.maximum(lw.conv2d(x, w, **options), 0),
+        lambda x, w: functional.conv2d(x, w, **options).relu(),
+        [images, filters],
+        streams=False,
+        dtypes=("bfloat16",),
+    )
+
+
+CONVOLUTIONS = [
+    _convolution((32, 128, 56, 56), (128, 128, 3, 3), 1),
+    _convolution((64, 256, 14, 14), (256, 256, 3, 3), 1),
+    _convolution((64, 128, 28, 28), (256, 128, 3, 3), 2),
+    _convolution((32, 3, 224, 224), (64, 3, 7, 7), 2),
+]
 
 
 def arguments(case, dtype, device="cuda"):

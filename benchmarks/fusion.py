@@ -87,4 +87,5 @@ def measure():
     }.items():
         yield table.comparison(f"Rows that memory limits, {name}", ours, PEER, theirs, 0.8, 0.95)
     yield from map(float32_product, (2048, 4096, 8192))
-    yield row(*timed(array_code.CONVOLUTION, "bfloat16")[:3])
+    for case in array_code.CONVOLUTIONS:
+        yield row(*timed(case, "bfloat16")[:3])

@@ -49,8 +49,8 @@ ONE_DISPATCH = {
     "convolution": (
         TILES,
         lambda x, w: gelu(lw.conv2d(x, w, padding=1)),
-        (8, 64, 56, 56),
-        (512, 64, 3, 3),
+        (2, 8, 28, 28),
+        (64, 8, 3, 3),
     ),
 }
 
@@ -74,6 +74,17 @@ def test_a_network_is_cut_after_each_epilogue():
         return x
 
     assert strategies(explained(network, BIG, BIG, BIG, ROW)) == [VECTORS, TILES, TILES] * 3
+
+
+def test_a_large_convolution_multiplies_windows_of_copies():
+    def layers(x, w):
+        return gelu(lw.conv2d(gelu(lw.conv2d(x, w, padding=1)), w, stride=2))
+
+    plan = explained(layers, (8, 64, 56, 56), (64, 64, 3, 3))
+    products = [each for each in plan.dispatches if each.strategy == TILES]
+    assert len(products) == 2
+    assert len(plan.dispatches) <= 7
+    assert not any("gather" in each.source for each in products)
 
 
 def test_no_product_is_worked_out_twice():

@@ -162,20 +162,3 @@ def test_a_field_of_packed_records(anywhere):
     )
     for result, exact in zip(found, (x + 1, x[[3, 1]], x.T.reshape(9, 7)), strict=True):
         assert np.array_equal(result, exact)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"padding": 1},
-        {"stride": 2, "padding": (2, 0)},
-        {"dilation": 2, "groups": 2},
-        {"groups": 8},
-    ],
-)
-def test_convolution(anywhere, torch, options):
-    x, w = normal(3, 8, 11, 13), normal(16, 8 // options.get("groups", 1), 3, 2)
-    exact = torch.nn.functional.conv2d(*(torch.tensor(a, dtype=float) for a in (x, w)), **options)
-    found = lw.fuse(lambda x, w: np.maximum(lw.conv2d(x, w, **options), 0)).on(anywhere)(x, w)
-    np.testing.assert_allclose(found, exact.relu(), rtol=0, atol=1e-5)

@@ -11,7 +11,7 @@ from typing import Any, overload
 from lanewise import targets
 from lanewise.compiler import collector
 from lanewise.diagnostics import CompileError, LanewiseError, PromotionWarning
-from lanewise.fusion.numpy_api import products
+from lanewise.fusion.numpy_api import convolution
 from lanewise.fusion.plans import Plan, traced_call
 from lanewise.fusion.replays import Replay, device_for, never_matches, replay_for
 from lanewise.fusion.script import MISSED
@@ -147,4 +147,4 @@ def conv2d(
     `x` is (images, channels, height, width). `w` is (filters, channels // groups, height, width).
     `stride`, `padding` and `dilation` are each a number or a pair.
     """
-    return products.conv2d(x, w, stride, padding, dilation, groups)
+    return convolution.conv2d(x, w, stride, padding, dilation, groups)

@@ -117,13 +117,21 @@ def _composed(step: Step, outer: Sequence[Step]) -> Step:
     return Step(start, tuple(sorted(factors.items())))
 
 
-class Graph:
-    """`locate` gives the user's line. With `online`, a softmax may become part of a product."""
+class Liberties(NamedTuple):
+    """What tracing may do for speed. A forced strategy might not take the outcome."""
 
-    def __init__(self, locate: Callable[[], Location | None], online: bool) -> None:
-        self.online = online
+    online: bool  # Make a softmax part of a product.
+    copies: bool  # Copy operands into another layout.
+
+
+class Graph:
+    """`locate` gives the user's line."""
+
+    def __init__(self, locate: Callable[[], Location | None], liberties: Liberties) -> None:
+        self.liberties = liberties
         self.nodes: list[Node] = []
         self.pieces: dict[Node, tuple[int, list[Node]]] = {}  # Of what is joined along an axis.
+        self.in_memory: set[Node] = set()  # Those that are made for the sake of their layout.
         self._locate = locate
         self._known: dict[Hashable, Node] = {}
 

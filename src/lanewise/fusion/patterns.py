@@ -75,7 +75,9 @@ def _attention(graph: Graph, node: Node, normalised: bool) -> Node | None:
     left, right, result, _ = node.detail
     inner = [label for label in left if label not in result]
     sides = (node.operands, left, right), (node.operands[::-1], right, left)
-    for (weights, values), own, other in sides if len(inner) == 1 and graph.online else ():
+    for (weights, values), own, other in (
+        sides if len(inner) == 1 and graph.liberties.online else ()
+    ):
         find = _scores_of_softmax if normalised else _shifted_scores
         scores = find(weights, own.index(inner[0]))
         if scores is not None and scores.dtype.kind == "f" and _has_product(scores):

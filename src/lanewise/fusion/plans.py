@@ -11,7 +11,7 @@ from lanewise.diagnostics import Location
 from lanewise.frontend.dtypes import DType
 from lanewise.fusion import overlaps
 from lanewise.fusion.frameworks import leading_framework
-from lanewise.fusion.graph import Kind, Number
+from lanewise.fusion.graph import Kind, Liberties, Number
 from lanewise.fusion.kernels import kernel_for
 from lanewise.fusion.planning.expressions import Dispatch, Op
 from lanewise.fusion.planning.splitting import split
@@ -126,4 +126,5 @@ def traced_call(
     def result_type(recording: Recording, dtype: DType) -> DType:
         return leading_framework(recording.script, recording.inputs).result_type(dtype)
 
-    return trace(function, tuple(arguments), keywords, result_type, online=forced != LAST_RESORT)
+    liberties = Liberties(online=forced != LAST_RESORT, copies=forced is None)
+    return trace(function, tuple(arguments), keywords, result_type, liberties)

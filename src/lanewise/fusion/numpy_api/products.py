@@ -21,7 +21,6 @@ from lanewise.fusion.numpy_api.operands import (
     implements,
     node_of,
     result,
-    shape_of,
 )
 from lanewise.fusion.numpy_api.reducing import total
 from lanewise.fusion.tracing.recording import graph
@@ -174,23 +173,3 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = Non
     if len(set(wanted).intersection(every)) != len(wanted):
         raise CompileError(f"The result of {subscripts!r} has an axis twice, or one that is new.")
     return result(contract(operands, labels, wanted), out)
-
-
-def conv2d(x: Any, w: Any, stride: Any, padding: Any, dilation: Any, groups: int) -> Any:
-    x, w, groups = as_array(x), as_array(w), plain(groups)
-    strides, margins, gaps = ((shape_of(each) * 2)[:2] for each in (stride, padding, dilation))
-    fits = x.ndim == w.ndim == 4 and min(*strides, *gaps, groups) > 0
-    if not fits or x.shape[1] != w.shape[1] * groups or len(w) % groups:
-        raise CompileError(
-            f"Images of shape {x.shape} cannot be convolved with filters of shape {w.shape}.",
-            "Those are (images, channels, height, width) and (filters, channels // groups, height, "
-            "width). Strides and dilations are at least 1.",
-        )
-    x = np.pad(x, [(0, 0), (0, 0), *zip(margins, margins, strict=True)])
-    spans = [gap * (size - 1) + 1 for gap, size in zip(gaps, w.shape[2:], strict=True)]
-    patches: Any = shaping.sliding_windows(x, spans, (2, 3))
-    patches = patches[(..., *(slice(None, None, step) for step in (*strides, *gaps)))]
-    patches = patches.reshape(len(x), groups, w.shape[1], *patches.shape[2:])
-    filters = w.reshape(groups, len(w) // groups, *w.shape[1:])
-    products = einsum("gfcij,ngcyxij->ngfyx", filters, patches)
-    return shaping.reshape(products, (len(x), len(w), *products.shape[3:]))

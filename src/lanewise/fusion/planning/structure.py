@@ -34,6 +34,8 @@ class Structure:
         for node in reversed(nodes):
             if node not in self.users:
                 continue
+            if node in graph.in_memory:
+                self.stored.add(node)
             for position, operand in enumerate(node.operands):
                 self.users.setdefault(operand, []).append(node)
                 multiplied = node.kind is Kind.DOT and (position or not node.detail.softmax)

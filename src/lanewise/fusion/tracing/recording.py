@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.diagnostics import CompileError, Location, SourceText, Span
-from lanewise.fusion.graph import Graph, Kind, Node
+from lanewise.fusion.graph import Graph, Kind, Liberties, Node
 from lanewise.fusion.script import Script
 from lanewise.runtime.arrays import View
 
@@ -51,8 +51,8 @@ class Input(NamedTuple):
 class Recording:
     """`top` is the frame that calls the user's function."""
 
-    def __init__(self, top: FrameType, online: bool) -> None:
-        self.graph = Graph(self.location, online)
+    def __init__(self, top: FrameType, liberties: Liberties) -> None:
+        self.graph = Graph(self.location, liberties)
         self.script = Script()
         self.inputs: list[Input] = []
         self.storages: list[Storage] = []  # One for each input.

@@ -16,7 +16,7 @@ from lanewise.frontend import annotations as annotated
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.reads import is_immutable
 from lanewise.fusion import numpy_api
-from lanewise.fusion.graph import Kind, Node
+from lanewise.fusion.graph import Kind, Liberties, Node
 from lanewise.fusion.tracing.recording import ACTIVE, Recording, is_library, location_in
 from lanewise.fusion.tracing.scalars import Scalar
 from lanewise.fusion.tracing.values import Traced, constant, fresh
@@ -35,10 +35,10 @@ def trace(
     arguments: tuple[Any, ...],
     keywords: dict[str, Any],
     result_type: Callable[[Recording, DType], DType],
-    online: bool,
+    liberties: Liberties,
 ) -> Trace:
     """`result_type` gives the type in which the caller's framework holds a result."""
-    recording = Recording(sys._getframe(), online)
+    recording = Recording(sys._getframe(), liberties)
     token = ACTIVE.set(recording)
     watcher = Watcher(numpy_api.substitute)
     try:

@@ -6,20 +6,30 @@ from collections.abc import Sequence
 
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
-from lanewise.fusion.planning.expressions import Expression, Op, in_order
-from lanewise.fusion.planning.indices import size_of
+from lanewise.fusion.planning.expressions import Access, Expression, Op, in_order
+from lanewise.fusion.planning.indices import Axis, size_of
 from lanewise.fusion.strategies.schedule import covering, innermost, largest
 from lanewise.fusion.strategies.tile_and_fuse import operand_type
 from lanewise.fusion.writing.elements import Elements
 from lanewise.fusion.writing.source import Side, Space, Value, Workspace
 from lanewise.fusion.writing.sweeps import Share, Sweep
 
+_LEAST_DEPTH = 16
 _HELD_BYTES = 512  # The longest row of an operand that is loaded once and kept.
 
 
 def sum_type(product: Expression) -> DType:
     dtype = operand_type(product)
     return dtypes.INT32 if dtype.kind != "f" and dtype.itemsize < 4 else dtypes.accumulator(dtype)
+
+
+def _in_one_run(axes: list[Axis], access: Access) -> list[Axis]:
+    """The last of `axes`, as far as they are one in memory, if that is a step's worth."""
+    for first in range(len(axes) - 1, 0, -1):
+        is_gap = access.stride(axes[first - 1]) != access.stride(axes[first]) * axes[first].size
+        if is_gap and size_of(axes[first:]) >= _LEAST_DEPTH:
+            return axes[first:]
+    return axes
 
 
 class Products:
@@ -73,7 +83,7 @@ class Products:
         loads = largest(each.detail for each in in_order(product.operands) if each.op is Op.LOAD)
         if not self._depth:
             return Sweep(axes)
-        tiled = innermost(axes, loads[0], self._depth) if loads else axes
+        tiled = _in_one_run(innermost(axes, loads[0], self._depth), loads[0]) if loads else axes
         tiled = tiled if len(tiled) == 1 else [axis for axis in axes if axis in tiled]
         size = self._depth if len(axes) == 1 else covering(size_of(tiled), 16, self._depth)
         return Sweep(axes, tuple(tiled), size)
