@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tile_kit import assert_same, numbers, product_arguments, schedule
+from tile_kit import assert_same, matmul, numbers, product_arguments, schedule
 
 import lanewise as lw
 from lanewise import gpu, nvgpu, tile
@@ -163,3 +163,46 @@ def test_linked_functions_run(cuda):
     expected = -2 * x[::-1]
     linked.on(cuda)[1](x)
     assert_same(x, expected)
+
+
+def test_the_last_block_sees_the_tiles_of_the_others(place):
+    @tile.kernel
+    def kernel(x, parts, arrived, out):
+        own = gpu.block_id(0)
+        tile.store(parts[own], 0, 2 * tile.load(x[own], 0, 256))
+        gpu.fence("device")
+        is_last = gpu.atomic_add(arrived, 0, 1) == len(x) - 1
+        gpu.fence("device")
+        if is_last:
+            tile.store(out, 0, tile.load(parts, (0, 0), (8, 256)).sum(0))
+
+    x, out = numbers((7, 256)), np.zeros(256, np.float32)
+    kernel.on(place)[7](x, np.zeros_like(x), np.zeros(1, np.int32), out)
+    assert_same(out, 2 * x.sum(0))
+
+
+def test_a_cluster_of_tile_blocks(hopper):
+    @tile.kernel(cluster=2)
+    def swap(x):
+        staged = gpu.shared(128, x.dtype)
+        tile.store(staged, 0, tile.load(x[gpu.block_id(0)], 0, 128))
+        nvgpu.cluster_barrier()
+        other = nvgpu.remote(staged, 1 - nvgpu.cluster_rank())
+        for k in range(gpu.thread_id(0), 128, gpu.block_dim(0)):
+            x[gpu.block_id(0), k] = other[k]
+        nvgpu.cluster_barrier()
+
+    x = numbers((4, 128))
+    expected = x[[1, 0, 3, 2]]
+    swap.on(hopper)[4](x)
+    assert_same(x, expected)
+
+
+def test_occupancy_limits_the_registers_of_every_warp(hopper):
+    a, b, c = product_arguments(128, 64, 192)
+    kernel = tile.kernel(matmul, warps=8, stages=2, occupancy=2)
+    compiled = lw.compile(kernel, a, b, c, 128, 64, 64, target="sm_90a")
+    assert 2 * compiled.schedule.block * compiled.resources.registers <= 65536
+    assert "setmaxnreg" not in compiled.asm
+    kernel.on(hopper)[1, 1](a, b, c, 128, 64, 64)
+    assert_same(c, a.astype(np.float32) @ b.astype(np.float32))

@@ -80,7 +80,8 @@ class Plan:
     def _choose_roles(self) -> Registers | None:
         schedule, alone = self.schedule, self.only_tma
         groups, rest = divmod(schedule.threads, units.WARPGROUP)
-        trades = self.target.has("setmaxnreg") and 1 < groups <= 4 and not rest
+        has_all = (schedule.overrides.occupancy or 1) == 1  # Or it would wait for registers.
+        trades = self.target.has("setmaxnreg") and 1 < groups <= 4 and not rest and has_all
         schedule.producers = units.WARP if alone and not trades else units.WARPGROUP
         schedule.note("producers", schedule.producers, "so many more threads do nothing but load")
         if not trades:
