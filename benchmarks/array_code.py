@@ -180,6 +180,16 @@ OTHERS = [
 ]
 
 
+def _decoding(heads, length):
+    return Case(
+        f"Decoding attention, {length} keys",
+        lambda q, k, v: softmax(q @ k.mT / q.shape[-1] ** 0.5) @ v,
+        functional.scaled_dot_product_attention,
+        [(*heads, 1, 128), *[(*heads, length, 128)] * 2],
+        dtypes=("bfloat16",),
+    )
+
+
 def _convolution(images, filters, stride):
     options = {"stride": stride, "padding": filters[-1] // 2}
     return Case(
@@ -192,7 +202,10 @@ def _convolution(images, filters, stride):
     )
 
 
-CONVOLUTIONS = [
+# These are shown, but are not part of any mean.
+BESIDES = [
+    _decoding((1, 32), 32768),
+    _decoding((16, 32), 2000),
     _convolution((32, 128, 56, 56), (128, 128, 3, 3), 1),
     _convolution((64, 256, 14, 14), (256, 256, 3, 3), 1),
     _convolution((64, 128, 28, 28), (256, 128, 3, 3), 2),

@@ -87,5 +87,5 @@ def measure():
     }.items():
         yield table.comparison(f"Rows that memory limits, {name}", ours, PEER, theirs, 0.8, 0.95)
     yield from map(float32_product, (2048, 4096, 8192))
-    for case in array_code.CONVOLUTIONS:
+    for case in array_code.BESIDES:
         yield row(*timed(case, "bfloat16")[:3])

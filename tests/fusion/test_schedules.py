@@ -162,6 +162,23 @@ def test_attention(hopper, name):
     assert ("np.minimum(" in plan.dispatches[0].source) == name.startswith("causal")
 
 
+@pytest.mark.parametrize(
+    ("name", "queries", "dtype"),
+    [("plain", 1, f16), ("plain", 3, f32), ("causal", 70, f16), ("padded on the left", 70, f16)],
+)
+def test_few_queries_share_out_their_keys(anywhere, name, queries, dtype):
+    q, k, v = (normal(n, 64, dtype=dtype, seed=s) for s, n in enumerate((queries, 2600, 2600)))
+    plan = check(anywhere, lambda q, k, v: ATTENTION[name](q @ k.mT / 8, v), q, k, v, roundings=16)
+    assert len(plan.dispatches) == 1
+    assert (only(plan).parts > 1) == (plan.target.processors > 1)
+
+
+@pytest.mark.parametrize(("queries", "columns"), [(1, 64), (40, 1), (1, 1)])
+def test_attention_with_an_axis_of_one(anywhere, queries, columns):
+    q, k, v = (normal(3, *s, dtype=f16) for s in ((queries, 64), (90, 64), (90, columns)))
+    check(anywhere, lambda q, k, v: softmax(q @ k.mT / 8) @ v, q, k, v, roundings=16)
+
+
 @pytest.mark.parametrize("dtype", [f16, f32])
 @pytest.mark.parametrize(("queries", "depth"), [(1, 128), (100, 40), (20, 300)])
 def test_attention_with_shared_keys_and_a_mask_from_data(anywhere, dtype, queries, depth):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from lanewise.fusion.planning.expressions import Dispatch, Op
 from lanewise.fusion.planning.indices import live, size_of
-from lanewise.fusion.strategies.schedule import Schedule, covering, innermost, numbers
+from lanewise.fusion.strategies.schedule import Schedule, blocks, covering, innermost, numbers
 from lanewise.fusion.strategies.tile_and_fuse import operand_type, precision_for
 from lanewise.targets import Target
 
@@ -18,6 +20,7 @@ _FOR_WARPGROUPS = {
     (4, 512): (128, 32),
 }
 _FOR_A_CPU = 96, 128
+_LEAST_KEYS, _MOST_PARTS = 512, 32
 
 
 def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
@@ -44,8 +47,13 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
     else:
         height = 64 if head * 192 <= target.shared_bytes else 16
         step = 64 if head <= 128 else 32 if head * 160 < target.shared_bytes else 16
-    tile, precision = (
+    tile, sizes = (
         (min(height, covering(size_of(rows), 16)), width),
-        precision_for([attend], target),
+        (size_of(rows), size_of(columns)),
     )
-    return Schedule(tile, numbers(dispatch, rows, columns), step, precision=precision)
+    count = size_of(dispatch.rows) // math.prod(sizes) * math.prod(map(blocks, sizes, tile))
+    # Where queries are too few to fill the chip, several blocks share the keys.
+    slots = target.processors * (2 if target.register_bytes and tile[0] < 64 else 1)
+    parts = max(min(slots // count, size_of(keys) // _LEAST_KEYS, _MOST_PARTS), 1)
+    axes, precision = numbers(dispatch, rows, columns), precision_for([attend], target)
+    return Schedule(tile, axes, step, parts=parts, precision=precision)

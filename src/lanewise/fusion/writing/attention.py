@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from lanewise.frontend import dtypes
+from lanewise.frontend.dtypes import DType
 from lanewise.fusion.graph import Number
 from lanewise.fusion.planning.expressions import HEAVY, Expression, Op, in_order
-from lanewise.fusion.planning.indices import Axis, Index, combined
+from lanewise.fusion.planning.indices import Axis, Index, combined, size_of
+from lanewise.fusion.strategies.schedule import blocks
 from lanewise.fusion.strategies.tile_and_fuse import operand_type
 from lanewise.fusion.writing.elements import Elements
-from lanewise.fusion.writing.products import Products, sum_type
-from lanewise.fusion.writing.source import Side, Space, Value
+from lanewise.fusion.writing.products import Products, leave_unless_last, sum_type
+from lanewise.fusion.writing.source import Side, Space, Value, Workspace
+from lanewise.fusion.writing.sweeps import Share
 
 # For each comparison: whether a < b + 1 in place of a < b, and whether it is true then.
 _ORDERS = {
@@ -85,7 +88,12 @@ def _unscaled(scores: Expression) -> tuple[Expression, float]:
 
 
 def write(
-    elements: Elements, products: Products, attend: Expression, space: Space, step: int
+    elements: Elements,
+    products: Products,
+    attend: Expression,
+    space: Space,
+    step: int,
+    share: Share | None,
 ) -> Value:
     source, keys, (scores, values) = elements.source, tuple(attend.detail.axes), attend.operands
     scores, limit = causal(scores, keys[0], space) if len(keys) == 1 else (scores, None)
@@ -122,8 +130,31 @@ def write(
         )
         seen = f"np.minimum({elements.positions.position(limit, space).text}, {seen})"
     scale = source.argument((attend, "factor"), Number(factor * math.log2(math.e)))
-    text = (
-        f"library.attend(products_at, scores_of, with_values, {seen}, {clear}, {end}, "
-        f"cast({scale}, '{wide}'), {space.shape}, {step}, '{dtype}', {scores.op is Op.DOT})"
+    scale, begin = source.variable(f"cast({scale}, '{wide}')"), "0"
+    if share:
+        each = source.count(("share", attend), blocks(size_of(keys), share.part_count * step))
+        begin = source.variable(f"{share.part} * {each} * {step}")
+        end = f"min({begin} + {each} * {step}, {end})"
+    result = source.variable(
+        f"online.attend(products_at, scores_of, with_values, {seen}, {clear}, {begin}, {end}, "
+        f"{scale}, {space.shape}, {step}, '{dtype}', {scores.op is Op.DOT})"
     )
-    return Value(source.variable(text), space.shape, wide)
+    if share:
+        result = _joined(elements, result, scale, wide, space, share)
+    # A lone query, or a lone column of values, was repeated for the matrix units.
+    shape = space.shape_along(attend.axes)
+    text = f"({result}[2] * (1 / {result}[1]))"
+    text += f"[:{shape[0]}, :{shape[1]}]" * (shape != space.shape)
+    return Value(source.variable(text), shape, wide)
+
+
+def _joined(
+    elements: Elements, own: str, scale: str, dtype: DType, space: Space, share: Share
+) -> str:
+    source, (height, width), arrays = elements.source, space.shape, []
+    for name, size in {"tops": 1, "totals": 1, "sums": width}.items():
+        parts = Workspace((share.groups, share.part_count, height, size), dtype)
+        arrays.append(f"{source.argument(name, parts)}[{share.group}]")
+    source.line(f"online.store_part(({', '.join(arrays)}), {own}, {share.part})")
+    leave_unless_last(elements, share)
+    return source.variable(f"online.join_parts(({', '.join(arrays)}), {scale}, {space.shape})")

@@ -97,7 +97,7 @@ def write(dispatch: Dispatch, schedule: Schedule, target: Target) -> Written:
     products = Products(elements, dispatch.of(Op.DOT), depth, schedule.precision == "split")
 
     if attends:
-        value = attention.write(elements, products, attends[0], space, schedule.depth)
+        value = attention.write(elements, products, attends[0], space, schedule.depth, share)
         elements.remember(attends[0], space, value)
     if attends or not dispatch.columns:
         products.share = share
