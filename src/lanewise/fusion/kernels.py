@@ -38,8 +38,8 @@ def _kernel(text: str, objects: tuple[Any, ...], options: tuple[Any, ...]) -> Ke
     # Inside the package, it counts as our own code: its indices are trusted, and its globals fixed.
     path = os.path.join(os.path.dirname(__file__), f"<fused kernel {next(_numbers)}>")
     linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
-    scope = {"np": np, "gpu": gpu, "tile": tile, "library": library, "online": online}
-    scope["cast"] = library.cast
+    scope: dict[str, Any] = {"np": np, "gpu": gpu, "tile": tile, "cast": library.cast}
+    scope |= {"library": library, "online": online}
     scope |= {name: getattr(item, "location", item) for name, item in objects}
     exec(compile(text, path, "exec"), scope)
     kernel: Kernel = tile.kernel(scope.pop("fused"), **dict(options))  # type: ignore[call-overload]

@@ -132,9 +132,9 @@ def write(
     scale = source.argument((attend, "factor"), Number(factor * math.log2(math.e)))
     scale, begin = source.variable(f"cast({scale}, '{wide}')"), "0"
     if share:
-        each = source.count(("share", attend), blocks(size_of(keys), share.part_count * step))
-        begin = source.variable(f"{share.part} * {each} * {step}")
-        end = f"min({begin} + {each} * {step}, {end})"
+        trips = source.count(("share", attend), blocks(size_of(keys), share.part_count * step))
+        begin = source.variable(f"{share.part} * {trips} * {step}")
+        end = f"min({begin} + {trips} * {step}, {end})"
     result = source.variable(
         f"online.attend(products_at, scores_of, with_values, {seen}, {clear}, {begin}, {end}, "
         f"{scale}, {space.shape}, {step}, '{dtype}', {scores.op is Op.DOT})"
