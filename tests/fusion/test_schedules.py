@@ -54,6 +54,12 @@ def test_a_scan_of_more_than_one_group_of_parts(hopper):
     assert only(check(hopper, lambda x: x.cumsum(dtype=np.int32), x)).parts > 256
 
 
+@pytest.mark.parametrize("dtype", [f32, np.float64])
+def test_a_long_scan_fits_the_smallest_shared_memory(dtype):
+    plan = explained(lambda x: x.cumsum(1) / 3, (2, 70_001), dtype=dtype, target="sm_75")
+    assert plan.dispatches[0].compiled.resources.shared_bytes <= 65536
+
+
 def test_masked_rows_across_a_cluster(hopper):
     x = normal(3, 70_000)
     x[0, :60_000], x[1], x[2, 5] = -np.inf, -np.inf, np.inf

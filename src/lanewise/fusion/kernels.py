@@ -42,7 +42,7 @@ def _kernel(text: str, objects: tuple[Any, ...], options: tuple[Any, ...]) -> Ke
     scope |= {"library": library, "online": online}
     scope |= {name: getattr(item, "location", item) for name, item in objects}
     exec(compile(text, path, "exec"), scope)
-    kernel: Kernel = tile.kernel(scope.pop("fused"), **dict(options))  # type: ignore[call-overload]
+    kernel: Kernel = tile.kernel(scope.pop("fused"), **dict(options))
     weakref.finalize(kernel.function, linecache.cache.pop, path, None).atexit = False
     return kernel
 

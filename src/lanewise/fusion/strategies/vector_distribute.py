@@ -98,7 +98,8 @@ def _along_rows(
         and size_of(dispatch.rows) < 2 * target.processors
     ):
         # Each part waits for others, so as much as can be must be on the chip meanwhile.
-        plain = replace(tiled(covering(length, most=_HELD // 2 // words)), warps=8, occupancy=2)
+        room = _HELD // (2 if target.shared_bytes >= 4 * _HELD else 4)  # It may pass through there.
+        plain = replace(tiled(covering(length, most=room // words)), warps=8, occupancy=2)
     return _in_trips(dispatch, target, plain, 1)
 
 
