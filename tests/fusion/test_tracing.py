@@ -1,5 +1,6 @@
 """What a call sees of the program, when it is traced or compiled again, and what is refused."""
 
+import collections
 import dataclasses
 import gc
 import math
@@ -59,6 +60,40 @@ class Layer:
     @lw.fuse
     def __call__(self, x):
         return self.act(x @ self.weights.T) * self.gain
+
+
+MAPPINGS = [collections.UserDict, collections.ChainMap, types.MappingProxyType]
+FROM_A_MAPPING = {
+    "item": lambda x, held: x + held["a"],
+    "get": lambda x, held: x + held.get("a") + held.get("b", 0),
+    "values": lambda x, held: x + sum(held.values()),
+    "len and in": lambda x, held: x * len(held) + ("b" in held),
+}
+FROM_A_SEQUENCE = {
+    "item": lambda x, held: x + held[0],
+    "loop": lambda x, held: x + sum(held),
+    "len": lambda x, held: x * len(held),
+}
+
+
+def require_todays_contents(function, containers):
+    fused = lw.fuse(function)
+    for held in containers:
+        assert np.allclose(fused(X, held), function(X, held))
+
+
+@pytest.mark.parametrize("kind", MAPPINGS)
+@pytest.mark.parametrize("name", FROM_A_MAPPING)
+def test_a_call_sees_what_a_mapping_of_a_library_holds(kind, name):
+    contents = [{"a": normal(5)}, {"a": normal(5, seed=1)}, {"a": normal(5), "b": 2.0}, {"a": 3.0}]
+    require_todays_contents(FROM_A_MAPPING[name], map(kind, contents))
+
+
+@pytest.mark.parametrize("kind", [collections.deque, collections.UserList])
+@pytest.mark.parametrize("name", FROM_A_SEQUENCE)
+def test_a_call_sees_what_a_sequence_of_a_library_holds(kind, name):
+    contents = [[normal(5)], [normal(5, seed=1)], [normal(5), 2.0], [3.0], [4.0]]
+    require_todays_contents(FROM_A_SEQUENCE[name], map(kind, contents))
 
 
 def test_a_method_sees_its_object(monkeypatch):

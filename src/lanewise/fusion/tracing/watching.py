@@ -12,8 +12,9 @@ import functools
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator
-from types import CellType, FunctionType, MethodType, ModuleType
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ from lanewise.runtime.arrays import view_of
 
 _CHANGING = np.random.Generator | np.random.RandomState | random.Random
 _READING_METHODS = frozenset({"get", "keys", "values", "items", "index", "count", "copy"})
+_READING_SPECIALS = frozenset({"__getitem__", "__len__", "__contains__"})
+_NATIVE_CONTAINERS = dict, MappingProxyType, deque  # Their methods cannot run on a stand-in.
 
 
 class Source(NamedTuple):
@@ -70,7 +73,7 @@ class Watcher:
         return self.step(item, parent, f"getattr({{}}, {key})", f"{parent.name}.{name}")
 
     def item(self, owner: Any, parent: Source, key: Any, name: str = "") -> Any:
-        if isinstance(owner, dict) and key not in owner:
+        if isinstance(owner, Mapping) and key not in owner:
             self.script.require(f"{self.script.name(key)} not in {parent.variable}")
         path = f"{{}}[{key if type(key) is int else self.script.name(key)}]"
         return self.step(owner[key], parent, path, name or f"{parent.name}[{key!r}]")
@@ -210,7 +213,8 @@ class Watched:
             found = getattr(item, name)
             is_method = isinstance(found, MethodType) and found.__self__ is item
             return MethodType(self._class.__getattr__(name), self) if is_method else found
-        if type(item) in (list, dict) or (isinstance(item, dict) and name in _READING_METHODS):
+        reads = isinstance(item, _NATIVE_CONTAINERS) and name in _READING_METHODS
+        if reads or type(item) in (list, dict):
             return getattr(self._contents() if name in _READING_METHODS else item, name)
         return self._watcher.attribute(item, self._source, name)
 
@@ -232,7 +236,7 @@ class Watched:
     def _contents(self) -> Any:
         """A plain list or dict of stand-ins."""
         item, source, script = self._item, self._source, self._watcher.script
-        if isinstance(item, dict):
+        if isinstance(item, Mapping):
             script.require(f"list({source.variable}) == {script.name(list(item))}")
             return {key: self._watcher.item(item, source, key) for key in item}
         items = tuple(item)
@@ -247,6 +251,12 @@ class Watched:
             return getattr(self._contents(), name)(*arguments, **keywords)
         if method is None:
             raise TypeError(f"a {type(self._item).__name__} has no {name}")
+        if self._source is not None and name in _READING_SPECIALS:  # Each call asks again.
+            keys, spell = plain(arguments), self._watcher.script.name
+            path = f"{spell(method)}({', '.join(['{}', *map(spell, keys)])})"
+            return self._watcher.step(
+                method(self._item, *keys), self._source, path, self._source.name
+            )
         return method(self._item, *map(unwatched, arguments), **keywords)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -263,7 +273,7 @@ class Watched:
         return made
 
     def __getitem__(self, key: Any) -> Any:
-        if self._source is None or not isinstance(self._item, list | dict) or type(key) is slice:
+        if self._source is None or not isinstance(self._item, list | Mapping) or type(key) is slice:
             return self._special("__getitem__", key)
         return self._watcher.item(self._item, self._source, plain(key))
 
