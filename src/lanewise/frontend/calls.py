@@ -70,7 +70,7 @@ def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bind
                     tracer.replacing.pop()
     written, callee = callee, tracer.language.implementations.get(id(callee), callee)
     if isinstance(callee, Macro):
-        return _run_macro(callee, arguments, keywords)
+        return call_checked(callee.name, callee.body, arguments, keywords, "a kernel")
     if isinstance(callee, Method):
         return call(tracer, callee.function, (callee.receiver, *arguments), keywords)
     target = callee.object if isinstance(callee, Tracked) else callee
@@ -87,17 +87,20 @@ def _on_host(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).partition(".")[0] in _HOST_LIBRARIES
 
 
-def _run_macro(macro: Macro, arguments: tuple[Any, ...], keywords: Bindings) -> Any:
+def call_checked(
+    name: str, body: Callable[..., Any], arguments: Any, keywords: Bindings, where: str
+) -> Any:
+    """Call our own `body` for the user. Arguments that do not fit it are the user's error."""
     try:
-        return macro.body(*arguments, **keywords)
+        return body(*arguments, **keywords)
     except TypeError:
-        signature = inspect.signature(macro.body)
+        signature = inspect.signature(body)
         try:
             signature.bind(*arguments, **keywords)
         except TypeError as error:
             raise CompileError(
-                f"{macro.name}(): {error}.",
-                f"In a kernel, its parameters are ({', '.join(signature.parameters)}).",
+                f"{name}(): {error}.",
+                f"In {where}, its parameters are ({', '.join(signature.parameters)}).",
             ) from None
         raise
 

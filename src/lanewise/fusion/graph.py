@@ -104,6 +104,13 @@ class Node:
         return self.kind is Kind.MAP and self.detail.body == name
 
 
+def source_of(node: Node) -> Node:
+    """What it is a view of."""
+    while node.kind is Kind.VIEW:
+        node = node.operands[0]
+    return node
+
+
 def along(axis: int, factor: int = 1, start: int = 0) -> Step:
     return Step(start, ((axis, factor),))
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from lanewise.diagnostics import CompileError
+from lanewise.frontend.calls import call_checked
 from lanewise.fusion.numpy_api import (
     creation,
     elementwise,
@@ -28,19 +26,7 @@ from lanewise.fusion.tracing.watching import changing
 MODULES = (creation, joining)  # Importing each of these registers its functions.
 
 
-def _call(name: str, body: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> Any:
-    try:
-        return body(*arguments, **keywords)
-    except TypeError:
-        signature = inspect.signature(body)
-        try:
-            signature.bind(*arguments, **keywords)
-        except TypeError as error:
-            raise CompileError(
-                f"{name}(): {error}.",
-                f"In a fused function, its parameters are ({', '.join(signature.parameters)}).",
-            ) from None
-        raise
+_call = functools.partial(call_checked, where="a fused function")
 
 
 def call_function(function: Any, /, *arguments: Any, **keywords: Any) -> Any:

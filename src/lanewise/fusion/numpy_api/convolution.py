@@ -15,6 +15,7 @@ from lanewise.fusion.numpy_api.products import einsum
 from lanewise.fusion.tracing.recording import graph
 from lanewise.fusion.tracing.scalars import plain
 from lanewise.fusion.tracing.values import fresh
+from lanewise.language.scalars import cdiv
 
 # Copying pays with so many filters in a group and multiplications in all, and so little waste.
 _LEAST_FILTERS, _LEAST_WORK, _MOST_WASTE = 16, 1 << 24, 8
@@ -58,7 +59,7 @@ def conv2d(x: Any, w: Any, stride: Any, padding: Any, dilation: Any, groups: int
 
 
 def _up_to(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
+    return int(cdiv(size, multiple) * multiple)
 
 
 def _in_memory(array: Any) -> Any:

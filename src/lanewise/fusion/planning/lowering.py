@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise.fusion.graph import Kind, Node
+from lanewise.fusion.graph import Kind, Node, source_of
 from lanewise.fusion.planning.expressions import COSTLY, Access, Guard, weight
 from lanewise.fusion.planning.indices import (
     Axis,
@@ -23,7 +23,7 @@ from lanewise.fusion.planning.indices import (
     is_one_to_one,
     size_of,
 )
-from lanewise.fusion.planning.structure import HEAVY, IN_MEMORY, Structure, source_of
+from lanewise.fusion.planning.structure import HEAVY, IN_MEMORY, Structure
 
 _MOST_WORK, _MOST_ARRAYS, _MOST_USES, _MOST_PRODUCTS = 400, 24, 4, 2
 # An operand is made anew for each tile of the other. That is cheap up to so much work, or if the

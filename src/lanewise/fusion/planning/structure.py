@@ -14,13 +14,6 @@ IN_MEMORY = (Kind.INPUT, Kind.ASSIGN)
 _LONGEST_WALK = 256
 
 
-def source_of(node: Node) -> Node:
-    """What it is a view of."""
-    while node.kind is Kind.VIEW:
-        node = node.operands[0]
-    return node
-
-
 class Structure:
     def __init__(self, graph: Graph, wanted: Sequence[Node], inputs: Sequence[View]) -> None:
         nodes, self._pieces = graph.nodes, graph.pieces

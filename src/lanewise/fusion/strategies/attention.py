@@ -6,8 +6,9 @@ import math
 
 from lanewise.fusion.planning.expressions import Dispatch, Op
 from lanewise.fusion.planning.indices import live, size_of
-from lanewise.fusion.strategies.schedule import Schedule, blocks, covering, innermost, numbers
+from lanewise.fusion.strategies.schedule import Schedule, covering, innermost, numbers
 from lanewise.fusion.strategies.tile_and_fuse import operand_type, precision_for
+from lanewise.language.scalars import cdiv
 from lanewise.targets import Target
 
 _WIDEST, _WIDEST_BYTES = 256, 512
@@ -51,7 +52,7 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
         (min(height, covering(size_of(rows), 16)), width),
         (size_of(rows), size_of(columns)),
     )
-    count = size_of(dispatch.rows) // math.prod(sizes) * math.prod(map(blocks, sizes, tile))
+    count = size_of(dispatch.rows) // math.prod(sizes) * math.prod(map(cdiv, sizes, tile))
     # Where queries are too few to fill the chip, several blocks share the keys.
     slots = target.processors * (2 if target.register_bytes and tile[0] < 64 else 1)
     parts = max(min(slots // count, size_of(keys) // _LEAST_KEYS, _MOST_PARTS), 1)

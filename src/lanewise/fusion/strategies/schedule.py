@@ -23,8 +23,7 @@ class Schedule:
     realigned: bool = False  # Whether a tile starts before its row, at a multiple of 16 bytes.
     parts: int = 1  # The blocks that share one sum or scan. Any number above 1 has the same code.
     precision: str = "full"  # "split" is float32 as three products on tensor cores.
-    warps: int | None = None  # These three are options of `tile.kernel`.
-    stages: int | None = None
+    warps: int | None = None  # These two are options of `tile.kernel`.
     occupancy: int | None = None
 
     def __str__(self) -> str:
@@ -39,10 +38,6 @@ def numbered(dispatch: Dispatch) -> list[Axis]:
 
 def numbers(dispatch: Dispatch, *groups: Sequence[Axis]) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(map(numbered(dispatch).index, group)) for group in groups)
-
-
-def blocks(size: int, step: int) -> int:
-    return -(-size // step)
 
 
 def covering(size: int, least: int = 1, most: int = 1 << 30) -> int:

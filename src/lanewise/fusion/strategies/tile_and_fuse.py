@@ -15,7 +15,6 @@ from lanewise.fusion.planning.expressions import Dispatch, Expression, Op, in_or
 from lanewise.fusion.planning.indices import Axis, live, size_of
 from lanewise.fusion.strategies.schedule import (
     Schedule,
-    blocks,
     covering,
     innermost,
     largest,
@@ -23,6 +22,7 @@ from lanewise.fusion.strategies.schedule import (
     width_for,
 )
 from lanewise.language.nvidia.matrices import multiplies
+from lanewise.language.scalars import cdiv
 from lanewise.targets import Target
 
 # Each shape of tile, and the share of the matrix units' speed that it reaches.
@@ -129,8 +129,8 @@ def _with_reduction(dispatch: Dispatch, target: Target, sides: list[set[Axis]]) 
     if is_chain and (count < _MANY_ROWS or size_of(products[0].detail.axes) > _SHALLOW):
         return "its rows are too long to hold, and would have to be multiplied again"
     width = 128 if (height == 128 and len(products) == 1) or not target.register_bytes else 64
-    wanted = blocks(target.processors, blocks(count, height))
-    parts = 1 if is_chain else max(min(wanted, blocks(size_of(columns), width) // 2), 1)
+    wanted = cdiv(target.processors, cdiv(count, height))
+    parts = 1 if is_chain else max(min(wanted, cdiv(size_of(columns), width) // 2), 1)
     return Schedule((height, width), axes, depth, parts=parts, precision=precision)
 
 
@@ -165,7 +165,7 @@ def _tiled(dispatch: Dispatch, target: Target, rows: list[Axis], columns: list[A
     if target.register_bytes and min(sizes) <= _SKINNY:  # Memory limits it, so all must be loading.
         shapes, slots = {(64, 64): shapes[64, 64]}, 2 * slots
         depth *= 2 if target.has("wgmma_f16") and length > depth else 1
-    steps = blocks(length, depth)
+    steps = cdiv(length, depth)
     most_parts = steps // _LEAST_STEPS if len({each.detail.order for each in products}) == 1 else 1
     # Times count the elements of a tile that take one step at full speed.
     slowness = operand_type(products[0]).itemsize / 2 * (3 if precision == "split" else 1)
@@ -173,12 +173,10 @@ def _tiled(dispatch: Dispatch, target: Target, rows: list[Axis], columns: list[A
 
     def plans(shape: tuple[int, int]) -> Iterator[tuple[float, int, tuple[int, ...]]]:
         tile = tuple(min(step, covering(size, 16)) for step, size in zip(shape, sizes, strict=True))
-        count, area = batch * math.prod(map(blocks, sizes, tile)), math.prod(shape)
+        count, area = batch * math.prod(map(cdiv, sizes, tile)), math.prod(shape)
         for parts in range(1, max(min(slots // count, most_parts, _MOST_PARTS), 1) + 1):
-            waves = blocks(count * parts, slots)
-            busy = (
-                waves * (blocks(steps, parts) / shapes[shape] + _STEPS_TO_STORE / slowness) * area
-            )
+            waves = cdiv(count * parts, slots)
+            busy = waves * (cdiv(steps, parts) / shapes[shape] + _STEPS_TO_STORE / slowness) * area
             joining = (parts * _STEPS_TO_JOIN * area + _WAIT_TO_JOIN) / slowness * (parts > 1)
             yield math.hypot(busy, streaming) + joining, parts, tile
 

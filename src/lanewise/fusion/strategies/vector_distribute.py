@@ -14,7 +14,6 @@ from lanewise.fusion.planning.indices import Axis, size_of
 from lanewise.fusion.strategies import attention
 from lanewise.fusion.strategies.schedule import (
     Schedule,
-    blocks,
     covering,
     innermost,
     numbers,
@@ -22,6 +21,7 @@ from lanewise.fusion.strategies.schedule import (
     run_along,
     width_for,
 )
+from lanewise.language.scalars import cdiv
 from lanewise.targets import Target
 
 # In 32-bit words: the most of a row that a block holds, and what each of a cluster holds if it can.
@@ -110,8 +110,8 @@ def _long_rows(dispatch: Dispatch, target: Target, whole: Schedule) -> Schedule 
     shares = 1 if len(arrays) < 2 else 2  # Other arrays along the rows take registers too.
     room, width, cluster = _HELD // words // shares, width_for(length), 1
     if length * words > _HELD // 2 and target.has("barrier_cluster"):
-        cluster = covering(blocks(length * words, _PART_OF_A_ROW), most=_LARGEST_CLUSTER)
-        width = blocks(length, cluster * _WORDS_IN_A_WARP) * _WORDS_IN_A_WARP
+        cluster = covering(cdiv(length * words, _PART_OF_A_ROW), most=_LARGEST_CLUSTER)
+        width = cdiv(length, cluster * _WORDS_IN_A_WARP) * _WORDS_IN_A_WARP
     if width > room:
         return None
     held = replace(whole, tile=(1, width), resident=True, cluster=cluster)
@@ -144,8 +144,8 @@ def _across_rows(
 
 def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -> Schedule | str:
     """`plain`, with more blocks to a row if that is needed to fill the chip."""
-    count = blocks(size_of(dispatch.rows), plain.tile[1 - along])
-    trips = blocks(size_of(dispatch.columns), plain.tile[along])
+    count = cdiv(size_of(dispatch.rows), plain.tile[1 - along])
+    trips = cdiv(size_of(dispatch.columns), plain.tile[along])
     wanted = _BLOCKS_FOR_A_PROCESSOR * target.processors // count
     scans = dispatch.of(Op.SCAN)
     if dispatch.is_chain or (scans and dispatch.of(Op.REDUCE)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from lanewise.diagnostics import CompileError, Location
 from lanewise.frontend import dtypes
-from lanewise.fusion.graph import Kind, Node, Shape
+from lanewise.fusion.graph import Kind, Node, Shape, source_of
 from lanewise.fusion.tracing.recording import Input, graph, recording
 from lanewise.runtime.arrays import dense_strides, view_of
 
@@ -57,10 +57,7 @@ class Storage:
 
 def detached(node: Node) -> Node:
     """The same values, in a node that tells when they were taken. Memory may change later."""
-    source = node
-    while source.kind is Kind.VIEW:
-        source = source.operands[0]
-    return graph().own_copy(node) if source.kind in (Kind.INPUT, Kind.ASSIGN) else node
+    return graph().own_copy(node) if source_of(node).kind in (Kind.INPUT, Kind.ASSIGN) else node
 
 
 class Traced:

@@ -12,12 +12,12 @@ from lanewise.frontend.dtypes import DType
 from lanewise.fusion.graph import Number
 from lanewise.fusion.planning.expressions import HEAVY, Expression, Op, in_order
 from lanewise.fusion.planning.indices import Axis, Index, combined, size_of
-from lanewise.fusion.strategies.schedule import blocks
 from lanewise.fusion.strategies.tile_and_fuse import operand_type
 from lanewise.fusion.writing.elements import Elements
 from lanewise.fusion.writing.products import Products, leave_unless_last, sum_type
 from lanewise.fusion.writing.source import Side, Space, Value, Workspace
 from lanewise.fusion.writing.sweeps import Share
+from lanewise.language.scalars import cdiv
 
 # For each comparison: whether a < b + 1 in place of a < b, and whether it is true then.
 _ORDERS = {
@@ -132,7 +132,7 @@ def write(
     scale = source.argument((attend, "factor"), Number(factor * math.log2(math.e)))
     scale, begin = source.variable(f"cast({scale}, '{wide}')"), "0"
     if share:
-        trips = source.count(("share", attend), blocks(size_of(keys), share.part_count * step))
+        trips = source.count(("share", attend), cdiv(size_of(keys), share.part_count * step))
         begin = source.variable(f"{share.part} * {trips} * {step}")
         end = f"min({begin} + {trips} * {step}, {end})"
     result = source.variable(

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from lanewise.fusion.graph import Number
 from lanewise.fusion.planning.expressions import Dispatch, Op
 from lanewise.fusion.planning.indices import size_of
-from lanewise.fusion.strategies.schedule import Schedule, blocks, numbered, phase, run_along
+from lanewise.fusion.strategies.schedule import Schedule, numbered, phase, run_along
 from lanewise.fusion.writing import attention
 from lanewise.fusion.writing.elements import Elements
 from lanewise.fusion.writing.products import Products
 from lanewise.fusion.writing.rows import Rows
 from lanewise.fusion.writing.source import Region, Shift, Side, Source, Space, Workspace
 from lanewise.fusion.writing.sweeps import Share
+from lanewise.language.scalars import cdiv
 from lanewise.targets import Target
 
 _HELD_DEPTH = 64  # The step of the scores' own product, where it takes more than one.
@@ -47,8 +48,7 @@ def _place_block(
     # What the grid counts, the slowest first.
     counts: dict[Any, int] = {axis: axis.size for axis in others}
     counts |= {
-        side: blocks(size_of(side.axes), side.size)
-        for side in spread[:: -1 if schedule.depth else 1]
+        side: cdiv(size_of(side.axes), side.size) for side in spread[:: -1 if schedule.depth else 1]
     }
     groups, parts = math.prod(counts.values()), schedule.parts * schedule.cluster
     if parts > 1:
@@ -107,7 +107,5 @@ def write(dispatch: Dispatch, schedule: Schedule, target: Target) -> Written:
         if schedule.depth and not schedule.resident:
             products.hold_rows(space)
         Rows(elements, dispatch, schedule, space, along, share).write()
-    options = {
-        name: getattr(schedule, name) for name in ("warps", "stages", "occupancy", "cluster")
-    }
+    options = {name: getattr(schedule, name) for name in ("warps", "occupancy", "cluster")}
     return Written(source.text(), source.objects, options, list(source.arguments.values()), grid)

@@ -12,6 +12,7 @@ from lanewise.fusion.planning.indices import Axis, Division, Index, Term
 from lanewise.fusion.strategies.schedule import phase
 from lanewise.fusion.writing.positions import Positions, Writer, broadcast
 from lanewise.fusion.writing.source import Region, Source, Space, Value, spelt
+from lanewise.language.scalars import cdiv
 
 
 class _Window(NamedTuple):
@@ -35,7 +36,7 @@ def _boxes(guards: Iterable[Guard]) -> dict[Axis, range] | None:
             else (index.start - size + 1, index.start)
         )
         old = boxes.get(axis, range(axis.size))
-        first, last = -(-ends[0] // abs(factor)), ends[1] // abs(factor)
+        first, last = cdiv(ends[0], abs(factor)), ends[1] // abs(factor)
         boxes[axis] = range(max(old.start, first), min(old.stop, last + 1))
     return boxes if all(boxes.values()) else None
 

@@ -13,6 +13,7 @@ from lanewise.fusion.strategies.tile_and_fuse import operand_type
 from lanewise.fusion.writing.elements import Elements
 from lanewise.fusion.writing.source import Side, Space, Value, Workspace
 from lanewise.fusion.writing.sweeps import Share, Sweep
+from lanewise.language.scalars import cdiv
 
 _LEAST_DEPTH = 16
 _HELD_BYTES = 512  # The longest row of an operand that is loaded once and kept.
@@ -72,7 +73,7 @@ class Products:
         """Load the left operands that are short, before a loop over the columns needs them."""
         for product in self._products:
             axes, dtype = tuple(product.detail.axes), operand_type(product)
-            size = -(-size_of(axes) // 32) * 32
+            size = cdiv(size_of(axes), 32) * 32
             left = self._ordered(product, space)[0]
             if size * dtype.itemsize <= _HELD_BYTES // (2 if self._split else 1) and len(axes) == 1:
                 self._held[product] = side = Side(axes, "0", size)

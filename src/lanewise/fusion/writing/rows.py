@@ -13,6 +13,7 @@ from lanewise.fusion.writing.products import leave_unless_last
 from lanewise.fusion.writing.reductions import Reduction, of_one, passes
 from lanewise.fusion.writing.source import Space, Value, Workspace, spelt, working
 from lanewise.fusion.writing.sweeps import Share, Sweep
+from lanewise.language.scalars import cdiv
 
 Found = dict[Reduction, str]  # The variable that has each one's tuple of tiles.
 _PARTS_AT_ONCE = 1024  # Elements, in the tile that the last block reads the others' results with.
@@ -24,7 +25,7 @@ def _tuple(texts: Iterable[str]) -> str:
 
 def _halves(kinds: Iterable[dtypes.DType]) -> int:
     """The flagged words in which numbers of these types pass between blocks."""
-    return max(-(-kind.itemsize // 4) for kind in kinds)
+    return int(cdiv(max(kind.itemsize for kind in kinds), 4))
 
 
 class Rows:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from lanewise.fusion.planning.indices import Axis, size_of
-from lanewise.fusion.strategies.schedule import blocks
 from lanewise.fusion.writing.source import Shift, Side, Source, Space
+from lanewise.language.scalars import cdiv
 
 
 class Share(NamedTuple):
@@ -32,7 +32,7 @@ class Sweep(NamedTuple):
     @property
     def trips(self) -> int:
         length = size_of(self.tiled) + (self.shift.run - 1 if self.shift else 0)
-        return size_of(self.axes) // size_of(self.tiled) * blocks(length, self.size)
+        return size_of(self.axes) // size_of(self.tiled) * int(cdiv(length, self.size))
 
     @contextmanager
     def loop(
@@ -42,13 +42,13 @@ class Sweep(NamedTuple):
         key, trip = (*self.axes, self.size), source.name("k")
         bounds = trips = source.count(("trips", key), self.trips)
         if share is not None:
-            each = source.count(("share", key), blocks(self.trips, share.part_count))
+            each = source.count(("share", key), cdiv(self.trips, share.part_count))
             bounds = f"{share.part} * {each}, min({share.part} * {each} + {each}, {trips})"
         outer = [axis for axis in self.axes if axis not in self.tiled]
         counts = [source.size([axis]) for axis in outer]
         if self.tiled:
             counts.append(
-                source.count(("steps", key), blocks(size_of(self.tiled), self.size))
+                source.count(("steps", key), cdiv(size_of(self.tiled), self.size))
                 if outer
                 else trips
             )
