@@ -35,7 +35,7 @@ def check_name(place: object, source: str = "") -> str:
 
 
 def _simulated() -> dict[str, Target]:
-    return {f"sim:{each}": each for each in all_targets() if each.vendor == "nvidia"}
+    return {f"sim:{each}": each for each in all_targets() if each.register_bytes}
 
 
 def default() -> str:

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from lanewise.diagnostics import CompileError
+from lanewise.layout.instructions import MatrixInstruction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +27,8 @@ class Target:
     block_threads: int = 1024
     block_limits: tuple[int, int, int] = (1024, 1024, 1024)
     grid_limits: tuple[int, int, int] = (2**31 - 1,) * 3
+    in_lockstep: bool = False  # Whether a warp has one program counter for all its lanes.
+    matrix_instructions: tuple[MatrixInstruction, ...] = ()  # Those that are square.
 
     def has(self, feature: str) -> bool:
         """Whether the target has `feature`. A name that no target knows is an error."""

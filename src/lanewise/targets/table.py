@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from lanewise.diagnostics import CompileError
-from lanewise.targets import nvidia
+from lanewise.targets import amd, nvidia
 from lanewise.targets.records import Target, unknown_name
 
 CPU = Target(
@@ -24,7 +24,7 @@ CPU = Target(
 
 @cache
 def _by_name() -> dict[str, Target]:
-    return {each.name: each for each in (CPU, *nvidia.targets())}
+    return {each.name: each for each in (CPU, *nvidia.targets(), *amd.targets())}
 
 
 def all_targets() -> list[Target]:
@@ -49,10 +49,11 @@ def feature_set(names: Iterable[str]) -> frozenset[str]:
 def targets_of_chip(name: str) -> list[Target]:
     """The targets that a chip such as "sm_100" has, from the most portable to the least."""
     chips = {f"sm_{number}": number for number in nvidia.CHIPS}
-    if str(name) == CPU.name:
-        return [CPU]
+    alone = {CPU.name, *amd.CHIPS}
+    if str(name) in alone:
+        return [target(str(name))]
     if str(name) not in chips:
-        raise unknown_name("chip", str(name), frozenset(chips))
+        raise unknown_name("chip", str(name), frozenset({*chips, *alone}))
     return list(map(target, nvidia.targets_of_chip(chips[str(name)])))
 
 
