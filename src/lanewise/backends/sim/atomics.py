@@ -18,7 +18,7 @@ from lanewise.backends.sim.batch import Batch, Here, Launch
 from lanewise.backends.sim.clocks import Clock
 from lanewise.backends.sim.divergence import Stores
 from lanewise.backends.sim.instructions import runs
-from lanewise.backends.sim.lanes import WARP, Data, groups, run_starts
+from lanewise.backends.sim.lanes import Data, groups, run_starts
 from lanewise.backends.sim.memory import Area, Shared, Span
 from lanewise.backends.sim.ordering import Moments, Ordering
 from lanewise.backends.sim.shadow import Sort
@@ -72,7 +72,8 @@ class _Scope:
     def _fenced_before(self, lanes: Data) -> Clock:
         """What `lanes` knew at their fences, and others at those before a common barrier."""
         ordering, known = self._ordering, [self._last.take(lanes)]
-        for width, times in ((self._batch.width, ordering.block_time), (WARP, ordering.warp_time)):
+        batch = self._batch
+        for width, times in ((batch.width, ordering.block_time), (batch.warp, ordering.warp_time)):
             rows = np.unique(lanes // width)
             others = (rows[times[rows] > 0, None] * width + np.arange(width)).ravel()
             for fences in (self._last, self._earlier):

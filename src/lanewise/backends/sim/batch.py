@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from lanewise.backends.protocols import Loaded
-from lanewise.backends.sim.lanes import WARP, Data, Lanes
+from lanewise.backends.sim.lanes import Data, Lanes
 from lanewise.diagnostics import KernelError
 from lanewise.ir import Op
-from lanewise.targets import launch_record
+from lanewise.targets import Target, launch_record
 
 Part = TypeVar("Part")
 
@@ -39,8 +39,10 @@ class _Parts:
 
 
 class Launch(_Parts):
-    def __init__(self, kernel: Loaded, words: list[int]) -> None:
+    def __init__(self, target: Target, kernel: Loaded, words: list[int]) -> None:
         super().__init__()
+        self.target = target
+        self.warp = target.warp_size
         self.program = kernel.program
         self.words = words
         self.grid = words[launch_record.GRID :][:3]
@@ -49,7 +51,7 @@ class Launch(_Parts):
         self.blocks = math.prod(self.grid)
         self.cluster_blocks = math.prod(self.cluster)
         self.threads = math.prod(self.block)
-        self.width = -(-self.threads // WARP) * WARP  # The lanes of a block.
+        self.width = -(-self.threads // self.warp) * self.warp  # The lanes of a block.
         self.shared_bytes = kernel.shared_bytes + words[launch_record.DYNAMIC_SHARED]
         self.history: list[Any] = [None]  # The op that ran at each time.
 
@@ -95,6 +97,7 @@ class Batch(_Parts):
         self.first_block = first_block
         self.blocks = blocks
         self.width = launch.width
+        self.warp = launch.warp
         self.first = first_block * self.width
         self.size = blocks * self.width
         self.alive = np.tile(np.arange(self.width) < launch.threads, blocks)

@@ -79,7 +79,7 @@ def count(here: Here, span: Span) -> None:
     counts, location = _ACTIVE.get(), here.op.location
     if counts is None or location is None or span.area.name in (CHANNEL, LOCAL):
         return
-    frame, warps = location.chain()[-1], span.lanes // WARP
+    frame, warps = location.chain()[-1], span.lanes // here.batch.warp
     line = counts.lines.setdefault((frame.source.file, frame.line), LineCounts())
     if isinstance(span.area, Shared):
         line.shared_requests += len(np.unique(warps))

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.backends.sim.batch import Batch, Here, source_of
 from lanewise.backends.sim.instructions import Gate
-from lanewise.backends.sim.lanes import WARP, Data, Lanes, groups, run_starts
+from lanewise.backends.sim.lanes import Data, Lanes, groups, run_starts
 from lanewise.diagnostics import KernelError
 from lanewise.dialects import gpu
 
@@ -33,7 +33,7 @@ def _numbers(noun: str, numbers: Data) -> str:
 def _describe(waiters: Waiters, block: int) -> list[str]:
     (batch, op, lanes), reasons = waiters.here, dict[str, list[Data]]()
     inside = np.flatnonzero(lanes.index // batch.width == block)
-    for _, positions in groups(lanes.index[inside] // WARP):
+    for _, positions in groups(lanes.index[inside] // batch.warp):
         chosen, reason = inside[positions], _SPINNING
         if waiters.gate is not None:
             operands = (each[chosen] for each in waiters.operands)
@@ -42,7 +42,9 @@ def _describe(waiters: Waiters, block: int) -> list[str]:
     lines = []
     for reason, parts in reasons.items():
         threads = np.concatenate(parts)
-        who = f"{_numbers('warp', np.unique(threads // WARP))} ({_numbers('thread', threads)})"
+        who = (
+            f"{_numbers('warp', np.unique(threads // batch.warp))} ({_numbers('thread', threads)})"
+        )
         verb = "wait" if len(parts) > 1 else "waits"
         lines.append(f"In {batch.block_name(block)}, {who} {verb} {reason}:\n{source_of(op)}")
     return lines

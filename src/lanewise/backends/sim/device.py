@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import pkgutil
 import threading
 from collections.abc import Sequence
 
 import numpy as np
 
-from lanewise.backends import channels
+from lanewise.backends import channels, sim
 from lanewise.backends.protocols import Loaded, Program
 from lanewise.backends.sim import clocks
 from lanewise.backends.sim.arithmetic import dtype_of
 from lanewise.backends.sim.batch import Batch, Launch
 from lanewise.backends.sim.bulk_copies import map_argument
-from lanewise.backends.sim.lanes import WARP, Data
+from lanewise.backends.sim.lanes import Data
 from lanewise.backends.sim.memory import CHANNEL, Frames, Globals, Heap
 from lanewise.backends.sim.plan import Plan
 from lanewise.backends.sim.races import Visits
@@ -26,7 +27,9 @@ from lanewise.ir import Effect, Parameter, Value
 from lanewise.targets import Target, launch_record
 
 # Each of these adds its ops to the table of instructions.
-for _module in ("accesses", "atomics", "threads", "barriers", "copies", "matrices", "debugging"):
+_COMMON = "accesses", "atomics", "threads", "barriers", "copies", "matrices", "debugging"
+_AMD = [each.name for each in pkgutil.iter_modules(sim.__path__) if each.name.startswith("amd_")]
+for _module in (*_COMMON, *_AMD):
     importlib.import_module(f"{__package__}.{_module}")
 
 # Every simulated chip has the multiprocessors of an H100.
@@ -64,7 +67,8 @@ class SimulatedDevice:
         return Loaded(plan, program, self.target.block_threads, shared_bytes, reports, prints)
 
     def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
-        by_threads = _THREADS_EACH // (-(-threads // WARP) * WARP)
+        warp = self.target.warp_size
+        by_threads = _THREADS_EACH // (-(-threads // warp) * warp)
         by_shared = self.shared_bytes // max(kernel.shared_bytes + shared_bytes, 1)
         return _MULTIPROCESSORS * min(by_threads, by_shared, _BLOCKS_EACH)
 
@@ -126,7 +130,7 @@ class SimulatedDevice:
                 batch.parts.clear()  # They refer to the batch, and are too large to wait for.
 
     def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
-        launch = Launch(kernel, words)
+        launch = Launch(self.target, kernel, words)
         if launch.blocks * launch.width > clocks.MOST_THREADS:
             raise LaunchError(
                 f"The simulator runs at most {clocks.MOST_THREADS:,} threads.",

@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.ir import Value
 
 Data = Any  # A NumPy scalar or array.
-WARP = 32
+WARP = 32  # For NVIDIA's own instructions. All else asks its batch.
 WARPGROUP = 4 * WARP
 _LONGEST_ANCESTRY = 12
 

@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.backends.sim import clocks
 from lanewise.backends.sim.batch import Batch
 from lanewise.backends.sim.clocks import COPIES, UNIT, Clock, agent_of, time_of
-from lanewise.backends.sim.lanes import WARP, Data, groups
+from lanewise.backends.sim.lanes import Data, groups
 
 _NEVER = 2**32 - 1
 _SPARE_VIEWS = 256
@@ -36,8 +36,9 @@ class Moments(NamedTuple):
 class Ordering:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
+        self.warp = batch.warp
         self.view = np.zeros(batch.size, np.int64)
-        self.warp_time = np.zeros(batch.size // WARP, np.int64)
+        self.warp_time = np.zeros(batch.size // self.warp, np.int64)
         self.block_time = np.zeros(batch.blocks, np.int64)
         self.views = {0: clocks.EMPTY}
         self.holders = [self.view]  # Every array that has numbers of views.
@@ -50,14 +51,14 @@ class Ordering:
     def moments(self, lanes: Data) -> Moments:
         times = np.full(len(lanes), self._batch.launch.now)
         blocks = lanes // self._batch.width
-        warp_times = self.warp_time[lanes // WARP]
+        warp_times = self.warp_time[lanes // self.warp]
         return Moments(lanes, times, warp_times, self.block_time[blocks], self.view[lanes])
 
     def clock_of(self, moments: Moments) -> Clock:
         threads = moments.lane + self._batch.first
         own = (
             Clock(threads, moments.time),
-            Clock(clocks.WHOLE_WARP + threads // WARP, moments.warp_time),
+            Clock(clocks.WHOLE_WARP + threads // self.warp, moments.warp_time),
             Clock(clocks.WHOLE_BLOCK + threads // self._batch.width, moments.block_time),
         )
         return clocks.join([*own, self.joined(moments.view)])
@@ -98,7 +99,7 @@ class Ordering:
 
     def synchronize_warps(self, warps: Data) -> None:
         self.warp_time[warps] = self._batch.launch.now
-        self._pool_views(warps, WARP)
+        self._pool_views(warps, self.warp)
 
     def start_copies(self, time: int) -> None:
         self.copies_done[time] = np.full(self._batch.size, _NEVER, np.uint32)
@@ -123,11 +124,11 @@ class Ordering:
             time_of(stamps),
             self._batch.width,
         )
-        blocks, warps = lanes // width, lanes // WARP
+        blocks, warps = lanes // width, lanes // self.warp
         before = (others // width == blocks) & (times <= self.block_time[blocks])
         if not before.all():
             before |= (others == lanes) | (
-                (others // WARP == warps) & (times <= self.warp_time[warps])
+                (others // self.warp == warps) & (times <= self.warp_time[warps])
             )
         return before
 
@@ -136,7 +137,7 @@ class Ordering:
         if not covered.all():
             stamps = self._as_threads(stamps)
             agents = agent_of(stamps)
-            warps, blocks = agents // WARP, agents // self._batch.width
+            warps, blocks = agents // self.warp, agents // self._batch.width
             for keys in (agents, clocks.WHOLE_WARP + warps, clocks.WHOLE_BLOCK + blocks):
                 covered |= (time_of(stamps) <= clock.time(keys)) & (agents < COPIES)
         return covered

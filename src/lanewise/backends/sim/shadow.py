@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.backends.sim.clocks import COPIES, UNIT, agent_of
-from lanewise.backends.sim.lanes import WARP, Data, groups
+from lanewise.backends.sim.lanes import Data, groups
 from lanewise.backends.sim.ordering import Ordering
 
 _WIDEST_CELL = 16
@@ -46,9 +46,9 @@ class Race(NamedTuple):
     stamp: int
 
 
-def _reader(stamps: Data) -> Data:
+def _reader(stamps: Data, warp: int) -> Data:
     agents = agent_of(stamps)
-    return np.where(agents < UNIT, agents // WARP, agents)
+    return np.where(agents < UNIT, agents // warp, agents)
 
 
 class Shadow:
@@ -134,13 +134,15 @@ class Shadow:
                 kept[rivals] = old[rivals]
             slots[cells[::step]] = kept[::step]
         if candidates:
-            self._keep_between(sort, cells, candidates)
+            self._keep_between(sort, cells, candidates, ordering.warp)
 
-    def _keep_between(self, sort: Sort, cells: Data, candidates: tuple[Data, ...]) -> None:
+    def _keep_between(
+        self, sort: Sort, cells: Data, candidates: tuple[Data, ...], warp: int
+    ) -> None:
         """Keep those of `candidates` whose warp or unit has neither of its cell's two slots."""
-        table, (lowest, highest) = self._between[sort], _reader(self._stamps[sort][:, cells])
+        table, (lowest, highest) = self._between[sort], _reader(self._stamps[sort][:, cells], warp)
         for stamps in candidates:
-            readers = _reader(stamps)
+            readers = _reader(stamps, warp)
             dropped = np.flatnonzero((stamps != 0) & (readers != lowest) & (readers != highest))
             for reader, positions in groups(readers[dropped] % _MOST_READERS):
                 if reader not in table:

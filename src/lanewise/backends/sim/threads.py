@@ -1,7 +1,8 @@
 """Where a thread is, and the operations among the lanes of a warp.
 
-An operation with a mask waits for the lanes of the mask that have not ended. One that is
-`.sync.aligned` waits for the whole warp or warpgroup, and is an error if they cannot all come.
+An operation with a mask waits for the lanes of the mask that have not ended. In lockstep it needs
+none, and acts among the lanes that are there. One that is for a whole warp or warpgroup waits for
+all of it, and is an error if they cannot all come.
 """
 
 from __future__ import annotations
@@ -45,8 +46,8 @@ def _position(kind: OpKind, find: Callable[[Launch, Data, int], Data]) -> None:
 _position(gpu.THREAD_ID, Launch.thread_id)
 _position(gpu.GLOBAL_ID, _global_id)
 _position(gpu.BLOCK_ID, lambda launch, thread, axis: launch.block_id(thread // launch.width, axis))
-_position(gpu.LANE_ID, lambda launch, thread, _: thread % WARP)
-_position(gpu.WARP_ID, lambda launch, thread, _: thread % launch.width // WARP)
+_position(gpu.LANE_ID, lambda launch, thread, _: thread % launch.warp)
+_position(gpu.WARP_ID, lambda launch, thread, _: thread % launch.width // launch.warp)
 _position(nvgpu.CLUSTER_ID, lambda launch, t, axis: launch.cluster_id(t // launch.width, axis))
 _position(nvgpu.CLUSTER_RANK, lambda launch, t, _: t // launch.width % launch.cluster_blocks)
 
@@ -64,35 +65,43 @@ def _by_warp(batch: Batch, lanes: Data, values: Data) -> Data:
     """A row for each warp of the batch, with zero for the other lanes."""
     table = np.zeros(batch.size, values.dtype)
     table[lanes] = values
-    return table.reshape(-1, WARP)
+    return table.reshape(-1, batch.warp)
 
 
 def _as_mask(flags: Data) -> Data:
-    return np.packbits(flags, bitorder="little").view("<u4")
+    """A word for each row of `flags`, which has a column for each lane of a warp."""
+    return np.packbits(flags, bitorder="little").view(f"<u{flags.shape[-1] // 8}")
+
+
+def _living(here: Here) -> Data:
+    """For each lane, the mask of those of its warp that have not ended."""
+    batch = here.batch
+    return _as_mask(batch.alive.reshape(-1, batch.warp))[here.lanes.index // batch.warp]
 
 
 def _votes(here: Here, flags: Data) -> Data:
     """For each lane, the mask of those of its warp that are here and have their flag set."""
     index = here.lanes.index
-    return _as_mask(_by_warp(here.batch, index, flags))[index // WARP]
+    return _as_mask(_by_warp(here.batch, index, flags))[index // here.batch.warp]
 
 
 def _missing(here: Here, mask: Data) -> Data:
-    living = _as_mask(here.batch.alive)[here.lanes.index // WARP]
-    return mask & living & ~_votes(here, np.True_)
+    return mask & _living(here) & ~_votes(here, np.True_)
 
 
 _MASKED = Gate(
     lambda here, *operands: (
-        here.lanes.size == here.batch.living or _missing(here, operands[-1]) == 0
+        here.lanes.size == here.batch.living
+        or here.batch.launch.target.in_lockstep
+        or _missing(here, operands[-1]) == 0
     ),
     lambda here, *_: f"at {here.op.kind.name} for other lanes of the warp",
 )
 
 
-def _whole(width: int, name: str, ended_count: bool) -> Gate:
+def _whole(warps: int, name: str, ended_count: bool) -> Gate:
     def opens(here: Here, *_: Data) -> Data:
-        batch, index = here.batch, here.lanes.index
+        batch, index, width = here.batch, here.lanes.index, warps * here.batch.warp
         firsts = index - index % batch.width % width
         starts = run_starts(firsts)
         counts = np.diff(starts, append=len(index))
@@ -106,7 +115,7 @@ def _whole(width: int, name: str, ended_count: bool) -> Gate:
                 index[starts[short]],
                 f"runs {here.op.kind.name} in a divergent {name}: only {counts[short]} of its "
                 f"{width} are there, and {width - living[short]} have ended or are lacking.",
-                f"It is .sync.aligned, so all the threads of a {name} must run it together.",
+                f"All the threads of a {name} must run it together.",
             )
         return np.repeat(counts == living, counts)
 
@@ -115,25 +124,26 @@ def _whole(width: int, name: str, ended_count: bool) -> Gate:
     )
 
 
-WHOLE_WARP = _whole(WARP, "warp", ended_count=True)
-LIVING_WARP = _whole(WARP, "warp", ended_count=False)
-WHOLE_WARPGROUP = _whole(WARPGROUP, "warpgroup", ended_count=True)
+WHOLE_WARP = _whole(1, "warp", ended_count=True)
+LIVING_WARP = _whole(1, "warp", ended_count=False)
+WHOLE_WARPGROUP = _whole(WARPGROUP // WARP, "warpgroup", ended_count=True)
 
 
 @runs(gpu.BALLOT, after=_MASKED)
-def _ballot(here: Here, condition: Data, mask: Data) -> Data:
-    return _votes(here, condition) & mask
+def _ballot(here: Here, condition: Data, mask: Data = None) -> Data:
+    votes = _votes(here, condition)
+    return votes if mask is None else votes & mask
 
 
 @runs(gpu.SHUFFLE, after=_MASKED)
-def _shuffle(here: Here, value: Data, given: Data, mask: Data) -> Data:
+def _shuffle(here: Here, value: Data, given: Data, mask: Data = None) -> Data:
     if not value.ndim:
         return value
-    index, given = here.lanes.index, given.astype(np.int64) % WARP
-    own, mode = index % WARP, here.op.attributes["mode"]
+    index, warp = here.lanes.index, here.batch.warp
+    own, given, mode = index % warp, given.astype(np.int64) % warp, here.op.attributes["mode"]
     source = {"index": given, "xor": own ^ given, "up": own - given, "down": own + given}[mode]
-    source = np.where((source < 0) | (source >= WARP), own, source)
-    return _by_warp(here.batch, index, value)[index // WARP, source]
+    source = np.where((source < 0) | (source >= warp), own, source)
+    return _by_warp(here.batch, index, value)[index // warp, source]
 
 
 def _peers(here: Here, value: Data, mask: Data) -> tuple[Data, Data]:
@@ -166,12 +176,15 @@ def _elect(here: Here, mask: Data) -> Data:
 
 
 @runs(gpu.SYNC_WARP, after=_MASKED)
-def _sync_warp(here: Here, mask: Data) -> None:
-    ordering, index = here.batch.part(Ordering), here.lanes.index
-    masks = here.lanes.spread(mask)
-    whole = _as_mask(here.batch.alive)[index // WARP] & ~masks == 0
-    ordering.synchronize_warps(np.unique(index[whole] // WARP))
-    for _, positions in groups((index // WARP << WARP | masks)[~whole]):
+def _sync_warp(here: Here, mask: Data = None) -> None:
+    ordering, index, warp = here.batch.part(Ordering), here.lanes.index, here.batch.warp
+    masks = _votes(here, np.True_) if mask is None else here.lanes.spread(mask)
+    whole = _living(here) & ~masks == 0
+    ordering.synchronize_warps(np.unique(index[whole] // warp))
+    if whole.all():
+        return
+    _, mask_numbers = np.unique(masks, return_inverse=True)
+    for _, positions in groups((mask_numbers * here.batch.size + index // warp)[~whole]):
         lanes = index[~whole][positions]
         ordering.acquire(lanes, ordering.release(lanes))
 
