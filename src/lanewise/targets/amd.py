@@ -31,8 +31,10 @@ CHIPS = {
         256,
         "mfma mfma_int8 mfma_double_depth mfma_fp8 convert_fp8 convert_bf16",
     ),
-    "gfx1100": Chip("RDNA 3", 32, 64, 96, "wmma wmma_whole_rows"),
-    "gfx1201": Chip("RDNA 4", 32, 64, 64, "wmma wmma_half_rows wmma_fp8 convert_fp8"),
+    "gfx1100": Chip("RDNA 3", 32, 64, 96, "wmma wmma_whole_rows buffer_range_modes"),
+    "gfx1201": Chip(
+        "RDNA 4", 32, 64, 64, "wmma wmma_half_rows wmma_fp8 convert_fp8 buffer_range_modes"
+    ),
 }
 EVERY_CHIP = "amdgpu buffer_access"
 

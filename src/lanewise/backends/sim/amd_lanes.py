@@ -1,0 +1,1 @@
+"""AMD's moves between the lanes of a wave."""
