@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from lanewise.layout.banks import Banks
 from lanewise.layout.instructions import MatrixInstruction
 from lanewise.targets.records import Target
 
@@ -35,6 +36,16 @@ CHIPS = {
     "gfx1201": Chip(
         "RDNA 4", 32, 64, 64, "wmma wmma_half_rows wmma_fp8 convert_fp8 buffer_range_modes"
     ),
+}
+# ds_read_b128 serves lanes 0-3 with 20-23, and so on. CDNA 4 adds 12-15 and 24-27 to those.
+# docs/simulator.md says which of these figures are published and which are assumed.
+_CROSSED = Banks(wide_read_passes=(0, 1, 2, 3, 1, 0, 3, 2))
+_BANKS = {
+    "CDNA 2": _CROSSED,
+    "CDNA 3": _CROSSED,
+    "CDNA 4": Banks(for_reads=64, wide_read_passes=(0, 1, 1, 0, 1, 0, 0, 1)),
+    "RDNA 3": _CROSSED,
+    "RDNA 4": Banks(),
 }
 EVERY_CHIP = "amdgpu buffer_access"
 
@@ -98,6 +109,7 @@ def _target(name: str, chip: Chip) -> Target:
         warp_size=chip.lanes,
         register_bytes=256 * 1024,
         grid_limits=(2**31 - 1, 65535, 65535),
+        banks=_BANKS[chip.generation],
         in_lockstep=True,
         matrix_instructions=tuple(each for each in INSTRUCTIONS if each.feature in features),
     )

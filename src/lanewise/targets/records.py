@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lanewise.diagnostics import CompileError
+from lanewise.layout.banks import Banks
 from lanewise.layout.instructions import MatrixInstruction
 
 
@@ -27,6 +28,7 @@ class Target:
     block_threads: int = 1024
     block_limits: tuple[int, int, int] = (1024, 1024, 1024)
     grid_limits: tuple[int, int, int] = (2**31 - 1,) * 3
+    banks: Banks = field(default_factory=Banks)  # Those of shared memory.
     in_lockstep: bool = False  # Whether a warp has one program counter for all its lanes.
     matrix_instructions: tuple[MatrixInstruction, ...] = ()  # Those that are square.
 

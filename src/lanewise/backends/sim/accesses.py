@@ -61,14 +61,14 @@ def gather(spans: list[Span], count: int) -> Data:
 
 def read(here: Here, spans: list[Span], count: int) -> Data:
     for span in spans:
-        counting.count(here, span)
+        counting.count(here, span, writes=False)
         races.check(here, span, Sort.READ)
     return gather(spans, count)
 
 
 def write(here: Here, spans: list[Span], data: Data) -> None:
     for span in spans:
-        counting.count(here, span)
+        counting.count(here, span, writes=True)
         races.store(here, span, data[span.positions])
 
 

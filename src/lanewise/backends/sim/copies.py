@@ -45,7 +45,7 @@ def _copy(here: Here, to: Data, source: Data, size: Data) -> None:
             read = accesses.read(here, spans, len(positions))
             data[positions, :count] = read.view(np.uint8).reshape(-1, count)
     (span,) = memory.locate(here, here.op.operands[0], to, width, width)
-    counting.count(here, span)
+    counting.count(here, span, writes=True)
     stamps = races.own_stamps(here, span, clocks.COPIES)
     batch.part(Ordering).start_copies(time := batch.launch.now)
     races.store(here, span, data.view(accesses.raw(width)).ravel(), stamps)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lanewise.backends.sim.batch import Here
-from lanewise.backends.sim.lanes import WARP, Data
+from lanewise.backends.sim.lanes import Data
 from lanewise.backends.sim.memory import CHANNEL, LOCAL, Shared, Span
 
-_BANKS, _BANK_BYTES, _SECTOR_BYTES = 32, 4, 32
+_SECTOR_BYTES = 32
 _ADDRESS_BITS = 40
 
 
@@ -66,16 +66,7 @@ def _distinct(requests: Data, items: Data) -> tuple[Data, Data]:
     return np.divmod(np.unique(requests << _ADDRESS_BITS | items), 1 << _ADDRESS_BITS)
 
 
-def _bank_conflicts(span: Span, stride: int) -> int:
-    # A pass serves 128 bytes, so wide accesses go by half or quarter warps. Their words are in
-    # neighbouring banks, and so conflict just as their first ones do.
-    lanes_per_pass = WARP * _BANK_BYTES // max(span.size, _BANK_BYTES)
-    passes, words = _distinct(span.lanes // lanes_per_pass, span.offsets % stride // _BANK_BYTES)
-    loads = np.bincount(passes * _BANKS + words % _BANKS, minlength=(passes[-1] + 1) * _BANKS)
-    return int(np.maximum(loads.reshape(-1, _BANKS).max(axis=1) - 1, 0).sum())
-
-
-def count(here: Here, span: Span) -> None:
+def count(here: Here, span: Span, *, writes: bool) -> None:
     counts, location = _ACTIVE.get(), here.op.location
     if counts is None or location is None or span.area.name in (CHANNEL, LOCAL):
         return
@@ -83,7 +74,8 @@ def count(here: Here, span: Span) -> None:
     line = counts.lines.setdefault((frame.source.file, frame.line), LineCounts())
     if isinstance(span.area, Shared):
         line.shared_requests += len(np.unique(warps))
-        line.bank_conflicts += _bank_conflicts(span, span.area.stride)
+        banks, offsets = here.batch.launch.target.banks, span.offsets % span.area.stride
+        line.bank_conflicts += banks.conflicts(span.lanes, offsets, span.size, writes=writes)
         return
     offsets = span.offsets - span.area.start
     sectors = np.bincount(_distinct(warps, offsets // _SECTOR_BYTES)[0])

@@ -61,7 +61,7 @@ def _remote(here: Here, address: Data, rank: Data) -> Data:
     return address & ((1 << memory.RANK_SHIFT) - 1) | (ranks + 1) << memory.RANK_SHIFT
 
 
-def _by_warp(batch: Batch, lanes: Data, values: Data) -> Data:
+def by_warp(batch: Batch, lanes: Data, values: Data) -> Data:
     """A row for each warp of the batch, with zero for the other lanes."""
     table = np.zeros(batch.size, values.dtype)
     table[lanes] = values
@@ -82,7 +82,7 @@ def _living(here: Here) -> Data:
 def _votes(here: Here, flags: Data) -> Data:
     """For each lane, the mask of those of its warp that are here and have their flag set."""
     index = here.lanes.index
-    return _as_mask(_by_warp(here.batch, index, flags))[index // here.batch.warp]
+    return _as_mask(by_warp(here.batch, index, flags))[index // here.batch.warp]
 
 
 def _missing(here: Here, mask: Data) -> Data:
@@ -143,14 +143,14 @@ def _shuffle(here: Here, value: Data, given: Data, mask: Data = None) -> Data:
     own, given, mode = index % warp, given.astype(np.int64) % warp, here.op.attributes["mode"]
     source = {"index": given, "xor": own ^ given, "up": own - given, "down": own + given}[mode]
     source = np.where((source < 0) | (source >= warp), own, source)
-    return _by_warp(here.batch, index, value)[index // warp, source]
+    return by_warp(here.batch, index, value)[index // warp, source]
 
 
 def _peers(here: Here, value: Data, mask: Data) -> tuple[Data, Data]:
     """For each lane, the values of its whole warp, and which of those take part."""
     index = here.lanes.index
     taking_part = (_votes(here, np.True_) & mask)[:, None] & _BITS != 0
-    return _by_warp(here.batch, index, value)[index // WARP], taking_part
+    return by_warp(here.batch, index, value)[index // WARP], taking_part
 
 
 @runs(nvgpu.MATCH, after=_MASKED)
