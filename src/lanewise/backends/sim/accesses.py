@@ -14,7 +14,7 @@ from lanewise.backends.sim.instructions import runs
 from lanewise.backends.sim.lanes import Data
 from lanewise.backends.sim.memory import Globals, Span
 from lanewise.backends.sim.shadow import Sort
-from lanewise.dialects import core, gpu, nvgpu, simd
+from lanewise.dialects import core, gpu, simd
 from lanewise.ir.types import Type, Vector
 
 runs(core.ALLOCATE)(memory.allocate_local)
@@ -28,7 +28,7 @@ def _table(here: Here) -> Data:
     return here.batch.launch.part(Globals).constant(data, data, "a constant table")
 
 
-@runs(nvgpu.GRID_STATE)
+@runs(gpu.GRID_STATE)
 def _grid_state(here: Here) -> Data:
     return here.batch.launch.part(Globals).constant(here.op.kind, bytes(4), "the grid's barrier")
 

@@ -81,6 +81,13 @@ class _Scope:
         moments = Moments(*map(np.concatenate, zip(*known, strict=True)))
         return ordering.clock_of(moments.take(moments.time > 0))
 
+    def meet(self, lanes: Data) -> None:
+        """The next fence of each of `lanes` acquires what the last ones of its block released."""
+        fenced = lanes[self._has_fenced[lanes // self._batch.width]]
+        for _, positions in groups(fenced // self._batch.width):
+            members = fenced[positions]
+            self._ordering.acquire(members, self._fenced_before(members), self._pending)
+
     def exchange(self, span: Span, reads: bool, wrote: Data) -> None:
         keys, table, blocks = span.offsets, self._released, span.lanes // self._batch.width
         if self._in_block:
@@ -110,6 +117,12 @@ def _fence(here: Here) -> None:
     scopes = [scope for in_block, scope in here.batch.part(_scopes).items() if in_block >= narrow]
     for scope in scopes * len(scopes):  # Each passes on what the other acquires.
         scope.fence(here.lanes.index)
+
+
+def join_fences(here: Here) -> None:
+    """A barrier that does not order global memory still does so between a fence on each side."""
+    for scope in here.batch.part(_scopes).values():
+        scope.meet(here.lanes.index)
 
 
 def combine_in_order(combine: Any, first: Data, starts: Data, values: Data) -> tuple[Data, Data]:

@@ -1,6 +1,7 @@
 """The barriers of a block, named barriers, and the barrier of a cluster.
 
 Threads that have ended do not hold up a block or a cluster, and what they did is seen afterwards.
+In lockstep a block's barrier counts warps, and one arrives as soon as any of its lanes does.
 """
 
 from __future__ import annotations
@@ -9,9 +10,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lanewise.backends.sim import atomics
 from lanewise.backends.sim.batch import Batch, Here, source_of
 from lanewise.backends.sim.clocks import EMPTY, Clock, join
-from lanewise.backends.sim.divergence import Stores
+from lanewise.backends.sim.divergence import Absentees, Stores
 from lanewise.backends.sim.instructions import Gate, runs
 from lanewise.backends.sim.lanes import WARP, Data, groups, run_starts
 from lanewise.backends.sim.ordering import Ordering
@@ -28,6 +30,11 @@ def _block_is_here(here: Here) -> Data:
     if here.lanes.size == batch.living:
         return True
     blocks = here.lanes.index // batch.width
+    if batch.launch.target.in_lockstep:
+        batch.part(Absentees).require_none(here)
+        lacking = batch.living_in(batch.warp) > 0
+        lacking[here.lanes.index // batch.warp] = False
+        return ~lacking.reshape(batch.blocks, -1).any(axis=1)[blocks]
     return (np.bincount(blocks, minlength=batch.blocks) == batch.living_in(batch.width))[blocks]
 
 
@@ -38,7 +45,12 @@ def _barrier(here: Here) -> None:
     blocks = blocks[run_starts(blocks)]
     if here.lanes.size < len(blocks) * batch.launch.threads:
         batch.part(Stores).require_none_skipped(here, blocks)
-    batch.part(Ordering).synchronize_blocks(blocks)
+    if batch.launch.target.in_lockstep:
+        batch.part(Absentees).note_barrier(here, blocks)
+    shared_only = bool(here.op.attributes.get("shared_only"))
+    batch.part(Ordering).synchronize_blocks(blocks, shared_only=shared_only)
+    if shared_only:
+        atomics.join_fences(here)
 
 
 @dataclass

@@ -14,6 +14,11 @@ from lanewise.diagnostics import KernelError
 from lanewise.dialects import gpu
 
 _SPINNING = "in a loop, for a change that no thread makes"
+_MASKED = Gate(lambda _: False, lambda _: "masked off, behind other lanes of the same warp")
+_ONE_COUNTER = (
+    "A warp of {} has one program counter, so a lane cannot wait for another of the same warp. "
+    "Let the lane that is waited for do its part first, or inside the same loop."
+)
 
 
 class Waiters(NamedTuple):
@@ -50,16 +55,16 @@ def _describe(waiters: Waiters, block: int) -> list[str]:
     return lines
 
 
-def explain(batch: Batch, everyone: Sequence[Waiters]) -> KernelError:
+def explain(batch: Batch, waiting: Sequence[Waiters], masked: Sequence[Here]) -> KernelError:
     """It describes the cluster of the first thread at each place where threads wait."""
-    launch = batch.launch
+    launch, everyone = batch.launch, [*waiting, *(Waiters(here, _MASKED) for here in masked)]
     blocks_at = [np.unique(each.here.lanes.index // batch.width) for each in everyone]
     stuck, size = np.unique(np.concatenate(blocks_at)), launch.cluster_blocks
     shown = stuck[np.isin(stuck // size, [blocks[0] // size for blocks in blocks_at])]
     lines = [line for block in shown for each in everyone for line in _describe(each, block)]
     if len(stuck) > len(shown):
         lines.append(f"{len(stuck) - len(shown):,} more blocks wait at the same lines.")
-    pairs = zip(everyone, blocks_at, strict=True)
+    pairs = zip(waiting, blocks_at, strict=False)
     at_barriers = [blocks for each, blocks in pairs if each.here.op.kind is gpu.BARRIER]
     heading, remedy = "Deadlock: no thread can go on.", ""
     if at_barriers and np.bincount(np.concatenate(at_barriers)).max() > 1:
@@ -68,4 +73,6 @@ def explain(batch: Batch, everyone: Sequence[Waiters]) -> KernelError:
     elif unstarted := launch.blocks - batch.first_block - batch.blocks:
         if any(each.gate is None for each in everyone):
             remedy = f"{unstarted:,} blocks have not started, and no thread may wait for those."
+    if not remedy and masked and any(each.gate is None for each in waiting):
+        remedy = _ONE_COUNTER.format(launch.target)
     return KernelError("\n".join([heading, *lines]), remedy)

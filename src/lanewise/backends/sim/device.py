@@ -61,7 +61,7 @@ class SimulatedDevice:
 
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
         with np.errstate(all="ignore"):
-            plan = Plan(program.module)
+            plan = Plan(program.module, in_lockstep=self.target.in_lockstep)
         words = {parameter.word for parameter in program.parameters}
         reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
         return Loaded(plan, program, self.target.block_threads, shared_bytes, reports, prints)

@@ -38,6 +38,16 @@ def _follows(launch: Launch, later: Op, earlier: Op) -> bool:
     return False
 
 
+def _skipped(batch: Batch, lane: int, barrier: Op, store: Op) -> KernelError:
+    return KernelError(
+        f"Divergent barrier: {batch.thread_name(lane)} skips a barrier at which other threads of "
+        "its block wait.",
+        f"It has not returned, but goes on to this line:\n{source_of(store)}\n"
+        "Move the barrier to where all threads reach it, or return before it.",
+        barrier.location,
+    )
+
+
 class Stores:
     """When each lane last stored, which tells one that skipped a barrier from one that returned."""
 
@@ -46,6 +56,8 @@ class Stores:
 
     def note(self, here: Here) -> None:
         self._times[here.lanes.index] = here.batch.launch.now
+        if Absentees in here.batch.parts:
+            here.batch.part(Absentees).note_store(here)
 
     def require_none_skipped(self, here: Here, blocks: Data) -> None:
         batch, launch = here.batch, here.batch.launch
@@ -53,10 +65,48 @@ class Stores:
         ended = ended[np.isin(ended // batch.width, blocks)]
         for time, positions in groups(self._times[ended]):
             if _follows(launch, store := launch.history[time], here.op):
-                raise KernelError(
-                    f"Divergent barrier: {batch.thread_name(ended[positions[0]])} skips a barrier "
-                    "at which other threads of its block wait.",
-                    f"It has not returned, but goes on to this line:\n{source_of(store)}\n"
-                    "Move the barrier to where all threads reach it, or return before it.",
-                    here.op.location,
-                )
+                raise _skipped(batch, ended[positions[0]], here.op, store)
+
+
+class Absentees:
+    """The lanes that were masked off while their warp passed a barrier. They may only end."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._barriers: list[Op] = []
+        self._missed = np.zeros(batch.size, np.int64)  # One more than a position in `_barriers`.
+
+    def note_barrier(self, here: Here, blocks: Data) -> None:
+        batch = self._batch
+        self.require_none(here)
+        if here.lanes.size < min(batch.living, len(blocks) * batch.launch.threads):
+            absent = np.zeros((batch.blocks, batch.width), bool)
+            absent[blocks] = True
+            absent = absent.ravel() & batch.alive & (self._missed == 0)
+            absent[here.lanes.index] = False
+            if absent.any():
+                self._barriers.append(here.op)
+                self._missed[absent] = len(self._barriers)
+
+    def _among(self, here: Here) -> Iterator[tuple[int, Op]]:
+        """A lane of `here` for each barrier that some have missed."""
+        if self._barriers:
+            absent = here.lanes.index[self._missed[here.lanes.index] > 0]
+            for number, positions in groups(self._missed[absent]):
+                yield int(absent[positions[0]]), self._barriers[number - 1]
+
+    def require_none(self, here: Here) -> None:
+        for lane, missed in self._among(here):
+            raise KernelError(
+                f"Divergent barrier: {self._batch.thread_name(lane)} comes to a barrier apart "
+                "from other lanes of its warp.",
+                f"A barrier of {self._batch.launch.target} counts warps, and this one has already "
+                f"passed here with that thread masked off:\n{source_of(missed)}\n"
+                "Every thread of the block that has not returned must reach the same barrier.",
+                here.op.location,
+            )
+
+    def note_store(self, here: Here) -> None:
+        for lane, missed in self._among(here):
+            if _follows(self._batch.launch, here.op, missed):
+                raise _skipped(self._batch, lane, missed, here.op)

@@ -41,8 +41,8 @@ class Area:
         self.name = name
         self.shadow: Shadow | None = None
 
-    def watch(self, every_warp: bool = False) -> None:
-        self.shadow = Shadow(len(self.bytes), every_warp)
+    def watch(self) -> None:
+        self.shadow = Shadow(len(self.bytes))
 
 
 class Span(NamedTuple):
@@ -134,7 +134,8 @@ class Shared(Area):
         self.stride = max(_padded(batch.launch.shared_bytes), _LINE)
         super().__init__(batch.blocks * self.stride, "shared memory")
         ops = batch.launch.program.module.walk()
-        self.watch(every_warp=any(op.kind in _ORDERS_SOME_WARPS for op in ops))
+        every_warp = any(op.kind in _ORDERS_SOME_WARPS for op in ops)
+        self.shadow = Shadow(len(self.bytes), every_warp, in_shared=True)
 
 
 class _Local(Area):

@@ -40,6 +40,7 @@ class Ordering:
         self.view = np.zeros(batch.size, np.int64)
         self.warp_time = np.zeros(batch.size // self.warp, np.int64)
         self.block_time = np.zeros(batch.blocks, np.int64)
+        self.shared_time = self.block_time.copy()  # It also counts the barriers for shared memory.
         self.views = {0: clocks.EMPTY}
         self.holders = [self.view]  # Every array that has numbers of views.
         self.pooled = [self.view]  # Those of them that a barrier joins.
@@ -93,9 +94,11 @@ class Ordering:
             for row in rows[(views[rows] != views[rows, :1]).any(axis=1)]:
                 views[row] = self._number(self.joined(views[row]))
 
-    def synchronize_blocks(self, blocks: Data) -> None:
-        self.block_time[blocks] = self._batch.launch.now
-        self._pool_views(blocks, self._batch.width)
+    def synchronize_blocks(self, blocks: Data, *, shared_only: bool) -> None:
+        self.shared_time[blocks] = self._batch.launch.now
+        if not shared_only:
+            self.block_time[blocks] = self._batch.launch.now
+            self._pool_views(blocks, self._batch.width)
 
     def synchronize_warps(self, warps: Data) -> None:
         self.warp_time[warps] = self._batch.launch.now
@@ -117,7 +120,7 @@ class Ordering:
             result[copies[positions[finished]]] = clocks.stamp(threads, done)[finished]
         return result
 
-    def plainly_before(self, stamps: Data, lanes: Data) -> Data:
+    def plainly_before(self, stamps: Data, lanes: Data, in_shared: bool) -> Data:
         """Whether each access is the lane's own, or came before a barrier of its warp or block."""
         others, times, width = (
             agent_of(stamps) - self._batch.first,
@@ -125,7 +128,8 @@ class Ordering:
             self._batch.width,
         )
         blocks, warps = lanes // width, lanes // self.warp
-        before = (others // width == blocks) & (times <= self.block_time[blocks])
+        barriers = self.shared_time if in_shared else self.block_time
+        before = (others // width == blocks) & (times <= barriers[blocks])
         if not before.all():
             before |= (others == lanes) | (
                 (others // self.warp == warps) & (times <= self.warp_time[warps])
@@ -142,12 +146,12 @@ class Ordering:
                 covered |= (time_of(stamps) <= clock.time(keys)) & (agents < COPIES)
         return covered
 
-    def unordered(self, stamps: Data, lanes: Data) -> Data:
+    def unordered(self, stamps: Data, lanes: Data, in_shared: bool = False) -> Data:
         """The positions of the accesses that have not happened before the lane beside them."""
         doubtful = np.flatnonzero((stamps != 0) & (agent_of(stamps) != lanes + self._batch.first))
         if doubtful.size:
-            plain = self.plainly_before(self._as_threads(stamps[doubtful]), lanes[doubtful])
-            doubtful = doubtful[~plain]
+            earlier = self._as_threads(stamps[doubtful])
+            doubtful = doubtful[~self.plainly_before(earlier, lanes[doubtful], in_shared)]
         if not doubtful.size:
             return doubtful
         covered = np.zeros(len(doubtful), bool)

@@ -2,6 +2,9 @@
 
 Running the lowest-numbered segment first makes lanes that parted meet again at the end of the
 statement. A group can wait only at the start of a segment, so most values never leave theirs.
+
+In lockstep, what leads only out of a loop is numbered after it. That is where LLVM puts it, so a
+lane that is on its way to a `break` goes no further until the rest of its warp has left the loop.
 """
 
 from __future__ import annotations
@@ -33,6 +36,7 @@ class Segment:
     """It leaves through `end`: to its one target, or to one of two by the first of `passed`."""
 
     watched: bool  # Whether it is in a loop that may be a spin-wait.
+    first: Op | None = None  # The first that has a place in the source.
     gate: tuple[Gate, Op] | None = None
     steps: list[Step] = field(default_factory=list)
     end: Op | None = None
@@ -49,7 +53,8 @@ def _same(*values: Data) -> Any:
 
 
 class Plan:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, *, in_lockstep: bool) -> None:
+        self._in_lockstep = in_lockstep
         self.segments: list[Segment] = []
         self.entries: dict[Function, int] = {}
         self.fault_path: set[int] = set()  # The segments in which a thread reports its fault.
@@ -64,6 +69,15 @@ class Plan:
                 self.fault_path.update(range(min(tail), len(self.segments)))
         self.values = sum(len(each.steps) for each in self.segments)
         self._connect()
+
+    def next_op(self, number: int) -> Op:
+        """What the lanes at a segment will do next."""
+        segment = self.segments[number]
+        while not segment.first and not segment.gate and len(segment.targets) == 1:
+            segment = self.segments[segment.targets[0]]
+        found = segment.gate[1] if segment.gate else segment.first or segment.end
+        assert found is not None
+        return found
 
     def _start(self) -> int:
         self.segments.append(Segment(any(watch for _, watch in self._loops)))
@@ -82,6 +96,8 @@ class Plan:
 
     def _region(self, region: Region, parent: Op | None) -> None:
         for op in region.ops:
+            if op.location and op.kind is not core.YIELD:
+                self.segments[-1].first = self.segments[-1].first or op
             if op.regions:
                 self._control(op)
             elif op.kind is core.YIELD or op.kind is core.LEAVE:
@@ -131,7 +147,9 @@ class Plan:
             self._loops.append((len(self.segments), spinning.watch_for(op, self._flows)))
             self._continue()
             self._region(op.regions[0], op)
-            self._loops.pop()
+            head, _ = self._loops.pop()
+            if self._in_lockstep:
+                self._put_exits_last(head)
         else:
             self._region(op.regions[0], op)
         end = self._start()
@@ -139,6 +157,26 @@ class Plan:
             segment.targets = [end]
             if segment.end and segment.end.attributes.get("rare"):
                 self.fault_path.add(end)
+
+    def _put_exits_last(self, head: int) -> None:
+        """Renumber the segments from `head` on, which are the loop that has just ended."""
+        numbers = range(head, len(self.segments))
+        # A fault keeps its place, so that it is reported before any of its effects.
+        faults = {
+            n for n in numbers if (end := self.segments[n].end) and end.attributes.get("rare")
+        }
+        back, size = {head}, 0
+        while size < len(back):
+            size = len(back)
+            for number in reversed(numbers):
+                if not back.isdisjoint(self.segments[number].targets):
+                    back.add(number)
+        order = sorted(numbers, key=lambda number: number not in back and number not in faults)
+        renamed = dict(zip(order, numbers, strict=True))
+        self.segments[head:] = [self.segments[number] for number in order]
+        for segment in self.segments[head:]:
+            segment.targets = [renamed.get(target, target) for target in segment.targets]
+        self.fault_path = {renamed.get(number, number) for number in self.fault_path}
 
     def _jump(self, op: Op, parent: Op | None) -> None:
         self._move(op.operands, core.destination(op, parent))

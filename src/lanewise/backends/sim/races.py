@@ -61,6 +61,9 @@ def _report(
         == (here.batch.first + span.lanes[position]) // launch.width
     ):
         advice = "Put a barrier between the two, or make both atomic."
+        ordering, block = here.batch.part(Ordering), span.lanes[position] // launch.width
+        if time_of(race.stamp) <= ordering.shared_time[block]:
+            advice = "The barrier between the two orders only shared memory. Use gpu.barrier()."
     else:
         advice = "Make both atomic, or order them with a flag that has a fence on each side."
     return KernelError(

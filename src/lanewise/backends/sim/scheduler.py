@@ -1,7 +1,8 @@
 """Runs the threads of a batch to their ends, or to a deadlock.
 
 All the lanes that are at one segment run as a group, the earliest segment first. Lanes at a closed
-gate or in an idle loop stand aside until nothing else can run, so no thread starves another.
+gate or in an idle loop stand aside until nothing else can run, so no thread starves another. In
+lockstep, they take the rest of their warp with them.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from lanewise.backends.sim.arithmetic import scalar
 from lanewise.backends.sim.batch import Batch, Here
 from lanewise.backends.sim.instructions import Gate
 from lanewise.backends.sim.lanes import Data, Lanes, Registers
+from lanewise.backends.sim.lockstep import MaskedLanes
 from lanewise.backends.sim.mbarriers import PHASE_OVER
 from lanewise.backends.sim.memory import Frames
 from lanewise.backends.sim.plan import Plan, Segment
@@ -31,16 +33,26 @@ _BUSY_ROUND = 1 / 32  # What a round counts for if one of its trips was busy.
 class _Call:
     """The lanes that are in one call of a function, by the segment that they are at."""
 
-    def __init__(self, function: Function, registers: Registers, returns_to: Segment | None):
+    def __init__(self, batch: Batch, function: Function, lanes: Lanes, returns_to: Segment | None):
         self.function = function
-        self.registers = registers
+        self.registers = Registers(batch.size, lanes.size)
         self.returns_to = returns_to
         self.ready: dict[int, Lanes] = {}
         self.waiting: dict[int, Lanes] = {}
+        self.masked = MaskedLanes(batch, self.ready)
 
     def send(self, lanes: Lanes | None, target: int) -> None:
         if lanes is not None:
             self.ready[target] = lanes.joined(self.ready.get(target))
+
+    def hold(self, lanes: Lanes, target: int) -> None:
+        self.waiting[target] = lanes.joined(self.waiting.get(target))
+        self.masked.mask_rest(lanes)
+
+    def release(self, target: int) -> Lanes | None:
+        if (lanes := self.waiting.pop(target, None)) is not None:
+            self.masked.unmask_rest(lanes)
+        return lanes
 
 
 def _operands(call: _Call, op: Op, lanes: Lanes) -> list[Data]:
@@ -68,7 +80,7 @@ class Scheduler:
     ) -> None:
         stack, frames = self._batch.stack, self._batch.launch.part(Frames).sizes
         stack.append(stack[-1] + frames[self._calls[-1].function] if stack else 0)
-        call = _Call(function, Registers(self._batch.size, lanes.size), caller)
+        call = _Call(self._batch, function, lanes, caller)
         for value, data in given.items():
             call.registers.write(value, lanes, data)
         for value, row in self._plan.vectors.items():
@@ -97,9 +109,15 @@ class Scheduler:
             self._idle_rounds += _BUSY_ROUND if self._round is Trip.BUSY else 1
         if not self._moved or self._idle_rounds > self._patience:
             waiters = [self._waiters(call, number) for number in sorted(call.waiting)]
-            raise deadlocks.explain(self._batch, waiters)
+            masked = [
+                Here(self._batch, self._plan.next_op(number), lanes)
+                for number, lanes in sorted(call.masked.by_segment.items())
+            ]
+            raise deadlocks.explain(self._batch, waiters, masked)
         self._moved, self._round = False, Trip.IDLE
-        call.ready, call.waiting, self._spinning = call.waiting, {}, {}
+        self._spinning = {}
+        for number in list(call.waiting):
+            call.send(call.release(number), number)
 
     def _waiters(self, call: _Call, number: int) -> deadlocks.Waiters:
         lanes, gate, op = call.waiting[number], None, self._spinning.get(number)
@@ -111,11 +129,11 @@ class Scheduler:
         return deadlocks.Waiters(Here(self._batch, op, lanes), gate, operands)
 
     def _admit(self, call: _Call, number: int, lanes: Lanes, gate: Gate, op: Op) -> Lanes | None:
-        lanes = lanes.joined(call.waiting.pop(number, None))
+        lanes = lanes.joined(call.release(number))
         opens = gate.opens(Here(self._batch, op, lanes), *_operands(call, op, lanes))
         admitted, held = lanes.split(opens)
         if held is not None:
-            call.waiting[number] = held
+            call.hold(held, number)
         return admitted
 
     def _advance(self, call: _Call, number: int) -> None:
@@ -149,7 +167,7 @@ class Scheduler:
             self._round = max(self._round, trip)
             if yields:
                 self._spinning[targets[0]] = segment.watch.loop
-                call.waiting[targets[0]] = lanes.joined(call.waiting.get(targets[0]))
+                call.hold(lanes, targets[0])
                 return
         if end is None or end.kind is core.YIELD or end.kind is core.LEAVE:
             call.send(lanes, targets[0])

@@ -54,9 +54,9 @@ def _reader(stamps: Data, warp: int) -> Data:
 class Shadow:
     """Its cells are as wide as the accesses so far allow."""
 
-    def __init__(self, size: int, every_warp: bool = False) -> None:
+    def __init__(self, size: int, every_warp: bool = False, in_shared: bool = False) -> None:
         self.unit = _WIDEST_CELL
-        self._size = size
+        self._size, self._in_shared = size, in_shared
         self._stamps: dict[Sort, Data] = {}
         self._between: dict[Sort, dict[int, Data]] = {}  # By reader.
         if every_warp:
@@ -97,7 +97,7 @@ class Shadow:
         for other in _CONFLICTS[sort]:
             for slots in self._rows(other):
                 stamps = slots[cells]
-                racing = ordering.unordered(stamps, lanes)
+                racing = ordering.unordered(stamps, lanes, self._in_shared)
                 if racing.size and other is Sort.WRITE and unchanged is not None:
                     racing = racing[~unchanged[racing] | (agent_of(stamps[racing]) >= COPIES)]
                 if racing.size:
@@ -129,7 +129,8 @@ class Shadow:
             old, kept = slots[cells], stamps
             rivals = np.flatnonzero((old != 0) & outranks(agent_of(old), agent_of(stamps)))
             if rivals.size:
-                rivals = rivals[~ordering.plainly_before(old[rivals], lanes[rivals])]
+                plain = ordering.plainly_before(old[rivals], lanes[rivals], self._in_shared)
+                rivals = rivals[~plain]
                 kept = stamps.copy()
                 kept[rivals] = old[rivals]
             slots[cells[::step]] = kept[::step]

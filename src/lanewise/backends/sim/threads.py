@@ -100,6 +100,8 @@ _MASKED = Gate(
 
 
 def _whole(warps: int, name: str, ended_count: bool) -> Gate:
+    remedy = f"All the threads of a {name} must run it together."
+
     def opens(here: Here, *_: Data) -> Data:
         batch, index, width = here.batch, here.lanes.index, warps * here.batch.warp
         firsts = index - index % batch.width % width
@@ -107,6 +109,13 @@ def _whole(warps: int, name: str, ended_count: bool) -> Gate:
         counts = np.diff(starts, append=len(index))
         if (counts == width).all():
             return True
+        for short in np.flatnonzero((counts < width) & batch.launch.target.in_lockstep):
+            raise here.error(
+                index[starts[short]],
+                f"runs {here.op.kind.name} in a divergent {name}: only {counts[short]} of its "
+                f"{width} are there.",
+                remedy,
+            )
         before = np.concatenate([[0], np.cumsum(batch.alive)])
         block_ends = (firsts[starts] // batch.width + 1) * batch.width
         living = before[np.minimum(firsts[starts] + width, block_ends)] - before[firsts[starts]]
@@ -115,7 +124,7 @@ def _whole(warps: int, name: str, ended_count: bool) -> Gate:
                 index[starts[short]],
                 f"runs {here.op.kind.name} in a divergent {name}: only {counts[short]} of its "
                 f"{width} are there, and {width - living[short]} have ended or are lacking.",
-                f"All the threads of a {name} must run it together.",
+                remedy,
             )
         return np.repeat(counts == living, counts)
 
