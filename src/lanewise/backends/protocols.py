@@ -98,6 +98,9 @@ class Outputs(Protocol):
     def code(self) -> bytes:
         """What a device loads."""
 
+    def generate(self) -> None:
+        """Run LLVM, with no tool that the kernel's own source does not call for."""
+
     def resources(self, known: Resources) -> Resources: ...
 
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.backends import backend_for
-from lanewise.backends.protocols import Request, Resources
+from lanewise.backends.protocols import Outputs, Request, Resources
 from lanewise.compiler import collector, requirements
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import CompileError, PromotionWarning
@@ -28,7 +29,7 @@ from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.facts import Clause, Everything, Facts
 from lanewise.passes.global_ids import recognise_global_ids
 from lanewise.passes.lowering import lower
-from lanewise.passes.perseverance import COUNTED_WAITS, persevere
+from lanewise.passes.perseverance import persevere
 from lanewise.passes.ranges import Ranges
 from lanewise.targets import Target
 from lanewise.targets.launch_record import CAPACITY
@@ -101,7 +102,7 @@ class Compiled:
             analyse = functools.partial(
                 Ranges, target=target, facts=facts, exact=job.exact_axes > 0
             )
-            awaited = bool(self.schedule) or not found.kinds.isdisjoint(COUNTED_WAITS)
+            awaited = bool(self.schedule) or found.is_awaited
             lowered = lower(*(persevere(module, analyse) if awaited else (module, analyse(module))))
             shared_bytes, unaliased = self.shared.static_bytes, found.unaliased(facts)
             request = Request(
@@ -143,13 +144,19 @@ class Compiled:
         """Our IR, as the front end made it."""
         return show(self.stages["traced"])
 
-    def _output(self, name: str) -> Any:
+    @contextmanager
+    def _outputs(self) -> Iterator[Outputs]:
         try:
-            return getattr(self.program.outputs, name)
+            yield self.program.outputs
         except CompileError as error:
             # Only what the compiler cannot see into should get as far as a vendor's tool and fail.
             error.locate(next((op.location for op in self.survey.opaque), self.trace.location))
             raise
+
+    def generate(self) -> None:
+        """Run LLVM now, and not on first use."""
+        with self._outputs() as outputs:
+            outputs.generate()
 
     @property
     def llvm(self) -> str:
@@ -159,7 +166,8 @@ class Compiled:
     @property
     def code(self) -> bytes:
         """What a device loads."""
-        return bytes(self._output("code"))
+        with self._outputs() as outputs:
+            return outputs.code
 
     @property
     def asm(self) -> str:
@@ -168,21 +176,21 @@ class Compiled:
 
     @property
     def binary(self) -> bytes:
-        """A cubin, or an object file."""
-        return bytes(self._output("binary"))
+        """A cubin, an AMD code object, or an object file."""
+        with self._outputs() as outputs:
+            return outputs.binary
 
     @property
     def disassembly(self) -> str:
         """The machine code of `binary` as text, which for NVIDIA is SASS."""
-        return str(self._output("disassembly"))
+        with self._outputs() as outputs:
+            return outputs.disassembly
 
     @property
     def resources(self) -> Resources:
         """The registers, spills, and shared and local memory that the kernel takes."""
-        self._output("binary")
-        return self.program.outputs.resources(
-            Resources(self.shared.static_bytes, self.survey.local_bytes)
-        )
+        with self._outputs() as outputs:
+            return outputs.resources(Resources(self.shared.static_bytes, self.survey.local_bytes))
 
     def __repr__(self) -> str:
         return f"<{self.trace.module.kernel.name} compiled for {self.target}>"

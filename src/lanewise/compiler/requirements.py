@@ -22,6 +22,7 @@ from lanewise.passes import polynomials as poly
 from lanewise.passes.facts import Facts
 from lanewise.passes.survey import Needs, Survey
 from lanewise.targets import Target, launch_record
+from lanewise.targets.table import VENDOR_FEATURES
 
 
 def _check(survey: Survey, needs: Needs, target: Target) -> tuple[frozenset[str], Linkage | None]:
@@ -35,7 +36,7 @@ def _check(survey: Survey, needs: Needs, target: Target) -> tuple[frozenset[str]
             raise
     needs = {**(linkage.needs if linkage else {}), **needs}
     legality.check_features(needs, target)
-    return frozenset(needs) - {legality.BASELINE}, linkage
+    return frozenset(needs).difference(VENDOR_FEATURES), linkage
 
 
 def settle(

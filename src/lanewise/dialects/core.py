@@ -71,17 +71,18 @@ ELEMENT = OpKind("element", "P*", "P")
 OFFSET = OpKind("offset", "PI", "P")  # ELEMENT with the sum worked out.
 DISPLACE = OpKind("displace", "P", "P")  # To a part of the same element, `bytes` further on.
 C_ADDRESS = OpKind("c_address", "P", "?")  # As a 64-bit integer that C code can follow.
-LOAD = OpKind("load", "P", "?", Effect.READS)  # `alignment` is in bytes.
-STORE = OpKind("store", "PA", "-", Effect.WRITES)
+LOAD = OpKind("load", "P", "?", Effect.READS | Effect.ACCESS)  # `alignment` is in bytes.
+STORE = OpKind("store", "PA", "-", Effect.WRITES | Effect.ACCESS)
 ALLOCATE = OpKind("allocate", "", "?", Effect.PER_THREAD)  # `bytes`, in elements of `unit` bytes.
 TABLE = OpKind("table", "", "?")  # Read-only memory that holds `data`.
 
-_ATOMIC = Effect.READS | Effect.WRITES | Effect.ORDERS | Effect.PER_THREAD
+_OBSERVES = Effect.READS | Effect.ORDERS | Effect.PER_THREAD | Effect.ACCESS
+_ATOMIC = _OBSERVES | Effect.WRITES
 # `operation` is add, minimum, maximum, and, or, xor or exchange. All give the old value.
 ATOMIC = OpKind("atomic", "PT", "T", _ATOMIC)
 COMPARE_EXCHANGE = OpKind("compare_exchange", "PTT", "T", _ATOMIC)
-ATOMIC_LOAD = OpKind("atomic_load", "P", "?", Effect.READS | Effect.ORDERS | Effect.PER_THREAD)
-ATOMIC_STORE = OpKind("atomic_store", "PA", "-", Effect.WRITES | Effect.ORDERS)
+ATOMIC_LOAD = OpKind("atomic_load", "P", "?", _OBSERVES)
+ATOMIC_STORE = OpKind("atomic_store", "PA", "-", Effect.WRITES | Effect.ORDERS | Effect.ACCESS)
 FENCE = OpKind("fence", "", "-", Effect.ORDERS)  # `scope` is block, device or system.
 
 IF = OpKind("if", "B", "?", Effect.CONTROL)

@@ -18,12 +18,16 @@ IDS = (THREAD_ID, BLOCK_ID, GLOBAL_ID, LANE_ID, WARP_ID)
 SHARED = OpKind("shared", "", "?")
 SHARED_BASE = OpKind("shared_base", "", "?")  # What SHARED becomes once all arrays have a place.
 
-# `aligned=True` promises that the lanes of a warp that have not ended reach it together.
+# `aligned=True` promises that the lanes of a warp that have not ended reach it together. With
+# `shared_only=True`, it need order only the accesses to shared memory.
 BARRIER = OpKind("barrier", "", "-", Effect.ORDERS | Effect.CONVERGENT)
 # A barrier among all the threads of the launch that have not ended. The operand is the same
 # GRID_BARRIER_BYTES of shared memory for all those of a kernel, for the back end to use.
 GRID_BARRIER = OpKind("grid_barrier", "P", "-", Effect.ORDERS | Effect.CONVERGENT)
 GRID_BARRIER_BYTES = 8
+# The address of a uint32 in global memory that is lent to a cooperative launch, and to no other
+# that is running. Its low 31 bits start at zero, and must be zero again when the launch ends.
+GRID_STATE = OpKind("grid_state", "", "?")
 BARRIERS = (BARRIER, GRID_BARRIER)
 
 _WARP = Effect.CONVERGENT | Effect.PER_THREAD

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from lanewise.dialects.gpu import GRID_STATE  # noqa: F401
 from lanewise.ir import Effect, OpKind, Parameter
 from lanewise.ir.types import GENERIC
 
@@ -39,8 +40,8 @@ PURE_ASM = OpKind("nvgpu.asm", "*", "?", Effect.PER_THREAD, "baseline")
 _ACTS = Effect.READS | Effect.WRITES | Effect.ORDERS | Effect.PER_THREAD
 
 
-def _instruction(name: str, operands: str, feature: str) -> OpKind:
-    return OpKind(f"nvgpu.{name}", operands, "?", _ACTS, feature)
+def _instruction(name: str, operands: str, feature: str, effects: int = 0) -> OpKind:
+    return OpKind(f"nvgpu.{name}", operands, "?", _ACTS | effects, feature)
 
 
 # Warp. Lanes 8k to 8k + 7 give the 16-byte rows of matrix k, and every lane gets or gives one
@@ -53,7 +54,7 @@ STORE_MATRICES = _instruction("stmatrix", "P*", "stmatrix")
 MMA = OpKind("nvgpu.mma", "*", "?", Effect.PER_THREAD | Effect.ORDERS, "baseline")
 
 # (to, from, size): copies `size` bytes, and fills the rest of `bytes` with zeros.
-COPY_ASYNC = _instruction("cp_async", "PPI", "cp_async")
+COPY_ASYNC = _instruction("cp_async", "PPI", "cp_async", Effect.ACCESS)
 COPY_ASYNC_COMMIT = _instruction("cp_async_commit", "", "cp_async")
 COPY_ASYNC_WAIT = _instruction("cp_async_wait", "", "cp_async")  # All but `pending` groups.
 COPY_ASYNC_ARRIVE = _instruction("cp_async_arrive", "P", "cp_async")  # The `.noinc` form.
@@ -65,8 +66,8 @@ MBARRIER_EXPECT = _instruction("mbarrier_expect", "PI", "mbarrier_expect_tx")
 # (barrier, parity): whether the phase of that parity has completed, or a wait until it has. With
 # `suspends`, the wait is a loop of `try_wait` and not of `test_wait`. With `tries`, the test looks
 # up to that many times before it says no.
-MBARRIER_TEST = _instruction("mbarrier_test", "PI", "mbarrier_test_wait")
-MBARRIER_WAIT = _instruction("mbarrier_wait", "PI", "mbarrier_test_wait")
+MBARRIER_TEST = _instruction("mbarrier_test", "PI", "mbarrier_test_wait", Effect.AWAITED)
+MBARRIER_WAIT = _instruction("mbarrier_wait", "PI", "mbarrier_test_wait", Effect.AWAITED)
 MBARRIER_INIT_FENCE = _instruction("mbarrier_init_fence", "", "barrier_cluster")
 
 # (map, tile, barrier, *coordinates), the innermost coordinate first, each an int32. With
@@ -89,7 +90,7 @@ TENSOR_MAP_ACQUIRE = _instruction("tensormap_acquire", "P", "tensormap_replace")
 CLUSTER_RANK = OpKind("nvgpu.cluster_rank", "", "?", feature="clusterid")
 # It releases. With `relaxed`, it releases only what MBARRIER_INIT_FENCE has covered.
 CLUSTER_ARRIVE = _instruction("cluster_arrive", "", "barrier_cluster")
-CLUSTER_WAIT = _instruction("cluster_wait", "", "barrier_cluster")  # It acquires.
+CLUSTER_WAIT = _instruction("cluster_wait", "", "barrier_cluster", Effect.AWAITED)  # It acquires.
 MAP_SHARED = OpKind("nvgpu.remote", "PI", "?", feature="mapa")  # (address, rank), to CLUSTER.
 
 # Warp, and the four warps of a warpgroup must all run each.
@@ -97,7 +98,7 @@ WGMMA_FENCE = _instruction("wgmma_fence", "", "wgmma_f16")
 # (whether to add to D, B's descriptor, A's descriptor or else its four registers, *D) gives D, of
 # 64 x `n`. `types` are those of A, B and D, and `transposed` says if A and B are MN-major.
 # With `continues`, the next WGMMA follows at once, and is the only use of D.
-WGMMA = _instruction("wgmma", "B*", "wgmma_f16")
+WGMMA = _instruction("wgmma", "B*", "wgmma_f16", Effect.AWAITED)
 WGMMA_COMMIT = _instruction("wgmma_commit", "", "wgmma_f16")
 # All but `pending` groups. It gives back its operands, which may be read only after it.
 WGMMA_WAIT = _instruction("wgmma_wait", "*", "wgmma_f16")
@@ -105,12 +106,9 @@ WGMMA_WAIT = _instruction("wgmma_wait", "*", "wgmma_f16")
 SET_REGISTERS = _instruction("setmaxnreg", "", "setmaxnreg")  # Warpgroup. `count`, `increases`.
 ELECT = OpKind("nvgpu.elect", "*", "?", Effect.CONVERGENT | Effect.PER_THREAD, "elect")
 # Warp. (number, threads). Without `waits_for_others` it is `bar.arrive`.
-NAMED_BARRIER = _instruction("named_barrier", "II", "baseline")
+NAMED_BARRIER = _instruction("named_barrier", "II", "baseline", Effect.AWAITED)
 WAIT_FOR_PREVIOUS_GRID = _instruction("wait_for_previous", "", "griddepcontrol")
 LAUNCH_DEPENDENTS = _instruction("launch_dependents", "", "griddepcontrol")
-# The address of a uint32 in global memory that the driver lends to a cooperative launch, and to no
-# other that is running. Its low 31 bits start at zero, and must be zero again when the launch ends.
-GRID_STATE = OpKind("nvgpu.grid_state", "", "?")
 
 TENSOR_MAP_WORDS = 16
 

@@ -64,6 +64,8 @@ class Effect:
     PER_THREAD = 16  # Equal operands do not give equal results in all threads.
     TERMINATES = 32
     CONTROL = 64  # It has regions.
+    ACCESS = 128  # It is one thread's access through its pointers, which a bad index may drop.
+    AWAITED = 256  # Other threads count on this one to run it, and its ending does not tell them.
     OBSERVABLE = WRITES | ORDERS | CONVERGENT | TERMINATES | CONTROL
 
 

@@ -121,5 +121,5 @@ def compile(
     enough = [each for each in choices if all(map(each.has, job.options.requires))]
     compiled = _compile_for_chip(job, enough or choices[-1:])
     compiled.warn(set())
-    compiled.code  # noqa: B018
+    compiled.generate()
     return compiled

@@ -27,6 +27,7 @@ class Emitter:
     lowerings: ClassVar[Mapping[OpKind, Lowering]] = {}
     address_spaces: ClassVar[Mapping[str, int]] = {}
     atomic_ordering = "seq_cst"
+    atomic_metadata = ""
 
     def __init__(self, unaliased: Mapping[int, bool] | None = None) -> None:
         self.unaliased = unaliased or {}  # By launch word: whether the array is written.
@@ -98,7 +99,9 @@ class Emitter:
     def reserve(self, type_: str, alignment: int) -> str:
         """Stack memory that lasts as long as the function."""
         name = self.fresh()
-        self.entry.append(f"  {name} = alloca {type_}, align {alignment}")
+        space = self.address_spaces.get("local")
+        where = f", addrspace({space})" if space else ""
+        self.entry.append(f"  {name} = alloca {type_}, align {alignment}{where}")
         return name
 
     def start(self, label: str) -> None:
@@ -137,10 +140,10 @@ class Emitter:
     def begin(self) -> None:
         """Emit what comes before the ops of a function."""
 
-    def define_helpers(self, module: Module) -> str:
+    def define_helpers(self, module: Module, traits: str = "") -> str:
         for position, helper in enumerate(module.helpers):
             self.symbols[helper] = f"{symbol(helper.name)}_helper{position}"
-        return "".join(self.define(helper, "internal") for helper in module.helpers)
+        return "".join(self.define(helper, "internal", traits) for helper in module.helpers)
 
     def assemble(self, *definitions: str) -> str:
         return "\n".join([*filter(None, self.top_level.values()), *definitions])

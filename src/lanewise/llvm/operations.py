@@ -183,11 +183,12 @@ def _atomic(out: Emitter, op: Op) -> str:
         "exchange": ("xchg",),
     }.get(operation, (operation,))
     how = spellings[min({"f": 0, "i": 1}.get(value.type.kind, 2), len(spellings) - 1)]
+    ordering = out.atomic_ordering + out.atomic_metadata
     if "format" not in op.attributes:
-        return out.emit(f"atomicrmw {how} {out.typed(pointer, value)} {out.atomic_ordering}")
+        return out.emit(f"atomicrmw {how} {out.typed(pointer, value)} {ordering}")
     narrow = _narrow_type(op)
     addend = out.emit(f"bitcast {out.typed(value)} to {narrow}")
-    old = out.emit(f"atomicrmw fadd {out.typed(pointer)}, {narrow} {addend} {out.atomic_ordering}")
+    old = out.emit(f"atomicrmw fadd {out.typed(pointer)}, {narrow} {addend} {ordering}")
     return out.emit(f"bitcast {narrow} {old} to {out.type(value.type)}")
 
 

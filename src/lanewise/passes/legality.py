@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from lanewise.diagnostics import Location, UnsupportedFeature
 from lanewise.passes.survey import Needs
-from lanewise.targets import Target, nvidia
+from lanewise.targets import Target
+from lanewise.targets.table import VENDOR_FEATURES, availability
 
-BASELINE = "baseline"  # What every NVIDIA target has, and no other.
 # By the start of a feature's name.
 _PORTABLE_WAYS = {
     "clusterid": "Without clusters, gpu.block_id gives the same number.",
@@ -22,28 +22,32 @@ _PORTABLE_WAYS = {
     "cp_": "Plain assignments between arrays, and gpu.barrier, work everywhere.",
     "ld": "Plain indexing works everywhere.",
     "stmatrix": "Plain indexing works everywhere.",
+    "buffer_": "Plain indexing works everywhere.",
+    "convert_": "Casts such as lw.bfloat16(x) use software where a chip has no instruction.",
+    "dpp": "gpu.shuffle and its kin work everywhere.",
+    "mfma": "gpu.mma and tile.dot pick the matrix instructions that each chip has.",
+    "wmma": "gpu.mma and tile.dot pick the matrix instructions that each chip has.",
 }
 
 
 def _problem(
     feature: str, what: str, location: Location | None, target: Target
 ) -> UnsupportedFeature:
-    if feature == BASELINE:
-        message = f"{what} needs an NVIDIA GPU, and the target is {target}."
+    if feature in VENDOR_FEATURES:
+        message = f"{what} needs {VENDOR_FEATURES[feature]}, and the target is {target}."
     else:
         message = f"{what} needs {feature}, which {target} ({target.generation}) does not have."
     ways = [way for start, way in _PORTABLE_WAYS.items() if feature.startswith(start)]
     choice = f"`if gpu.has({feature!r}):` lets other targets run other code."
-    remedy = " ".join([f"It is available {nvidia.availability(feature)}.", *ways]) + f"\n{choice}"
+    remedy = " ".join([f"It is available {availability(feature)}.", *ways]) + f"\n{choice}"
     return UnsupportedFeature(message, remedy, location, feature=feature, target=target)
 
 
 def check_features(needs: Needs, target: Target) -> None:
     missing = [feature for feature in needs if not target.has(feature)]
-    # Any other feature says more than that the target is not NVIDIA's.
-    problems = [
-        _problem(f, *needs[f], target) for f in missing if f != BASELINE or len(missing) == 1
-    ]
+    # Any other feature says more than that the target is another vendor's.
+    telling = [feature for feature in missing if feature not in VENDOR_FEATURES]
+    problems = [_problem(feature, *needs[feature], target) for feature in telling or missing]
     if problems:
         problems[0].others = problems[1:]
         raise problems[0]

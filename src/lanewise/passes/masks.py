@@ -27,7 +27,7 @@ def add_masks(module: Module, warp_size: int) -> Module:
     divergence = Divergence(module.kernel, all_ids_vary)
     for op in convergent:
         if op.kind is gpu.BARRIER:
-            op.attributes = {"aligned": not divergence.is_guarded(op)}
+            op.attributes = {**op.attributes, "aligned": not divergence.is_guarded(op)}
     warp_ops = list(filter(_is_warp_op, convergent))
     return _Masks(divergence, warp_ops, warp_size).module(module) if warp_ops else module
 

@@ -1,6 +1,6 @@
 """Keeps a failing thread running where its ending would not release those that wait for it.
 
-That is so at mbarriers, named barriers and warpgroup operations. There, a bad index is reported,
+That is so at the AWAITED ops, such as mbarriers and matrix instructions. A bad index is reported,
 its load gives 0 and its store is dropped, and a failed assert or raise is reported and passed over.
 A `while` loop may then never end, so it looks for faults now and then, and ends its thread. So does
 a failure that cannot be passed over. Where either can happen, waits at mbarriers watch for faults.
@@ -9,42 +9,27 @@ a failure that cannot be passed over. Where either can happen, waits at mbarrier
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lanewise.dialects import core, nvgpu
-from lanewise.ir import Constant, Module, Op, Value
+from lanewise.ir import Constant, Effect, Module, Op, OpKind, Value
 from lanewise.ir.types import BOOL, I64
 from lanewise.passes.ranges import Ranges
 from lanewise.passes.rewriting import Rewriter
 from lanewise.passes.survey import is_open_ended
 
-COUNTED_WAITS = (
-    nvgpu.MBARRIER_WAIT,
-    nvgpu.MBARRIER_TEST,
-    nvgpu.NAMED_BARRIER,
-    nvgpu.WGMMA,
-    nvgpu.CLUSTER_WAIT,
-)
 # A wait gives up only after far longer than a copy takes. If one warp left while its data was on
 # the way, another could get the data, and then wait for the first for ever at a named barrier.
 _TRIES = 1 << 15
-_ACCESSES = (
-    core.LOAD,
-    core.STORE,
-    core.ATOMIC,
-    core.COMPARE_EXCHANGE,
-    core.ATOMIC_LOAD,
-    core.ATOMIC_STORE,
-    nvgpu.COPY_ASYNC,
-)
 
 
 def persevere(module: Module, analyse: Callable[[Module], Ranges]) -> tuple[Module, Ranges]:
     """The module, with its ranges. Each check that goes may have been what proved another."""
     checks: set[Op] = set()
+    accesses = {op.kind for op in module.walk() if op.kind.effects & Effect.ACCESS}
     while True:
-        module = _Perseverance(checks).module(module)
+        module = _Perseverance(checks, accesses).module(module)
         ranges = analyse(module)
         checks = {
             op for op in module.walk() if op.kind is core.INDEX and ranges.notes[op].may_be_outside
@@ -80,12 +65,12 @@ def can_pass_over(fault: Op, parent: Op | None) -> bool:
 
 
 class _Perseverance(Rewriter):
-    def __init__(self, checks: set[Op]) -> None:
+    def __init__(self, checks: set[Op], accesses: Iterable[OpKind]) -> None:
         super().__init__()
         self.checks = checks
         self.valid: dict[Value, Value] = {}  # For an index or an address: whether it may be used.
         self.handlers = {
-            **dict.fromkeys(_ACCESSES, self.access),
+            **dict.fromkeys(accesses, self.access),
             **dict.fromkeys(
                 (core.ELEMENT, core.DISPLACE, core.OFFSET, nvgpu.MAP_SHARED), self.address
             ),

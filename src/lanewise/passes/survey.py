@@ -13,7 +13,7 @@ from lanewise.targets import Target, launch_record
 # Each feature that a kernel needs, with the first thing that needs it and where that is.
 Needs = dict[str, tuple[str, Location | None]]
 
-_OBSERVES = (core.ATOMIC, core.COMPARE_EXCHANGE, core.ATOMIC_LOAD)
+_OBSERVES = Effect.ACCESS | Effect.ORDERS  # Those of the atomics.
 _ABOUT_BLOCKS = (gpu.THREAD_ID, gpu.BLOCK_ID, gpu.LANE_ID, gpu.WARP_ID, gpu.SHARED)
 
 
@@ -44,6 +44,11 @@ class Survey:
         asks = any(kind in _ABOUT_BLOCKS or kind.feature == "clusterid" for kind in self.kinds)
         return not (geometry or asks or self.cooperation or self.opaque)
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a failing thread must go on, for the sake of the others."""
+        return any(kind.effects & Effect.AWAITED for kind in self.kinds)
+
     def needs(self, required: Needs) -> Needs:
         """What the ops need, after what `requires=` has asked for."""
         needs = dict(required)
@@ -61,11 +66,7 @@ class Survey:
         found = False
         for op in self.ops:
             if is_open_ended(op):
-                inner = list(op.walk())
-                if any(
-                    o.kind is core.FENCE or (o.kind in _OBSERVES and o.result in used)
-                    for o in inner
-                ):
+                if any(o.kind is core.FENCE or _observes(o, used) for o in op.walk()):
                     found = op.attributes["waits"] = True
         return found
 
@@ -90,6 +91,10 @@ class Survey:
         if any(kind.effects & Effect.ORDERS for kind in self.kinds):
             alone -= set(self.written)  # Other threads' writes are meant to be seen.
         return {word: word in self.written for word in alone}
+
+
+def _observes(op: Op, used: set[Value]) -> bool:
+    return op.kind.effects & _OBSERVES == _OBSERVES and not used.isdisjoint(op.results)
 
 
 def _cooperates(op: Op) -> bool:

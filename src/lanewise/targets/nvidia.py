@@ -120,12 +120,9 @@ def targets() -> list[Target]:
     ]
 
 
-def availability(feature: str) -> str:
-    """Which targets have `feature`, in words."""
-    for first, names in _SINCE.items():
-        if feature in names.split():
-            return f"from sm_{first} on"
-    return "on " + ", ".join(each.name for each in targets() if feature in each.features)
+def first_with(feature: str) -> str | None:
+    """The oldest chip that has `feature`, if all later ones have it too."""
+    return next((f"sm_{n}" for n, names in _SINCE.items() if feature in names.split()), None)
 
 
 def targets_of_chip(number: int) -> list[str]:

@@ -21,6 +21,9 @@ CPU = Target(
     processors=16,
 )
 
+# The features that every chip of one vendor has, and no other.
+VENDOR_FEATURES = {"baseline": "an NVIDIA GPU", "amdgpu": "an AMD GPU"}
+
 
 @cache
 def _by_name() -> dict[str, Target]:
@@ -34,6 +37,13 @@ def all_targets() -> list[Target]:
 @cache
 def known_features() -> frozenset[str]:
     return frozenset().union(*(each.features for each in all_targets()))
+
+
+def availability(feature: str) -> str:
+    """Which targets have `feature`, in words."""
+    if first := nvidia.first_with(feature):
+        return f"from {first} on"
+    return "on " + ", ".join(each.name for each in all_targets() if feature in each.features)
 
 
 def feature_set(names: Iterable[str]) -> frozenset[str]:

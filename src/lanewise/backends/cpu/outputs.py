@@ -39,5 +39,8 @@ class CpuOutputs:
     def disassembly(self) -> str:
         return self.asm
 
+    def generate(self) -> None:
+        self.code  # noqa: B018
+
     def resources(self, known: Resources) -> Resources:
         return known

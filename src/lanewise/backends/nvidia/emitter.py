@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from lanewise.backends.gpu import emitter
+from lanewise.backends.gpu.emitter import GpuEmitter
+from lanewise.backends.gpu.passes import Geometry
 from lanewise.backends.nvidia import instructions
 from lanewise.backends.nvidia.inline_assembly import assembly
 from lanewise.dialects import core, gpu, nvgpu
@@ -12,7 +15,8 @@ from lanewise.frontend.options import Options
 from lanewise.ir import Module, Op, OpKind, Value
 from lanewise.ir.types import F32
 from lanewise.llvm import operations
-from lanewise.llvm.emitter import Emitter, Lowering, symbol
+from lanewise.llvm.emitter import Emitter, Lowering
+from lanewise.targets import Target
 
 _SHUFFLE_MODES = {"index": "idx", "xor": "bfly", "up": "up", "down": "down"}
 _FLOAT8 = {"float8_e4m3fn": "e4m3x2", "float8_e5m2": "e5m2x2"}
@@ -22,53 +26,19 @@ def _register(out: Emitter, name: str) -> str:
     return out.emit(f"call i32 @llvm.nvvm.read.ptx.sreg.{name}()")
 
 
-def _as_result(out: Emitter, op: Op, word: str) -> str:
-    return word if op.result.type.bits == 32 else out.emit(f"zext i32 {word} to i64")
-
-
 def _special(name: str) -> Lowering:
-    def lower(out: Emitter, op: Op) -> str:
+    def lower(out: GpuEmitter, op: Op) -> str:
         axis = f".{'xyz'[op.attributes['axis']]}" if "axis" in op.attributes else ""
-        return _as_result(out, op, _register(out, name + axis))
+        return out.as_result(op, _register(out, name + axis))
 
     return lower
 
 
-def _linear(out: Emitter, type_: str, outer: str, size: str, inner: str) -> str:
-    product = out.emit(f"mul nuw nsw {type_} {outer}, {size}")
-    return out.emit(f"add nuw nsw {type_} {product}, {inner}")
-
-
-def _global_id(out: NvidiaEmitter, op: Op) -> str:
-    type_, axis = out.type(op.result.type), op.attributes["axis"]
-    letter = "xyz"[{0: out.first_axis, out.first_axis: 0}.get(axis, axis)]
-    if out.folds_rows and letter == "z":
-        return "0"
-
-    def read(name: str) -> str:
-        return _as_result(out, op, _register(out, name))
-
-    block = read(f"ctaid.{letter}")
-    if out.folds_rows and letter == "y":
-        block = _linear(out, type_, read("ctaid.z"), read("nctaid.y"), block)
-    return _linear(out, type_, block, read(f"ntid.{letter}"), read(f"tid.{letter}"))
-
-
-def _warp_id(out: Emitter, op: Op) -> str:
-    thread = _register(out, "tid.z")
-    for letter in "yx":
-        thread = _linear(
-            out, "i32", thread, _register(out, f"ntid.{letter}"), _register(out, f"tid.{letter}")
-        )
-    warp = out.emit(f"lshr i32 {thread}, 5")
+def _warp_id(out: GpuEmitter, op: Op) -> str:
+    warp = out.warp_id()
     if op.attributes.get("uniform"):  # What comes from one lane, ptxas keeps in a uniform register.
         warp = out.emit(f"call i32 @llvm.nvvm.shfl.sync.idx.i32(i32 -1, i32 {warp}, i32 0, i32 31)")
-    return _as_result(out, op, warp)
-
-
-def _shared_base(out: Emitter, _: Op) -> str:
-    out.top_level["shared"] = "@lanewise_shared = external addrspace(3) global [0 x i8], align 1024"
-    return "@lanewise_shared"
+    return out.as_result(op, warp)
 
 
 def _barrier(out: Emitter, op: Op) -> None:
@@ -164,7 +134,7 @@ def _cast(out: Emitter, op: Op) -> Sequence[str] | str:
     return operations.cast(out, op)
 
 
-class NvidiaEmitter(Emitter):
+class NvidiaEmitter(GpuEmitter):
     address_spaces: ClassVar[Mapping[str, int]] = {
         "global": 1,
         "constant": 1,
@@ -173,7 +143,7 @@ class NvidiaEmitter(Emitter):
     }
     atomic_ordering = 'syncscope("device") monotonic'
     lowerings: ClassVar[Mapping[OpKind, Lowering]] = {
-        **operations.COMMON,
+        **emitter.LOWERINGS,
         **instructions.LOWERINGS,
         core.CAST: _cast,
         core.C_ADDRESS: _c_address,
@@ -181,12 +151,9 @@ class NvidiaEmitter(Emitter):
         core.FAULT: _trap,
         core.REPORT: lambda out, _: out.do("call void @llvm.trap()"),
         core.FENCE: _fence,
-        gpu.THREAD_ID: _special("tid"),
-        gpu.BLOCK_ID: _special("ctaid"),
         gpu.LANE_ID: _special("laneid"),
-        gpu.GLOBAL_ID: _global_id,
         gpu.WARP_ID: _warp_id,
-        gpu.SHARED_BASE: _shared_base,
+        gpu.GRID_STATE: _grid_state,
         gpu.BARRIER: _barrier,
         gpu.SHUFFLE: _shuffle,
         gpu.BALLOT: _with_mask("vote.ballot.sync"),
@@ -197,7 +164,6 @@ class NvidiaEmitter(Emitter):
         nvgpu.PURE_ASM: _user_assembly,
         nvgpu.CLUSTER_RANK: _special("cluster.ctarank"),
         nvgpu.CLUSTER_ID: _special("clusterid"),
-        nvgpu.GRID_STATE: _grid_state,
         nvgpu.APPROXIMATE: _approximate,
         nvgpu.MOVE: lambda out, op: assembly(out, op, "mov.b32 %0, %1;"),
         nvgpu.MATCH: _with_mask("match.any.sync.i32"),
@@ -208,17 +174,26 @@ class NvidiaEmitter(Emitter):
 
     def __init__(
         self,
+        target: Target,
         unaliased: Mapping[int, bool],
+        geometry: Geometry,
+        options: Options,
         linked: Any,
-        first_axis: int = 0,
-        folds_rows: bool = False,
-        options: Options | None = None,
     ) -> None:
-        super().__init__(unaliased)
+        super().__init__(target, unaliased, geometry, options)
         self.linked = linked
-        self.first_axis = first_axis
-        self.folds_rows = folds_rows
-        self.options = options or Options()
+
+    def thread_id(self, axis: int) -> str:
+        return _register(self, f"tid.{'xyz'[axis]}")
+
+    def block_id(self, axis: int) -> str:
+        return _register(self, f"ctaid.{'xyz'[axis]}")
+
+    def block_dim(self, axis: int) -> str:
+        return _register(self, f"ntid.{'xyz'[axis]}")
+
+    def grid_dim(self, axis: int) -> str:
+        return _register(self, f"nctaid.{'xyz'[axis]}")
 
     def parameter(self, value: Value) -> str:
         if not isinstance(value, nvgpu.TensorMapParameter):
@@ -238,7 +213,4 @@ class NvidiaEmitter(Emitter):
         return " ".join(f'"nvvm.{name}"="{value}"' for name, value in bounds.items())
 
     def module(self, module: Module) -> str:
-        self.symbols[module.kernel] = symbol(module.kernel.name)
-        helpers = self.define_helpers(module)
-        kernel = self.define(module.kernel, "ptx_kernel", self._launch_bounds())
-        return self.assemble(helpers, kernel)
+        return self.define_all(module, "ptx_kernel", self._launch_bounds())

@@ -87,6 +87,9 @@ class NvidiaOutputs:
 
         return disassemble(self.binary)
 
+    def generate(self) -> None:
+        self.code  # noqa: B018
+
     def resources(self, known: Resources) -> Resources:
         figure = self._assembled.figure
         return Resources(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
 import numpy as np
 
+from lanewise.backends.gpu.overlays import add_powers, with_fastmath
 from lanewise.dialects import core, nvgpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
@@ -23,14 +23,12 @@ from lanewise.language import (
     warps,
 )
 from lanewise.language.conversions import FLOAT32, convert
-from lanewise.language.math import exponential, hyperbolic, logarithm, powers, trigonometric
+from lanewise.language.math import hyperbolic, trigonometric
 from lanewise.language.nvidia import matrices
-from lanewise.language.primitives import Float, Integer, fastmath, fma, rounded_product, select
+from lanewise.language.primitives import Float, Integer, fastmath
 from lanewise.language.threads import has
 
 OVERLAYS = Overlays()
-_LOG2_E = math.log2(math.e)
-_LOG2_E_REST = _LOG2_E - float(np.float32(_LOG2_E))
 _HARDWARE_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 _REDUCTIONS = {operator.add: "add", collectives.smaller: "minimum", collectives.larger: "maximum"}
 
@@ -159,69 +157,15 @@ def rsqrt(x: Float) -> Float:
     return approximate("rsqrt", x) if type(x) is np.float32 else scalars.rsqrt(x)
 
 
-def _power_of_two(x: Float) -> Float:
-    if fastmath():
-        return approximate("ex2", x)
-    # The instruction's own way to reach subnormals is to square, which spoils exact powers.
-    tiny = x < -126
-    result = approximate("ex2", select(tiny, x + 64, x), flush=True)
-    return select(tiny, result * 2.0**-64, result)
-
-
-@OVERLAYS.replace(exponential.exp2)
-def exp2(x: Float) -> Float:
-    return _power_of_two(x) if type(x) is np.float32 else exponential.exp2(x)
-
-
-@OVERLAYS.replace(exponential.exp)
-def exp(x: Float) -> Float:
-    if type(x) is not np.float32:
-        return exponential.exp(x)
-    power = rounded_product(x, _LOG2_E)
-    result = _power_of_two(power)
-    if fastmath():
-        return result
-    # What the product lost, put back to first order, unless the result is 0 or infinity.
-    lost = fma(x, _LOG2_E_REST, fma(x, _LOG2_E, -power)) * math.log(2)
-    return select(abs(power + 16) < 144, fma(result, lost, result), result)
-
-
-def _with_fastmath(function: Any, rough: Any) -> None:
-    @macro
-    def replacement(*arguments: Any) -> Any:
-        chosen = rough if fastmath() and type_of(arguments[0]) is np.float32 else function
-        return current().call(chosen, *arguments)
-
-    OVERLAYS.replace(function)(replacement)
-
-
-def _rough_reciprocal(x: Float) -> Float:
-    return approximate("rcp", x)
-
-
-def _rough_log(x: Float) -> Float:
-    return approximate("lg2", x) * math.log(2)
-
-
-def _rough_log2(x: Float) -> Float:
-    return approximate("lg2", x)
-
-
 def _rough_sincos(x: Float) -> tuple[Float, Float]:
     return approximate("sin", x), approximate("cos", x)
 
 
-def _rough_tanh(x: Float) -> Float:
-    return approximate("tanh", x)
+def _flushing(function: str) -> Any:
+    return macro(lambda x: approximate(function, x, flush=True))
 
 
-def _rough_pow(x: Float, y: Float) -> Float:
-    return approximate("ex2", y * approximate("lg2", x)) if x > 0 else powers.pow(x, y)
-
-
-_with_fastmath(scalars.reciprocal, _rough_reciprocal)
-_with_fastmath(logarithm.log, _rough_log)
-_with_fastmath(logarithm.log2, _rough_log2)
-_with_fastmath(trigonometric.sincos, _rough_sincos)
-_with_fastmath(hyperbolic.tanh, _rough_tanh)
-_with_fastmath(powers.pow, _rough_pow)
+add_powers(OVERLAYS, _flushing("ex2"), _flushing("lg2"))
+with_fastmath(OVERLAYS, scalars.reciprocal, _flushing("rcp"))
+with_fastmath(OVERLAYS, trigonometric.sincos, _rough_sincos)
+with_fastmath(OVERLAYS, hyperbolic.tanh, macro(lambda x: approximate("tanh", x)))

@@ -11,18 +11,17 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from lanewise.diagnostics import CompileError
-from lanewise.dialects import core, gpu, nvgpu
+from lanewise.dialects import core, gpu
 from lanewise.ir import Constant, Function, Module, Op, Parameter, Value
 from lanewise.ir.types import GLOBAL, U32
 from lanewise.passes.rewriting import Rewriter
-from lanewise.targets import launch_record
+from lanewise.targets import Target, launch_record
 
 _COUNT_BITS = 15  # No GPU holds that many blocks at once.
 _ARRIVED, _GONE, _GENERATION = 1, 1 << _COUNT_BITS, 1 << 31
-_WARP_SIZE = 32
 
 
-def lower_grid_barriers(module: Module, embedded: bool) -> Module:
+def lower_grid_barriers(module: Module, target: Target, embedded: bool) -> Module:
     first = next(op for op in module.kernel.body.walk() if op.kind is gpu.GRID_BARRIER)
     if embedded:
         raise CompileError(
@@ -30,7 +29,7 @@ def lower_grid_barriers(module: Module, embedded: bool) -> Module:
             "Return to the calling kernel, and wait for the grid there.",
             first.location,
         )
-    return _GridBarriers(first).module(module)
+    return _GridBarriers(first, target).module(module)
 
 
 def _number(value: int) -> Constant:
@@ -38,8 +37,9 @@ def _number(value: int) -> Constant:
 
 
 class _GridBarriers(Rewriter):
-    def __init__(self, first: Op) -> None:
+    def __init__(self, first: Op, target: Target) -> None:
         super().__init__()
+        self.target = target
         self.first = first
         self.handlers = {
             core.EXIT: self.end_thread,
@@ -71,16 +71,17 @@ class _GridBarriers(Rewriter):
         build = self.build
         build.location = self.first.location
         self.living, self.leader = shared, build(core.DISPLACE, shared, bytes=4)
-        self.state = build(nvgpu.GRID_STATE, to=GLOBAL)
-        warp_start = build(core.MULTIPLY, build(gpu.WARP_ID, to=U32), _number(_WARP_SIZE))
+        self.state = build(gpu.GRID_STATE, to=GLOBAL)
+        lanes = _number(self.target.warp_size)
+        warp_start = build(core.MULTIPLY, build(gpu.WARP_ID, to=U32), lanes)
         self.rank = build(core.ADD, warp_start, build(gpu.LANE_ID, to=U32))
         with core.when(build, core.compare(build, self.rank, "==", 0)):
             build.emit(core.STORE, [self.living, self.threads], alignment=4)
         self.block_barrier()
 
     def block_barrier(self) -> None:
-        # It cannot be aligned, since lanes that have returned still have `end_thread` to run.
-        self.build.emit(gpu.BARRIER, aligned=False)
+        # Where lanes run apart, those that have returned may still have `end_thread` to run.
+        self.build.emit(gpu.BARRIER, aligned=self.target.in_lockstep)
 
     def add(self, address: Value, amount: Value) -> Value:
         return self.build(core.ATOMIC, address, amount, operation="add")

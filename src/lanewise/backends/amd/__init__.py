@@ -1,0 +1,1 @@
+"""AMD GPUs, through code objects and HIP."""

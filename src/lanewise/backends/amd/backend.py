@@ -1,0 +1,34 @@
+"""The AMD back end's own passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.backends.amd.emitter import AmdEmitter, launch_words
+from lanewise.backends.amd.outputs import AmdOutputs
+from lanewise.backends.amd.overlays import OVERLAYS
+from lanewise.backends.gpu import passes
+from lanewise.backends.protocols import Cached, Program, Request
+from lanewise.ir import Op
+from lanewise.targets import Target
+
+
+class AmdBackend:
+    overlays = OVERLAYS
+    vectors = 0, 0
+
+    def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:
+        return None
+
+    def prepare(self, request: Request) -> Program:
+        target, options = request.target, request.options
+        geometry, final = passes.geometry_of(request), passes.final_module(request)
+        words = launch_words(final, geometry, options)
+        final.kernel.body.arguments += words.values()
+        emitter = AmdEmitter(target, request.unaliased, geometry, options, words)
+        unrolled = passes.is_unrolled(request, final)
+        outputs = AmdOutputs(lambda: emitter.module(final), target, request.cached, unrolled)
+        return passes.program(request, final, geometry, outputs)
+
+
+BACKEND = AmdBackend()
