@@ -20,21 +20,23 @@ class Chip(NamedTuple):
     features: str
 
 
+_CDNA = "mfma dpp_across_rows buffer_add_float64"
+_RDNA = "wmma dpp_row_xmask buffer_range_modes"
 CHIPS = {
-    "gfx90a": Chip("CDNA 2", 64, 64, 104, "mfma mfma_int8_half_depth"),
+    "gfx90a": Chip("CDNA 2", 64, 64, 104, f"{_CDNA} mfma_int8_half_depth"),
     "gfx942": Chip(
-        "CDNA 3", 64, 64, 304, "mfma mfma_int8 mfma_tf32 mfma_fp8_fnuz convert_fp8_fnuz"
+        "CDNA 3", 64, 64, 304, f"{_CDNA} mfma_int8 mfma_tf32 mfma_fp8_fnuz convert_fp8_fnuz"
     ),
     "gfx950": Chip(
         "CDNA 4",
         64,
         160,
         256,
-        "mfma mfma_int8 mfma_double_depth mfma_fp8 convert_fp8 convert_bf16",
+        f"{_CDNA} mfma_int8 mfma_double_depth mfma_fp8 convert_fp8 convert_bf16",
     ),
-    "gfx1100": Chip("RDNA 3", 32, 64, 96, "wmma wmma_whole_rows buffer_range_modes"),
+    "gfx1100": Chip("RDNA 3", 32, 64, 96, f"{_RDNA} wmma_whole_rows"),
     "gfx1201": Chip(
-        "RDNA 4", 32, 64, 64, "wmma wmma_half_rows wmma_fp8 convert_fp8 buffer_range_modes"
+        "RDNA 4", 32, 64, 64, f"{_RDNA} wmma_half_rows wmma_fp8 convert_fp8 buffer_scopes"
     ),
 }
 # ds_read_b128 serves lanes 0-3 with 20-23, and so on. CDNA 4 adds 12-15 and 24-27 to those.
