@@ -1,10 +1,7 @@
 """Every test that takes `place` runs on each place that this machine has."""
 
-import gc
 import os
-import sys
 import tempfile
-import types
 
 import pytest
 from hypothesis import settings
@@ -16,11 +13,11 @@ os.environ.pop("LANEWISE_PLACE", None)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import lanewise as lw  # noqa: E402
-from lanewise.backends.nvidia import driver  # noqa: E402
 from lanewise.compiler.pipeline import Compiled  # noqa: E402
 from lanewise.dialects.verifier import verify  # noqa: E402
 from lanewise.runtime import places  # noqa: E402
-from tests.runtime.fake_driver import FakeDriver  # noqa: E402
+from tests.machine import GPUS, PLACES, torch_on  # noqa: E402
+from tests.runtime.fake_driver import FakeCuda, FakeHip  # noqa: E402
 
 # Those processes must find this copy of the package, whatever their working directory.
 _paths = os.path.dirname(lw.__path__[0]), os.environ.get("PYTHONPATH")
@@ -29,7 +26,26 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
-PLACES = lw.available_places()
+
+def pytest_addoption(parser):
+    parser.addoption("--place", help='stop unless kernels can run there, as on "hip" or "cuda"')
+
+
+def pytest_configure(config):
+    """Otherwise a run on a machine whose GPU cannot be reached would pass, on the CPU alone."""
+    if (wanted := config.getoption("--place")) is None:
+        return
+    try:
+        places.device(places.check_name(wanted))
+    except lw.LaunchError as error:
+        raise pytest.UsageError(f"--place {wanted}: {error}") from None
+    if wanted not in PLACES:
+        raise pytest.UsageError(f"--place takes one of {', '.join(PLACES)} here, not {wanted}.")
+
+
+def pytest_report_header():
+    found = (f"{each.name} ({each.target})" for each in places.local_devices())
+    return f"lanewise devices: {', '.join(found)}"
 
 
 @pytest.fixture(params=PLACES)
@@ -37,11 +53,19 @@ def place(request):
     return request.param
 
 
+@pytest.fixture(params=GPUS or [None], ids=GPUS or ["gpu"])
+def gpu_place(request):
+    return request.param or pytest.skip("needs a GPU")
+
+
 @pytest.fixture
 def cuda():
-    if "cuda" not in PLACES:
-        pytest.skip("needs an NVIDIA GPU")
-    return "cuda"
+    return "cuda" if "cuda" in GPUS else pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture
+def hip():
+    return "hip" if "hip" in GPUS else pytest.skip("needs an AMD GPU")
 
 
 @pytest.fixture
@@ -50,23 +74,26 @@ def torch():
 
 
 @pytest.fixture
+def torch_gpu(gpu_place, torch):
+    """Torch, where what it calls "cuda" is `gpu_place`."""
+    return torch_on(gpu_place)
+
+
+@pytest.fixture
 def torch_cuda(cuda, torch):
-    if not torch.cuda.is_available():
-        pytest.skip("needs a build of torch for CUDA")
-    gc.collect()  # An earlier test's graph would ruin a capture if it were destroyed during that.
-    return torch
+    return torch_on(cuda)
 
 
 @pytest.fixture
 def fake(monkeypatch):
-    """Puts a `FakeDriver` behind cuda:0, and makes `DeviceArray` pass for CuPy's array."""
-    library = FakeDriver()
-    cuda = types.SimpleNamespace(get_current_stream=lambda ordinal: types.SimpleNamespace(ptr=0))
-    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda))
-    monkeypatch.setattr(driver, "library", lambda: library)
-    monkeypatch.setattr(driver, "_unstarted", lambda: library)
-    monkeypatch.setattr(places, "_devices", {})
-    return library
+    """Puts a fake driver behind cuda:0, and makes `DeviceArray` pass for CuPy's array."""
+    return FakeCuda().install(monkeypatch)
+
+
+@pytest.fixture
+def fake_hip(monkeypatch):
+    """The same, behind hip:0 and hip:1."""
+    return FakeHip().install(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

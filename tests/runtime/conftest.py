@@ -1,6 +1,7 @@
 import pytest
 
 from lanewise.runtime import places
+from tests.machine import GPUS, torch_name, torch_on
 
 
 @pytest.fixture
@@ -11,16 +12,19 @@ def hopper(cuda):
 
 
 @pytest.fixture
-def torch_device(request, place, torch):
+def torch_device(place, torch):
     """The name that torch gives to `place`."""
-    if place == "cuda":
-        request.getfixturevalue("torch_cuda")
-    return place
+    if place in GPUS:
+        torch_on(place)
+    return torch_name(place)
 
 
 @pytest.fixture
-def cupy(cuda):
-    return pytest.importorskip("cupy")
+def cupy(gpu_place):
+    cupy = pytest.importorskip("cupy")
+    if cupy.cuda.runtime.is_hip != (gpu_place == "hip"):
+        pytest.skip(f"needs a build of CuPy for {gpu_place}")
+    return cupy
 
 
 @pytest.fixture
@@ -28,7 +32,7 @@ def on_jax(place):
     """Puts a NumPy array on JAX's device for `place`."""
     jax = pytest.importorskip("jax")
     try:
-        device = jax.devices(place)[0]
+        device = jax.devices(place.replace("hip", "rocm"))[0]
     except RuntimeError:
         pytest.skip(f"JAX has no {place} device")
     return lambda array: jax.device_put(array, device)

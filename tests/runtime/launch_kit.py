@@ -43,6 +43,20 @@ def store_at(x, where):
     x[where[0]] = 7
 
 
+def wait_for_grid(x):
+    x[0] = 1
+    gpu.grid_barrier()
+    x[1] = 2
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def fibonacci_of(x):
+    x[0] = fibonacci(x[1])
+
+
 def is_native(launch):
     """Whether calling `launch` runs none of Lanewise's Python code for launching."""
     seen = []

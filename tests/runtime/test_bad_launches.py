@@ -156,7 +156,9 @@ def test_over_refuses_threads_that_work_together():
             together.over(8)(np.zeros(1))
 
 
-@pytest.mark.parametrize("name", ["gpu", "CUDA", "cuda:", "cuda:-1", "cpu:0", "", None, 0, []])
+@pytest.mark.parametrize(
+    "name", ["gpu", "CUDA", "cuda:", "cuda:-1", "hip:", "rocm", "cpu:0", "", None, 0, []]
+)
 def test_unknown_places(name):
     with pytest.raises(lw.LaunchError, match=r'(?s)is not a place.*"cuda"'):
         fresh(add_one).on(name)

@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 import pytest
-from fake_driver import DeviceArray
+from fake_driver import DeviceArray, fake_cupy
 from launch_kit import REPEATS, copy, copy_2d, fresh, is_native, saxpy
 
 import lanewise as lw
@@ -84,8 +84,7 @@ class StandIn(CpuDevice):
 def stand_in(monkeypatch):
     device = StandIn()
     device.current = types.SimpleNamespace(ptr=0)
-    cuda = types.SimpleNamespace(get_current_stream=lambda ordinal: device.current)
-    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda))
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy(device.current, is_hip=False))
     monkeypatch.setitem(places._devices, "cuda:0", device)
     return device
 
@@ -145,12 +144,13 @@ def test_copies_leave_the_gaps_of_a_view_alone(stand_in, monkeypatch):
     assert not stand_in.memory
 
 
+@pytest.mark.parametrize("target", [lw.target("sm_90a"), lw.target("gfx942")], ids=str)
 @pytest.mark.parametrize("folds", [False, True])
-def test_chosen_blocks_cover_the_extent_and_fit_a_gpu(folds):
-    target = lw.target("sm_90a")
+def test_chosen_blocks_cover_the_extent_and_fit_a_gpu(folds, target):
     lengths = 1, 2, 28, 65, 1000, 65_536, 70_000, 4_000_000
     extents = [(x, y, z) for x in lengths for y in lengths for z in ((1,) if folds else lengths)]
-    limits = [3, 0, folds, 1024, 0, 0, 0, *target.block_limits, *target.grid_limits]
+    limits = [3, 0, folds, 1024, 0, 0, 0, target.warp_size]
+    limits += *target.block_limits, *target.grid_limits
     for extent in (each for each in extents if np.prod(each, dtype=float) < 2**38):
         words = [0] * 6 + [*extent, 0]
         assert record.complete_geometry(words, limits) == record.FITS, extent

@@ -10,6 +10,7 @@ COMMON_DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
 )
+FLOAT8_DTYPES = "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"
 VIEWS = {
     "dense": lambda x: x,
     "transposed": lambda x: x.T,
@@ -49,7 +50,7 @@ def test_torch_tensors_are_changed_in_place_and_natively(torch, torch_device):
     assert torch.equal(y, 3 * (REPEATS + 1) * x)
 
 
-@pytest.mark.parametrize("name", [*COMMON_DTYPES, "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("name", [*COMMON_DTYPES, "bfloat16", *FLOAT8_DTYPES])
 def test_torch_dtypes(torch, torch_device, name):
     kernel = fresh(copy)
     source = (torch.arange(70) % 5).to(getattr(torch, name)).to(torch_device)
@@ -174,16 +175,16 @@ def test_cupy_strides(cupy):
             assert (whole.get() == expected).all()
 
 
-def test_torch_and_cupy_in_one_launch(torch_cuda, cupy):
+def test_torch_and_cupy_in_one_launch(torch_gpu, cupy):
     kernel = fresh(saxpy)
-    x, y = cupy.ones(100, cupy.float32), torch_cuda.zeros(100, device="cuda")
+    x, y = cupy.ones(100, cupy.float32), torch_gpu.zeros(100, device="cuda")
     for _ in range(REPEATS):
         kernel[1, 128](1.0, x, y)
         kernel[1, 128](0.0, y, x)
     assert y.tolist() == [REPEATS] * 100
 
 
-def test_the_cuda_array_interface(cupy):
+def test_the_cuda_array_interface(cuda, cupy):
     kernel = fresh(add_one)
     x = cupy.zeros(64, cupy.int32)
     for _ in range(REPEATS):
@@ -195,24 +196,26 @@ def test_the_cuda_array_interface(cupy):
         kernel[1, 64](OnlyInterface(x, data=(x.data.ptr, True)))
 
 
-def test_host_and_device_arrays_mix_only_when_asked(torch_cuda):
+def test_host_and_device_arrays_mix_only_when_asked(torch_gpu, gpu_place):
     kernel = fresh(copy)
-    source, target = torch_cuda.arange(8.0, device="cuda"), torch_cuda.zeros(8, device="cuda")
+    source, target = torch_gpu.arange(8.0, device="cuda"), torch_gpu.zeros(8, device="cuda")
     for _ in range(REPEATS):
         kernel[1, 8](source, target)
-    with pytest.raises(lw.LaunchError, match=r"`source` is on cuda:0 and `target` is on the host"):
+    with pytest.raises(
+        lw.LaunchError, match=f"`source` is on {gpu_place}:0 and `target` is on the host"
+    ):
         kernel[1, 8](source, target.cpu())
     with pytest.raises(lw.LaunchError, match="bound to cpu"):
         kernel.on("cpu")[1, 8](source, target)
     for _ in range(REPEATS):
         on_host = np.zeros(8, np.float32)
-        kernel.on("cuda")[1, 8](source, on_host)
+        kernel.on(gpu_place)[1, 8](source, on_host)
         assert on_host.tolist() == list(range(8))
 
 
-def test_one_kernel_alternates_between_places(torch_cuda):
+def test_one_kernel_alternates_between_places(torch_gpu):
     kernel = fresh(add_one)
-    tensors = torch_cuda.zeros(8), torch_cuda.zeros(8, device="cuda")
+    tensors = torch_gpu.zeros(8), torch_gpu.zeros(8, device="cuda")
     for _ in range(REPEATS):
         for tensor in tensors:
             kernel[1, 8](tensor)

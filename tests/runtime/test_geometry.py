@@ -44,8 +44,8 @@ def test_over_runs_each_id_once(place, kernel, extent):
     ],
     ids=str,
 )
-def test_very_long_extents(torch_cuda, extent):
-    x = torch_cuda.zeros((*extent, 1, 1)[:3], dtype=torch_cuda.uint8, device="cuda")
+def test_very_long_extents(torch_gpu, extent):
+    x = torch_gpu.zeros((*extent, 1, 1)[:3], dtype=torch_gpu.uint8, device="cuda")
     for _ in range(REPEATS):
         visit_plainly.over(extent)(x)
     lw.synchronize()
@@ -59,7 +59,7 @@ def test_grids_and_blocks_of_three_axes(torch, torch_device):
     assert (x == REPEATS).all()
 
 
-def test_global_ids_past_32_bits(torch_cuda):
+def test_global_ids_past_32_bits(torch_gpu):
     @lw.kernel
     def compare(wrong, last):
         i = gpu.global_id(0)
@@ -68,19 +68,19 @@ def test_global_ids_past_32_bits(torch_cuda):
         if i == gpu.global_size(0) - 1:
             last[0] = i
 
-    wrong, last = torch_cuda.zeros((2, 1), dtype=torch_cuda.int64, device="cuda")
+    wrong, last = torch_gpu.zeros((2, 1), dtype=torch_gpu.int64, device="cuda")
     for blocks in (4, 22_121_216):
         for _ in range(REPEATS):
             compare[blocks, 256](wrong, last)
         assert (wrong.item(), last.item()) == (0, blocks * 256 - 1)
 
 
-def test_arrays_past_31_bits(torch_cuda):
+def test_arrays_past_31_bits(torch_gpu):
     kernel, size = fresh(add_one), 2**31 + 1024
-    x = torch_cuda.zeros(size, dtype=torch_cuda.uint8, device="cuda")
+    x = torch_gpu.zeros(size, dtype=torch_gpu.uint8, device="cuda")
     for _ in range(REPEATS):
         kernel[1, 256](x[:0])
-        kernel[1, 256](torch_cuda.zeros_like(x[:256]))
+        kernel[1, 256](torch_gpu.zeros_like(x[:256]))
     for _ in range(REPEATS):
         kernel[lw.cdiv(size, 256), 256](x)
     assert x.min().item() == x.max().item() == REPEATS

@@ -18,8 +18,8 @@ def slow_fill(torch, x, value):
     x.fill_(value)
 
 
-def test_the_current_stream_of_torch(torch_cuda):
-    torch, kernel = torch_cuda, fresh(add_one)
+def test_the_current_stream_of_torch(torch_gpu):
+    torch, kernel = torch_gpu, fresh(add_one)
     x = torch.zeros(1000, device="cuda")
     kernel[4, 256](x)
     for _ in range(REPEATS):
@@ -33,8 +33,8 @@ def test_the_current_stream_of_torch(torch_cuda):
 
 
 @pytest.mark.parametrize("spelling", ["object", "handle"])
-def test_a_named_stream(torch_cuda, spelling):
-    torch, kernel = torch_cuda, fresh(add_one)
+def test_a_named_stream(torch_gpu, spelling):
+    torch, kernel = torch_gpu, fresh(add_one)
     x = torch.zeros(1000, device="cuda")
     for _ in range(REPEATS):
         side = torch.cuda.Stream()
@@ -51,8 +51,8 @@ def test_a_named_stream(torch_cuda, spelling):
 
 
 @pytest.mark.parametrize("named", [False, True])
-def test_the_streams_of_cupy(torch_cuda, cupy, named):
-    torch, kernel = torch_cuda, fresh(add_one)
+def test_the_streams_of_cupy(torch_gpu, cupy, named):
+    torch, kernel = torch_gpu, fresh(add_one)
     x = cupy.zeros(1000, cupy.float32)
     for _ in range(REPEATS):
         side = cupy.cuda.Stream(non_blocking=True)
@@ -69,8 +69,8 @@ def test_the_streams_of_cupy(torch_cuda, cupy, named):
         assert x.tolist() == [2] * 1000
 
 
-def test_two_frameworks_on_different_streams(torch_cuda, cupy):
-    torch, kernel = torch_cuda, fresh(copy)
+def test_two_frameworks_on_different_streams(torch_gpu, cupy):
+    torch, kernel = torch_gpu, fresh(copy)
     source, target = torch.zeros(256, device="cuda"), cupy.zeros(256, cupy.float32)
     for _ in range(REPEATS):
         kernel[1, 256](source, target)
@@ -83,8 +83,8 @@ def test_two_frameworks_on_different_streams(torch_cuda, cupy):
 
 
 @pytest.mark.parametrize("launches_before", [0, REPEATS])
-def test_a_graph_of_torch(torch_cuda, launches_before):
-    torch, step = torch_cuda, 1000 + launches_before  # No module for this has been loaded yet.
+def test_a_graph_of_torch(torch_gpu, launches_before):
+    torch, step = torch_gpu, 1000 + launches_before  # No module for this has been loaded yet.
 
     @lw.kernel
     def advance(x):
@@ -117,8 +117,8 @@ def test_a_graph_of_cupy(cupy):
         assert x.tolist() == [2 * REPEATS] * 64
 
 
-def test_a_graph_over_the_cuda_array_interface(torch_cuda):
-    torch, kernel = torch_cuda, fresh(add_one)
+def test_a_graph_over_the_cuda_array_interface(torch_gpu):
+    torch, kernel = torch_gpu, fresh(add_one)
     x, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
     foreign = types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
     kernel[1, 8](foreign)
@@ -129,7 +129,7 @@ def test_a_graph_over_the_cuda_array_interface(torch_cuda):
     assert x.tolist() == [1 + REPEATS] * 8
 
 
-def test_the_first_launch_of_a_process_can_be_captured(torch_cuda, tmp_path):
+def test_the_first_launch_of_a_process_can_be_captured(torch_gpu, tmp_path):
     script = """
         import torch
         import lanewise as lw
@@ -153,8 +153,8 @@ def test_the_first_launch_of_a_process_can_be_captured(torch_cuda, tmp_path):
 
 @pytest.mark.parametrize("replayed", [False, True])
 @pytest.mark.parametrize("noticed_by", ["launch", "synchronize"])
-def test_a_fault_is_reported_once_and_the_context_survives(torch_cuda, replayed, noticed_by):
-    torch, kernel, other = torch_cuda, fresh(store_at), fresh(add_one)
+def test_a_fault_is_reported_once_and_the_context_survives(torch_gpu, replayed, noticed_by):
+    torch, kernel, other = torch_gpu, fresh(store_at), fresh(add_one)
     x, where = torch.zeros(10, device="cuda"), torch.zeros(1, dtype=torch.int64, device="cuda")
     counter = torch.zeros(1, device="cuda")
     for _ in range(REPEATS):
@@ -177,8 +177,8 @@ def test_a_fault_is_reported_once_and_the_context_survives(torch_cuda, replayed,
     assert counter.item() == REPEATS
 
 
-def test_a_pending_fault_does_not_ruin_a_capture(torch_cuda):
-    torch, kernel = torch_cuda, fresh(add_one)
+def test_a_pending_fault_does_not_ruin_a_capture(torch_gpu):
+    torch, kernel = torch_gpu, fresh(add_one)
     x = torch.zeros(4, device="cuda")
     fresh(store_at)[1, 1](x, torch.full((1,), 9, device="cuda"))
     graph = torch.cuda.CUDAGraph()
@@ -205,18 +205,18 @@ def test_printing(torch, torch_device, capsys):
     assert sorted(capsys.readouterr().out.splitlines()) == sorted(expected)
 
 
-def test_launches_from_new_threads(torch, torch_device):
+def test_launches_from_new_threads(torch, torch_device, place):
     kernel, x = fresh(add_one), torch.zeros(8, device=torch_device)
     on_host = np.zeros(8)
     for _ in range(REPEATS):
-        for launch, array in ((kernel[1, 8], x), (kernel.on(torch_device)[1, 8], on_host)):
+        for launch, array in ((kernel[1, 8], x), (kernel.on(place)[1, 8], on_host)):
             thread = threading.Thread(target=launch, args=(array,))
             thread.start()
             thread.join()
     assert x.tolist() == on_host.tolist() == [REPEATS] * 8
 
 
-def test_a_fork_after_a_gpu_launch(torch_cuda, tmp_path):
+def test_a_fork_after_a_gpu_launch(torch_gpu, gpu_place, tmp_path):
     script = """
         import os
         import numpy as np
@@ -232,7 +232,7 @@ def test_a_fork_after_a_gpu_launch(torch_cuda, tmp_path):
             add_one[1, 4](tensor)
         lw.synchronize()
         if os.fork() == 0:
-            for kernel, x in ((add_one, tensor), (add_one.on("cuda"), array)):
+            for kernel, x in ((add_one, tensor), (add_one.on(os.environ["GPU"]), array)):
                 try:
                     kernel[1, 4](x)
                 except lw.LaunchError as error:
@@ -244,4 +244,5 @@ def test_a_fork_after_a_gpu_launch(torch_cuda, tmp_path):
         add_one[1, 4](tensor)
         print(tensor.sum().item())
     """
-    assert run_script(tmp_path / "fork.py", script).split() == ["True", "True", "4.0", "0", "20.0"]
+    printed = run_script(tmp_path / "fork.py", script, GPU=gpu_place)
+    assert printed.split() == ["True", "True", "4.0", "0", "20.0"]

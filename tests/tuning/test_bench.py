@@ -30,8 +30,8 @@ def test_bad_arguments():
 
 
 @pytest.mark.parametrize("by_events", [False, True])
-def test_all_calls_have_ended_when_it_returns(torch_cuda, by_events):
-    torch, kernel, calls = torch_cuda, lw.kernel(add), []
+def test_all_calls_have_ended_when_it_returns(torch_gpu, by_events):
+    torch, kernel, calls = torch_gpu, lw.kernel(add), []
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         x = torch.zeros(64, dtype=torch.int32, device="cuda")
         seconds = lw.bench(
@@ -43,7 +43,7 @@ def test_all_calls_have_ended_when_it_returns(torch_cuda, by_events):
     assert (seconds > 0, x.tolist()) == (True, [len(calls)] * 64)
 
 
-def test_a_function_that_waits_for_its_stream_does_not_hang(torch_cuda):
-    x, sums = torch_cuda.ones(64, device="cuda"), set()
+def test_a_function_that_waits_for_its_stream_does_not_hang(torch_gpu):
+    x, sums = torch_gpu.ones(64, device="cuda"), set()
     lw.bench(lambda: sums.add(x.sum().item()), seconds=0.001, stream=0)
     assert sums == {64}

@@ -88,8 +88,8 @@ def test_an_interruption_is_undone_even_if_it_comes_again(monkeypatch):
     assert (calls, x.any(), kernel.results) == ([0, 1, 1, 2, 2, 2], False, [])
 
 
-def test_tensors_on_a_side_stream(torch_cuda):
-    torch, kernel = torch_cuda, tuned(add, STEP=[1, 2])
+def test_tensors_on_a_side_stream(torch_gpu):
+    torch, kernel = torch_gpu, tuned(add, STEP=[1, 2])
     with torch.cuda.stream(torch.cuda.Stream()):
         whole = torch.zeros(1 << 20, dtype=torch.int32, device="cuda") + 5
         for launches in range(1, 5):
@@ -100,8 +100,8 @@ def test_tensors_on_a_side_stream(torch_cuda):
 
 
 @pytest.mark.parametrize("tuned_before", [False, True])
-def test_a_graph_is_captured_without_tuning(torch_cuda, tuned_before):
-    torch, steps = torch_cuda, [31, 32]
+def test_a_graph_is_captured_without_tuning(torch_gpu, tuned_before):
+    torch, steps = torch_gpu, [31, 32]
     x, graph = torch.zeros(8, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
     kernel, earlier = tuned(add, STEP=steps), tuned(add, STEP=steps)
     if tuned_before:

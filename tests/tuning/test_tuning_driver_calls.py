@@ -10,7 +10,7 @@ from tuning_kit import tuned
 
 import lanewise as lw
 from lanewise.runtime import places
-from tests.runtime.fake_driver import DeviceArray
+from tests.runtime.fake_driver import DeviceArray, FakeCuda, FakeHip
 
 MICROSECONDS = {77001: 5.2, 77002: 5.0, 77003: 50.0}
 STEPS, STREAM, OUT_OF_RESOURCES = list(MICROSECONDS), 1 << 30, 701
@@ -19,6 +19,23 @@ GATE = b"wait_for_host"
 
 def bump(x, STEP: lw.Const[int]):
     x[0] += STEP
+
+
+@pytest.fixture(params=[FakeCuda, FakeHip], ids=["cuda", "hip"])
+def fake(request, monkeypatch):
+    return request.param().install(monkeypatch)
+
+
+def step_and_address(launch):
+    """What a launch of `bump` adds, and where."""
+    if launch.code.startswith(b"\x7fELF"):
+        (step,) = (n for n in range(77000, 77010) if n.to_bytes(4, "little") in launch.code)
+        is_pointer = [each[".value_kind"] == "global_buffer" for each in launch.listed]
+    else:
+        step = int(re.search(rb"7700\d", launch.code)[0])
+        kinds = re.findall(rb"\.param (.*) \w+_param_\d+", launch.code)
+        is_pointer = [b".ptr" in kind for kind in kinds]
+    return step, launch.parameter(is_pointer.index(True))
 
 
 @pytest.fixture
@@ -32,11 +49,9 @@ def runs(fake):
             launch.closed = counter.value + 1 == launch.parameter(1)
             fake.milliseconds += 1
             return 0
-        step = int(re.search(rb"7700\d", launch.code)[0])
+        step, pointer = step_and_address(launch)
         if step not in MICROSECONDS:
             return OUT_OF_RESOURCES
-        kinds = re.findall(rb"\.param (.*) \w+_param_\d+", launch.code)
-        pointer = launch.parameter(next(k for k, kind in enumerate(kinds) if b".ptr" in kind))
         cell = ctypes.c_int32.from_address(pointer)
         seen.append((step, cell.value))
         cell.value += step
@@ -53,7 +68,7 @@ def fresh(steps=STEPS):
 
 @pytest.mark.parametrize("where", ["device", "full device", "host"])
 def test_the_fastest_wins_and_every_run_starts_afresh(fake, runs, where):
-    kernel, x = fresh().on("cuda"), np.full(1000, 9, np.int32)
+    kernel, x = fresh().on(fake.place), np.full(1000, 9, np.int32)
     fake.largest_allocation = 1000 if where == "full device" else 1 << 20
     kernel[1, 1, STREAM](x if where == "host" else DeviceArray(x))
     assert x.tolist() == [9 + 77002] + [9] * 999
@@ -81,7 +96,7 @@ def test_a_launch_that_the_driver_refuses_is_skipped(runs):
     kernel, x = fresh([77009, 77001]), DeviceArray(np.zeros(1, np.int32))
     kernel[1, 1](x)
     assert x.array[0] == 77001
-    assert "cuLaunchKernel failed" in kernel.results[0].timings[1].reason
+    assert "LaunchKernel failed" in kernel.results[0].timings[1].reason
 
 
 def test_a_capture_takes_the_first_candidate_until_there_is_a_winner(fake, runs):
@@ -118,6 +133,7 @@ def test_captured_device_arrays_decide_the_place(runs):
     assert x.array[0] == 77002
 
 
+@pytest.mark.parametrize("fake", [FakeCuda], indirect=True)
 def test_the_driver_assembles_several_candidates_at_once(fake, runs, monkeypatch):
     together, load = threading.Barrier(2, timeout=20), fake._cuModuleLoadData
 
@@ -141,7 +157,7 @@ def test_bench_on_a_stream_gives_the_time_between_events(fake, runs):
 
 def test_bench_waits_for_a_gpu_that_only_another_library_has_used(fake):
     events = []
-    fake._cuCtxSynchronize = lambda: events.append("wait") or 0
+    fake._cuCtxSynchronize = fake._hipDeviceSynchronize = lambda: events.append("wait") or 0
     lw.bench(lambda: events.append("call"), seconds=0.001)
     assert events[-1] == "wait"
     assert " ".join(events).count("call wait") > 5

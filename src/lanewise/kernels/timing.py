@@ -9,7 +9,6 @@ from types import FunctionType
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
-from lanewise.backends.nvidia import driver
 from lanewise.backends.protocols import Gpu
 from lanewise.frontend.options import Options
 from lanewise.kernels.variants import Call, Variants
@@ -67,8 +66,7 @@ def bench(function: Callable[[], object], *, seconds: float = 0.1, stream: Any =
     handle = stream_handle(stream) or 0
     for _ in range(_WARM_UP_CALLS):
         function()
-    for ordinal in driver.ordinals_in_use():
-        places.device(f"cuda:{ordinal}")  # Only a device that is open gets waited for.
+    places.gpus_in_use()  # Only a device that is open gets waited for.
     places.synchronize()
 
     def by_the_clock(count: int) -> list[float]:
@@ -79,7 +77,7 @@ def bench(function: Callable[[], object], *, seconds: float = 0.1, stream: Any =
         return [(time.perf_counter() - start) / count]
 
     def by_events(count: int) -> list[float]:
-        gpu = cast(Gpu, places.device("cuda"))
+        gpu = cast(Gpu, places.current_gpu())
         return device_times(gpu, function, lambda: None, min(count, _MOST_EVENT_PAIRS), handle)
 
     count, warm = 1, time.perf_counter() + seconds * _WARM_UP_SHARE

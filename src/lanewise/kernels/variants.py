@@ -99,6 +99,7 @@ class Variant:
             spare - kernel.linked_shared_bytes if kernel else spare,
             schedule.block if schedule else 0,
             resident,
+            target.warp_size,
             *target.block_limits,
             *target.grid_limits,
         ]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.backends.gpu import drivers
 from lanewise.diagnostics import LaunchError
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
@@ -20,7 +21,7 @@ from lanewise.frontend.reads import ArraySignature
 from lanewise.runtime import dlpack, record, torch_layout
 from lanewise.targets import launch_record
 
-_LEGACY_STREAM = 1  # What the protocols call the stream that the driver also calls 0.
+_LEGACY_STREAM = 1  # What the CUDA array interface calls the stream that a driver calls 0.
 _NUMPY_DATA = object.__basicsize__  # Reading it there is far quicker than `.ctypes.data`.
 _KINDS: dict[object, int] = {}
 _NUMBERS = itertools.count()
@@ -193,14 +194,15 @@ def _of_tensor(tensor: dlpack.Tensor, item: Any) -> View:
         strides = [stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]]
     else:
         strides = dense_strides(shape, dtype.itemsize)
-    if tensor.device_type not in (*dlpack.HOST_DEVICES, *dlpack.CUDA_DEVICES):
+    if tensor.device_type not in (*dlpack.HOST_DEVICES, *dlpack.GPU_DEVICES):
         raise LaunchError(
             f"Kernels cannot run on {getattr(item, 'device', 'this device')}.",
-            "Move the array to the CPU or to an NVIDIA GPU.",
+            "Move the array to the CPU, or to an NVIDIA or AMD GPU.",
         )
     if not tensor.data and math.prod(shape):
         raise _no_memory(item)
-    place = f"cuda:{tensor.device_id}" if tensor.device_type in dlpack.CUDA_DEVICES else None
+    gpu = dlpack.GPU_DEVICES.get(tensor.device_type)
+    place = f"{gpu.kind}:{tensor.device_id}" if gpu else None
     return View(tensor.data + tensor.byte_offset, shape, strides, dtype, place)
 
 
@@ -225,13 +227,15 @@ def _of_torch(item: Any) -> View:
 
 def _of_cupy(item: Any) -> View:
     dtype, ordinal = _supported(dtypes.of_numpy(item.dtype), item.dtype), item.data.device_id
-    stream = sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
-    return View(item.data.ptr, item.shape, item.strides, dtype, f"cuda:{ordinal}", stream=stream)
+    cuda = sys.modules["cupy"].cuda
+    place = f"{'hip' if cuda.runtime.is_hip else 'cuda'}:{ordinal}"
+    stream = cuda.get_current_stream(ordinal).ptr
+    return View(item.data.ptr, item.shape, item.strides, dtype, place, stream=stream)
 
 
 def _of_dlpack(item: Any, immutable: bool) -> View:
-    on_gpu = item.__dlpack_device__()[0] in dlpack.CUDA_DEVICES
-    ordering = {"stream": _LEGACY_STREAM} if on_gpu else {}
+    gpu = dlpack.GPU_DEVICES.get(item.__dlpack_device__()[0])
+    ordering = {"stream": gpu.default_stream} if gpu else {}
     try:
         capsule = item.__dlpack__(max_version=(1, 1), **ordering)
     except TypeError:  # It predates version 1.0 of the protocol.
@@ -239,18 +243,16 @@ def _of_dlpack(item: Any, immutable: bool) -> View:
     tensor, readonly = dlpack.open_capsule(capsule)
     view = _of_tensor(tensor, item)
     return view._replace(
-        readonly=readonly or immutable, stream=0 if on_gpu else None, borrowed=capsule
+        readonly=readonly or immutable, stream=0 if gpu else None, borrowed=capsule
     )
 
 
 def _of_cuda_interface(item: Any, interface: Mapping[str, Any]) -> View:
-    from lanewise.backends.nvidia import driver
-
     if interface.get("mask") is not None:
         return _refuse_mask(item)
     dtype = _supported(dtypes.of_numpy(interface["typestr"]), interface["typestr"])
     (pointer, readonly), shape = interface["data"], tuple(map(int, interface["shape"]))
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     stream = 0 if interface.get("stream") == _LEGACY_STREAM else interface.get("stream")
-    place = f"cuda:{driver.ordinal_of(pointer or 0)}"
+    place = drivers.place_of(pointer or 0)
     return View(pointer or 0, shape, strides, dtype, place, readonly, stream, item)

@@ -107,8 +107,12 @@ def _call_driver(table: Table, words: Any, stream: Integer, places: Any) -> Inte
 
 def _launch_on_gpu(address: Integer, words: Any, stream: Integer) -> Integer:
     table, context = unpack(Table, address), local(1, np.int64)
+    context[0] = 0  # A driver may write only its low half.
     if memory(memory(table.doorbell)[0])[0] or foreign(table.get_context, np.int32, context):
         return _MISSED
+    if words[GRID] * words[BLOCK] > table.widest:
+        return _MISSED
+    words[launch_record.FIRST_BLOCK] = 0
     words[launch_record.FAULTS], words[launch_record.OUTPUT] = table.faults, table.output
     places, parameters = local(MOST_ROWS, np.int64), memory(address + table.parameters)
     for position in range(table.parameter_count):
@@ -121,7 +125,7 @@ def _launch_on_gpu(address: Integer, words: Any, stream: Integer) -> Integer:
         thread = foreign("PyEval_SaveThread", int)
         status = _call_driver(table, words, stream, places)
         foreign("PyEval_RestoreThread", None, thread)
-    if context[0] and context[0] != table.context:
+    if context[0] != table.context and context[0] != table.no_context:
         foreign(table.set_context, np.int32, context[0])
     return _MISSED if status else _LAUNCHED
 

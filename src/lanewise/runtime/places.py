@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import itertools
 import os
 import re
 import sys
 import threading
 from collections.abc import Mapping
 
+from lanewise.backends.gpu.drivers import KINDS, driver_for, likely_drivers
 from lanewise.backends.protocols import Device
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, LanewiseError, LaunchError
@@ -19,7 +19,7 @@ from lanewise.targets import Target
 from lanewise.targets.table import all_targets
 
 DEFAULT_VARIABLE = "LANEWISE_PLACE"
-_REAL_PLACES = r"cpu|cuda(:(0|[1-9][0-9]{0,3}))?"
+_REAL_PLACES = rf"cpu|({'|'.join(KINDS)})(:(0|[1-9][0-9]{{0,3}}))?"
 _devices: dict[str, Device] = {}
 _lock = threading.Lock()
 
@@ -29,8 +29,8 @@ def check_name(place: object, source: str = "") -> str:
         return place
     raise LaunchError(
         f"{source}{place!r} is not a place where kernels can run.",
-        'The places are "cpu", "cuda", "cuda:0" and so on, and "sim:" followed by the name of a '
-        'GPU target, as in "sim:sm_90a".',
+        'The places are "cpu", "cuda" for NVIDIA and "hip" for AMD, "cuda:0", "hip:0" and so on, '
+        'and "sim:" followed by the name of a GPU target, as in "sim:sm_90a".',
     )
 
 
@@ -44,10 +44,8 @@ def default() -> str:
 
 
 def device(place: str) -> Device:
-    if place == "cuda":
-        from lanewise.backends.nvidia import driver
-
-        place = f"cuda:{driver.current_ordinal()}"
+    if place in KINDS:
+        place = f"{place}:{driver_for(place).current_ordinal()}"
     if place not in _devices:
         with _lock:
             if place not in _devices:
@@ -64,27 +62,47 @@ def _open(place: str) -> Device:
         from lanewise.backends.sim.device import SimulatedDevice
 
         return SimulatedDevice(_simulated()[place])
-    from lanewise.backends.nvidia.device import CudaDevice
+    kind, _, ordinal = place.partition(":")
+    return driver_for(kind).open(int(ordinal))
 
-    return CudaDevice(int(place.partition(":")[2]))
+
+def _works(place: str) -> bool:
+    try:
+        device(place)
+    except LaunchError:
+        return False
+    return True
 
 
 def local_devices() -> list[Device]:
-    """Every device of this machine, fastest first."""
-    found = []
-    with contextlib.suppress(LaunchError):
-        for ordinal in itertools.count():
-            found.append(device(f"cuda:{ordinal}"))
-    return [*found, device("cpu")]
+    """Every device of this machine that kernels can run on, fastest first."""
+    names: list[str] = []
+    for driver in likely_drivers():
+        with contextlib.suppress(LaunchError):
+            names += (f"{driver.kind}:{ordinal}" for ordinal in range(driver.count()))
+    return [device(name) for name in (*filter(_works, names), "cpu")]
 
 
 def available_places() -> list[str]:
     """The places where kernels can run on this machine, fastest first."""
-    try:
-        device("cuda")
-    except LaunchError:
-        return ["cpu"]
-    return ["cuda", "cpu"]
+    return [*filter(_works, (driver.kind for driver in likely_drivers())), "cpu"]
+
+
+def gpus_in_use() -> list[Device]:
+    """Those on which any library in this process may have work. Asking starts no driver."""
+    return [
+        device(f"{driver.kind}:{ordinal}")
+        for driver in likely_drivers()
+        for ordinal in driver.ordinals_in_use()
+    ]
+
+
+def current_gpu() -> Device:
+    """The current one of the first kind that is in use, or else of the first that there is."""
+    in_use = (each.name.partition(":")[0] for each in gpus_in_use())
+    if (kind := next(in_use, None) or available_places()[0]) not in KINDS:
+        raise LaunchError("A stream belongs to a GPU, and there is none here.", "Leave it out.")
+    return device(kind)
 
 
 def choose(bound: str | None, passed: Mapping[str, View], captured: Mapping[str, View]) -> Device:

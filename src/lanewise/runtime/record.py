@@ -26,11 +26,12 @@ Words = Any  # A list of ints, or an array of int64.
 # What a kernel on a device allows. The last two have a word for each axis.
 EXACT_AXES, FIRST_AXIS, FOLDS_ROWS, MOST_THREADS, MOST_DYNAMIC_SHARED = range(5)
 TILE_THREADS, PERSISTENT_BLOCKS = 5, 6  # Each is 0 for a kernel that is not of that sort.
-BLOCK_LIMITS, GRID_LIMITS = 7, 10
+WARP_SIZE, BLOCK_LIMITS, GRID_LIMITS = 7, 8, 11
 FITS, BLOCK_TOO_LARGE, GRID_TOO_LARGE, TOO_MUCH_SHARED = range(4)
 
-# Exponents of two. A launch gets smaller blocks until it has enough to keep a large GPU busy.
-_SMALLEST_BLOCK, _USUAL_BLOCK, _WIDE_ENOUGH, _ENOUGH_BLOCKS = 5, 8, 6, 8
+# Exponents of two. A launch gets smaller blocks until it has enough to keep a large GPU busy,
+# but none smaller than a warp.
+_USUAL_BLOCK, _WIDE_ENOUGH, _ENOUGH_BLOCKS = 8, 6, 8
 
 # The words of one alternative of a fact. Most are `constant + sign * word + sign * word`. Any other
 # has the position of its polynomial as _GENERAL.
@@ -86,7 +87,7 @@ def _choose_blocks(words: Words, limits: Words) -> None:
     depth = words[EXTENT + (0 if first == 2 else 2)]
     plenty = 1 << (_USUAL_BLOCK + _ENOUGH_BLOCKS)
     total = min(width, plenty) * min(height, plenty) * min(depth, plenty)
-    threads = min(max(_bits(total) - _ENOUGH_BLOCKS, _SMALLEST_BLOCK), _USUAL_BLOCK)
+    threads = min(max(_bits(total) - _ENOUGH_BLOCKS, _bits(limits[WARP_SIZE])), _USUAL_BLOCK)
     # A GPU's grid is short along y and z, so a long extent there takes threads from x.
     most_z = _bits(limits[BLOCK_LIMITS + 2])
     least_z = min(_least_bits(depth, limits[GRID_LIMITS + 2]), most_z, threads)

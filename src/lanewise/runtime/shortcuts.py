@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.backends.cpu.native import load_native
-from lanewise.backends.nvidia import tensor_maps
 from lanewise.backends.protocols import Device, Loaded
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, Location
@@ -62,9 +61,9 @@ def _native_functions() -> list[int]:
 
 
 @functools.cache
-def _map_filler() -> int:
-    """Apart from the launcher, so that only programs with tensor maps wait for it to compile."""
-    return load_native(cached, tensor_maps.fill_natively)[0]
+def _compiled(helper: Callable[..., Any]) -> int:
+    """Apart from the launcher, so that only programs that need it wait for it to compile."""
+    return load_native(cached, helper)[0]
 
 
 class _OnlyInPython(Exception):
@@ -225,8 +224,8 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
         return None
     if "failed" in given:
         given = {**given, "failed": functools.partial(_located, launch.location, given["failed"])}
-    if "plans" in given:
-        given = {**given, "fill_maps": _map_filler()}
+    if "fill_maps" in given:
+        given = {**given, "fill_maps": _compiled(given["fill_maps"])}
     if launch.setting is not None:
         texts = {"variable": places.DEFAULT_VARIABLE, "setting": launch.setting}
         given = {**given, **{k: ctypes.create_string_buffer(t.encode()) for k, t in texts.items()}}

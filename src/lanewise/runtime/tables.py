@@ -42,6 +42,8 @@ class Table(NamedTuple):
     get_context: Any = 0
     set_context: Any = 0
     context: Any = 0
+    no_context: Any = 0  # What `get_context` gives in a thread that has none.
+    widest: Any = 2**62  # The most threads along x that one call of `launch` takes.
     faults: Any = 0
     output: Any = 0
     doorbell: Any = 0  # A word that holds the doorbell's address, since that may change.

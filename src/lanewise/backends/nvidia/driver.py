@@ -1,112 +1,103 @@
-"""The CUDA driver's library, through ctypes. Nothing else is needed to load PTX and launch it."""
+"""The CUDA driver's library. Nothing else is needed to load PTX and launch it."""
 
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 from functools import cache
-from typing import Any
 
+from lanewise.backends.gpu.drivers import Driver, Functions
+from lanewise.backends.protocols import Gpu
 from lanewise.diagnostics import LaunchError
 
-NOT_READY = 600
 _NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_initialized_in: list[int] = []
-
-
-class DriverError(LaunchError):
-    """A call of the driver failed."""
-
-    code = 0
+_NOT_INITIALIZED = 3
 
 
 @cache
-def _unstarted() -> ctypes.CDLL | None:
+def unstarted() -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL(_NAME)
     except OSError:
         return None
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    remedy = 'Install the NVIDIA driver, or run on "cpu". lanewise.compile() needs no GPU.'
-    if (library := _unstarted()) is None:
-        raise LaunchError(f"There is no NVIDIA driver here: {_NAME} was not found.", remedy)
-    if code := library.cuInit(0):
-        if code == 3:  # It says so when another library used it before a fork.
-            raise _forked()
-        raise LaunchError(f"The NVIDIA driver did not start: {_describe(library, code)}.", remedy)
-    _initialized_in.append(os.getpid())
-    return library
-
-
-def _forked() -> LaunchError:
-    return LaunchError(
-        "CUDA cannot be used in a process that was forked after CUDA had been used.",
-        'Start workers with the "spawn" method: multiprocessing.get_context("spawn").',
+class CudaDriver(Driver):
+    kind, maker, no_context = "cuda", "NVIDIA", 0
+    functions = Functions(
+        count_devices="cuDeviceGetCount",
+        device_handle="cuDeviceGet",
+        device_name="cuDeviceGetName",
+        device_attribute="cuDeviceGetAttribute",
+        pointer_attribute="cuPointerGetAttribute",
+        get_context="cuCtxGetCurrent",
+        set_context="cuCtxSetCurrent",
+        get_limit="cuCtxGetLimit",
+        set_limit="cuCtxSetLimit",
+        synchronize="cuCtxSynchronize",
+        find_function="cuModuleGetFunction",
+        function_attribute="cuFuncGetAttribute",
+        occupancy="cuOccupancyMaxActiveBlocksPerMultiprocessor",
+        launch="cuLaunchKernel",
+        allocate="cuMemAlloc_v2",
+        free="cuMemFree_v2",
+        allocate_on_host="cuMemHostAlloc",
+        map_to_device="cuMemHostGetDevicePointer_v2",
+        copy_in="cuMemcpyHtoDAsync_v2",
+        copy_out="cuMemcpyDtoHAsync_v2",
+        copy_within="cuMemcpyDtoDAsync_v2",
+        create_stream="cuStreamCreate",
+        wait_for_stream="cuStreamSynchronize",
+        is_capturing="cuStreamIsCapturing",
+        exchange_capture_mode="cuThreadExchangeStreamCaptureMode",
+        create_event="cuEventCreate",
+        record_event="cuEventRecord",
+        query_event="cuEventQuery",
+        wait_for_event="cuStreamWaitEvent",
+        time_events="cuEventElapsedTime",
+        destroy_event="cuEventDestroy_v2",
     )
 
+    def may_have_devices(self) -> bool:
+        return unstarted() is not None
 
-def library() -> ctypes.CDLL:
-    found = _library()
-    if _initialized_in[0] != os.getpid():
-        raise _forked()
-    return found
+    def _start(self) -> ctypes.CDLL:
+        remedy = 'Install the NVIDIA driver, or run on "cpu". lanewise.compile() needs no GPU.'
+        if (library := unstarted()) is None:
+            raise LaunchError(f"There is no NVIDIA driver here: {_NAME} was not found.", remedy)
+        if code := library.cuInit(0):
+            if code == _NOT_INITIALIZED:  # It says so when another library used it before a fork.
+                raise self._forked()
+            problem = self._describe(library, code)
+            raise LaunchError(f"The NVIDIA driver did not start: {problem}.", remedy)
+        return library
 
+    def _describe(self, library: ctypes.CDLL, code: int) -> str:
+        name, text = ctypes.c_char_p(), ctypes.c_char_p()
+        library.cuGetErrorName(code, ctypes.byref(name))
+        library.cuGetErrorString(code, ctypes.byref(text))
+        explanation = (text.value or b"unknown error").decode()
+        return f"{explanation} ({(name.value or b'').decode() or code})"
 
-def _describe(found: ctypes.CDLL, code: int) -> str:
-    name, text = ctypes.c_char_p(), ctypes.c_char_p()
-    found.cuGetErrorName(code, ctypes.byref(name))
-    found.cuGetErrorString(code, ctypes.byref(text))
-    return f"{(text.value or b'unknown error').decode()} ({(name.value or b'').decode() or code})"
+    def open(self, ordinal: int) -> Gpu:
+        from lanewise.backends.nvidia.device import CudaDevice
 
+        return CudaDevice(self, ordinal)
 
-def status(name: str, *arguments: Any) -> int:
-    """Call the driver. A Python int is passed as 64 bits, which suits narrower parameters too."""
-    passed = (ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments)
-    return int(getattr(library(), name)(*passed))
+    def current_ordinal(self) -> int:
+        return self.fetch("cuCtxGetDevice") if self.fetch("cuCtxGetCurrent") else 0
 
+    def ordinals_in_use(self) -> list[int]:
+        found, count = unstarted(), ctypes.c_int()
+        if found is None or found.cuDeviceGetCount(ctypes.byref(count)):
+            return []
+        return list(filter(self._is_active, range(count.value)))
 
-def call(name: str, *arguments: Any) -> None:
-    if code := status(name, *arguments):
-        error = DriverError(f"{name} failed: {_describe(library(), code)}.")
-        error.code = code
-        raise error
-
-
-def fetch(name: str, *arguments: Any) -> int:
-    """The result that a call leaves in its first parameter."""
-    result = ctypes.c_uint64()
-    call(name, ctypes.byref(result), *arguments)
-    return result.value
-
-
-def address_of(name: str) -> int:
-    return ctypes.cast(getattr(library(), name), ctypes.c_void_p).value or 0
-
-
-def current_ordinal() -> int:
-    """The device that this thread's frameworks are using, or else the first."""
-    return fetch("cuCtxGetDevice") if fetch("cuCtxGetCurrent") else 0
-
-
-def ordinals_in_use() -> list[int]:
-    """The devices that any library in this process has used. Asking does not start the driver."""
-    found, count = _unstarted(), ctypes.c_int()
-    if found is None or found.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-
-    def is_active(ordinal: int) -> bool:
+    def _is_active(self, ordinal: int) -> bool:
         flags, active = ctypes.c_uint(), ctypes.c_int()
-        handle = fetch("cuDeviceGet", ordinal)
-        call("cuDevicePrimaryCtxGetState", handle, ctypes.byref(flags), ctypes.byref(active))
+        handle = self.fetch("cuDeviceGet", ordinal)
+        self.call("cuDevicePrimaryCtxGetState", handle, ctypes.byref(flags), ctypes.byref(active))
         return bool(active.value)
 
-    return list(filter(is_active, range(count.value)))
 
-
-def ordinal_of(pointer: int) -> int:
-    """The device that holds `pointer`."""
-    return fetch("cuPointerGetAttribute", 9, pointer) if pointer else current_ordinal()
+DRIVER = CudaDriver()

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.nvidia import driver
+from lanewise.backends.nvidia.driver import DRIVER
 from lanewise.diagnostics import LaunchError
 from lanewise.dialects.nvgpu import TENSOR_MAP_WORDS, TensorMapParameter
 from lanewise.ir import Parameter
@@ -142,7 +142,7 @@ def fill(all_plans: ctypes.Array[ctypes.c_int64], words: list[int]) -> None:
         describe(words, plan)
         arguments = _arguments(ctypes.addressof(plan), plan)
         if plan[_STALE]:
-            driver.call("cuTensorMapEncodeTiled", *arguments)
+            DRIVER.call("cuTensorMapEncodeTiled", *arguments)
             plan[_STALE] = 0
         made = (ctypes.c_int64 * TENSOR_MAP_WORDS).from_address(arguments[0])
         words[plan[_WORD] : plan[_WORD] + TENSOR_MAP_WORDS] = made[:]

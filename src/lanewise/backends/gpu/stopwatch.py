@@ -10,35 +10,27 @@ import ctypes
 import threading
 from collections.abc import Callable
 
-from lanewise.backends.nvidia import driver
-from lanewise.backends.nvidia.driver import call, fetch
+from lanewise.backends.gpu.drivers import Driver
 from lanewise.backends.protocols import Gate
-
-_PORTABLE_AND_MAPPED = 3
 
 
 class Stopwatch:
     """It serves one context, which must be current."""
 
-    def __init__(self) -> None:
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._names = driver, driver.functions
         self._lock = threading.RLock()
         self._counter_on_device = 0
-        self._counter = ctypes.c_uint64()  # How many runs the host has queued.
-
-    def _set_up(self) -> None:
-        host = fetch("cuMemHostAlloc", 8, _PORTABLE_AND_MAPPED)
-        self._counter = ctypes.c_uint64.from_address(host)
-        self._counter.value = 0
-        self._counter_on_device = fetch("cuMemHostGetDevicePointer_v2", host, 0)
+        self._counter = ctypes.c_int64()  # How many runs the host has queued.
 
     def _queue(
         self, run: Callable[[], object], gate: Gate, start: int, end: int, stream: int
     ) -> None:
         try:
             gate(self._counter_on_device, self._counter.value + 1)
-            call("cuEventRecord", start, stream)
+            self._driver.call(self._names.record_event, start, stream)
             run()
-            call("cuEventRecord", end, stream)
+            self._driver.call(self._names.record_event, end, stream)
         finally:
             self._counter.value += 1
 
@@ -53,22 +45,21 @@ class Stopwatch:
     ) -> list[float]:
         events: list[int] = []
         try:
-            events.extend(fetch("cuEventCreate", 0) for _ in range(2 * count))
+            events.extend(self._driver.fetch(self._names.create_event, 0) for _ in range(2 * count))
             pairs = list(zip(events[::2], events[1::2], strict=True))
             with self._lock:
                 if not self._counter_on_device:
-                    self._set_up()
+                    self._counter, self._counter_on_device = self._driver.shared_word()
                 for start, end in pairs:
                     prepare()
                     self._queue(run, gate, start, end, stream)
             wait(stream)
-            return [_seconds_between(start, end) for start, end in pairs]
+            return [self._seconds_between(start, end) for start, end in pairs]
         finally:
             for event in events:
-                driver.status("cuEventDestroy_v2", event)
+                self._driver.status(self._names.destroy_event, event)
 
-
-def _seconds_between(start: int, end: int) -> float:
-    milliseconds = ctypes.c_float()
-    call("cuEventElapsedTime", ctypes.byref(milliseconds), start, end)
-    return milliseconds.value / 1000
+    def _seconds_between(self, start: int, end: int) -> float:
+        milliseconds = ctypes.c_float()
+        self._driver.call(self._names.time_events, ctypes.byref(milliseconds), start, end)
+        return milliseconds.value / 1000

@@ -1,0 +1,271 @@
+"""What every real GPU does alike. A vendor's subclass says how it loads code and launches it.
+
+Threads report into device memory, and ring a doorbell in host memory. A launch reads the doorbell,
+so it learns of a report without waiting for the GPU, and a graph replay reports like any launch.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends import channels
+from lanewise.backends.gpu.drivers import Driver, DriverError, Numbers
+from lanewise.backends.gpu.stopwatch import Stopwatch
+from lanewise.backends.protocols import Gate, Loaded, Program
+from lanewise.diagnostics import KernelError, LaunchError
+from lanewise.targets import Target, launch_record
+
+
+class GpuDevice(ABC):
+    sees_host_memory = False
+    runs_ir = False
+    # A subclass sets these.
+    target: Target
+    shared_bytes: int
+    _context: int  # What `set_context` takes to make this the thread's device.
+
+    def __init__(self, driver: Driver, ordinal: int, processors_attribute: int) -> None:
+        self.name = f"{driver.kind}:{ordinal}"
+        if ordinal >= (count := driver.count()):
+            raise LaunchError(
+                f"There is no {self.name}. This machine has {count} {driver.maker} GPUs."
+            )
+        self._driver, self._names = driver, driver.functions
+        self._call, self._fetch = driver.call, driver.fetch
+        self._handle = self._fetch(self._names.device_handle, ordinal)
+        self._processors = self._attribute(processors_attribute)
+        model = ctypes.create_string_buffer(256)
+        self._call(self._names.device_name, model, len(model), self._handle)
+        self.model = f"{model.value.decode(errors='replace')}, {self._processors} multiprocessors"
+        self._lock = threading.RLock()
+        self._modules: dict[bytes, int] = {}  # Never unloaded, since a graph may hold a kernel.
+        self._borrowed: deque[tuple[int, Sequence[object]]] = deque()
+        # A pointer, so that shortcuts written before the channel is opened come to see it.
+        self._doorbell = ctypes.pointer(ctypes.c_int64())
+        self._stream = self._faults = self._output = 0
+        self._stopwatch = Stopwatch(driver)
+
+    @abstractmethod
+    def _load_module(self, code: bytes) -> int: ...
+
+    @abstractmethod
+    def _prepare(self, function: int, program: Program, static_shared: int) -> None:
+        """Get ready to launch a kernel that has just been loaded, or else refuse it."""
+
+    @abstractmethod
+    def _launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
+        """Launch while this is the current device."""
+
+    @abstractmethod
+    def shortcut(self, kernel: Loaded) -> Mapping[str, Any] | None: ...
+
+    def _attribute(self, number: int) -> int:
+        return self._fetch(self._names.device_attribute, number, self._handle)
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        previous = self._fetch(self._names.get_context)
+        if previous != self._context:
+            self._call(self._names.set_context, self._context)
+        try:
+            yield
+        finally:
+            if previous not in (self._driver.no_context, self._context):
+                self._call(self._names.set_context, previous)
+
+    @contextmanager
+    def _setting_up(self) -> Iterator[None]:
+        """Lets a first launch allocate and load while a stream is being captured."""
+        mode = ctypes.c_int(Numbers.RELAXED_CAPTURE)
+        with self._current():
+            self._call(self._names.exchange_capture_mode, ctypes.byref(mode))
+            try:
+                yield
+            finally:
+                self._call(self._names.exchange_capture_mode, ctypes.byref(mode))
+
+    def preload(self, code: bytes) -> None:
+        # A driver may assemble here. No lock is held, so several threads can have it do so.
+        if code not in self._modules:
+            with self._setting_up():
+                self._modules.setdefault(code, self._load_module(code))
+
+    def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
+        words = {parameter.word for parameter in program.parameters}
+        reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
+        names, symbol = self._names, program.symbol.encode()
+        with self._lock, self._setting_up():
+            self.preload(code)
+            function = self._fetch(names.find_function, self._modules[code], symbol)
+            linked_shared = self._fetch(names.function_attribute, Numbers.STATIC_SHARED, function)
+            self._prepare(function, program, linked_shared)
+            if program.stack_bytes:
+                frame = self._fetch(names.function_attribute, Numbers.LOCAL_BYTES, function)
+                if self._fetch(names.get_limit, Numbers.STACK_LIMIT) < frame + program.stack_bytes:
+                    self._call(names.set_limit, Numbers.STACK_LIMIT, frame + program.stack_bytes)
+            if reports and not self._faults:
+                self._open_fault_channel()
+            if prints and not self._output:
+                self._output = self.allocate(8 * channels.OUTPUT_ALLOCATION)
+                self._write(self._output, [0])
+            threads = self._fetch(names.function_attribute, Numbers.MOST_THREADS, function)
+        return Loaded(function, program, threads, shared_bytes, reports, prints, linked_shared)
+
+    def _open_fault_channel(self) -> None:
+        self._doorbell.contents, on_device = self._driver.shared_word()
+        self._faults = self.allocate(8 * launch_record.FAULT_WORDS)
+        self._write(self._faults, [on_device, 0])
+
+    def _zeros(self, size: int) -> int:
+        address = self.allocate(size)
+        self._write(address, [0] * (size // 8))
+        return address
+
+    def _write(self, address: int, words: Sequence[int]) -> None:
+        # Not the default stream, which would wait for the others, and ruin a capture.
+        self._stream = self._stream or self._fetch(self._names.create_stream, Numbers.NON_BLOCKING)
+        data = np.array(words, np.uint64)
+        self.copy_in(address, data.ctypes.data, data.nbytes, self._stream)
+        self.wait(self._stream)
+
+    def _read(self, address: int, count: int) -> list[int]:
+        data = np.empty(count, np.int64)
+        self.copy_out(data.ctypes.data, address, data.nbytes, self._stream)
+        self.wait(self._stream)
+        return list(data.tolist())
+
+    def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
+        words[launch_record.FAULTS], words[launch_record.OUTPUT] = self._faults, self._output
+        with self._current():
+            self._launch(kernel, words, stream)
+
+    @staticmethod
+    def _arguments(kernel: Loaded, words: list[int]) -> tuple[list[int], int, object]:
+        """The grid and block, the bytes of shared memory, and the addresses of the parameters."""
+        parameters = kernel.program.parameters
+        # The words follow their addresses in one array, so that they live as long.
+        both = (ctypes.c_int64 * (len(parameters) + len(words)))()
+        record = ctypes.addressof(both) + 8 * len(parameters)
+        both[:] = [*[record + 8 * each.word for each in parameters], *words]
+        shared = kernel.shared_bytes + words[launch_record.DYNAMIC_SHARED]
+        return words[: launch_record.EXTENT], shared, both
+
+    def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
+        query, shared = self._names.occupancy, kernel.shared_bytes + shared_bytes
+        with self._current():
+            return self._processors * self._fetch(query, kernel.handle, threads, shared)
+
+    def _plain_shortcut(self) -> dict[str, Any]:
+        return {
+            "launch": self._driver.address_of(self._names.launch),
+            "get_context": self._driver.address_of(self._names.get_context),
+            "set_context": self._driver.address_of(self._names.set_context),
+            "context": self._context,
+            "no_context": self._driver.no_context,
+            "faults": self._faults,
+            "output": self._output,
+            "doorbell": self._doorbell,
+        }
+
+    def may_be_capturing(self, stream: int) -> bool:
+        capturing = ctypes.c_int()
+        with self._current():
+            unknown = self._driver.status(self._names.is_capturing, stream, ctypes.byref(capturing))
+        return bool(unknown or capturing.value)
+
+    def report(self, stream: int) -> None:
+        if self._doorbell[0] and not self.may_be_capturing(stream):  # Waiting would ruin that.
+            self.synchronize()
+
+    def synchronize(self) -> None:
+        with self._lock, self._current():
+            self._wait_with(self._names.synchronize)
+            self._return_borrowed()
+            if not self._doorbell[0]:
+                return
+            self._doorbell[0] = 0
+            if self._output and (requested := self._read(self._output, 1)[0]):
+                records = self._read(self._output + 8, channels.words_to_read(requested))
+                self._write(self._output, [0])
+                channels.print_output(requested, records)
+            if error := channels.fault(self._read(self._faults, launch_record.FAULT_WORDS)):
+                self._write(self._faults + 8 * launch_record.CLAIMED, [0])
+                raise error
+
+    def _wait_with(self, name: str, *arguments: int) -> None:
+        try:
+            self._call(name, *arguments)
+        except DriverError as error:
+            if error.code not in Numbers.CRASHES:
+                raise
+            raise KernelError(
+                f"A kernel crashed {self.name}, which is now unusable. {error.message}",
+                "If a kernel has boundscheck=False, remove that to find the line.",
+            ) from None
+
+    def wait(self, stream: int) -> None:
+        with self._current():
+            self._wait_with(self._names.wait_for_stream, stream)
+
+    def allocate(self, size: int) -> int:
+        with self._current():
+            return self._fetch(self._names.allocate, size)
+
+    def free(self, address: int) -> None:
+        with self._current():
+            self._driver.status(self._names.free, address)
+
+    def copy_in(self, address: int, host_address: int, size: int, stream: int) -> None:
+        with self._current():
+            self._call(self._names.copy_in, address, host_address, size, stream)
+
+    def copy_out(self, host_address: int, address: int, size: int, stream: int) -> None:
+        with self._current():
+            self._call(self._names.copy_out, host_address, address, size, stream)
+
+    def copy_within(self, address: int, source: int, size: int, stream: int) -> None:
+        with self._current():
+            self._call(self._names.copy_within, address, source, size, stream)
+
+    def time_runs(
+        self,
+        run: Callable[[], object],
+        prepare: Callable[[], object],
+        gate: Gate,
+        count: int,
+        stream: int,
+    ) -> list[float]:
+        with self._current():
+            return self._stopwatch.time(run, prepare, gate, count, stream, self.wait)
+
+    def _record(self, stream: int) -> int:
+        event = self._fetch(self._names.create_event, Numbers.NO_TIMING)
+        self._call(self._names.record_event, event, stream)
+        return event
+
+    def order(self, earlier: int, later: int) -> None:
+        with self._current():
+            event = self._record(earlier)
+            self._call(self._names.wait_for_event, later, event, 0)
+            self._call(self._names.destroy_event, event)
+
+    def keep_until_done(self, stream: int, owners: Sequence[object]) -> None:
+        # Querying an event would ruin a capture. A graph's owner keeps its arrays alive.
+        if self.may_be_capturing(stream):
+            return
+        with self._lock, self._current():
+            self._return_borrowed()
+            self._borrowed.append((self._record(stream), owners))
+
+    def _return_borrowed(self) -> None:
+        status, query = self._driver.status, self._names.query_event
+        while self._borrowed and status(query, self._borrowed[0][0]) != Numbers.NOT_READY:
+            self._call(self._names.destroy_event, self._borrowed.popleft()[0])

@@ -1,0 +1,178 @@
+"""A GPU vendor's library, through ctypes: starting it, calling it, and refusing it after a fork."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import os
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any, NamedTuple
+
+from lanewise.backends.protocols import Gpu
+from lanewise.diagnostics import LaunchError
+
+# The name of each kind of place, and the package that has its driver.
+KINDS = {"cuda": "nvidia", "hip": "amd"}
+
+
+class Numbers:
+    """What cuda.h and hip_runtime_api.h number alike."""
+
+    NOT_READY = 600
+    CRASHES = range(700, 720)
+    MOST_THREADS, STATIC_SHARED, LOCAL_BYTES = 0, 1, 3  # Attributes of a function.
+    ORDINAL = 9  # An attribute of a pointer.
+    STACK_LIMIT = 0
+    RELAXED_CAPTURE = 2
+    PORTABLE_AND_MAPPED = 3
+    NON_BLOCKING = 1
+    NO_TIMING = 2
+
+
+class Functions(NamedTuple):
+    """A library's names for the functions that take the same parameters in all of them."""
+
+    count_devices: str
+    device_handle: str
+    device_name: str
+    device_attribute: str
+    pointer_attribute: str
+    get_context: str
+    set_context: str
+    get_limit: str
+    set_limit: str
+    synchronize: str
+    find_function: str
+    function_attribute: str
+    occupancy: str
+    launch: str
+    allocate: str
+    free: str
+    allocate_on_host: str
+    map_to_device: str
+    copy_in: str
+    copy_out: str
+    copy_within: str
+    create_stream: str
+    wait_for_stream: str
+    is_capturing: str
+    exchange_capture_mode: str
+    create_event: str
+    record_event: str
+    query_event: str
+    wait_for_event: str
+    time_events: str
+    destroy_event: str
+
+
+class DriverError(LaunchError):
+    """A call of the driver failed."""
+
+    code = 0
+
+
+class Driver(ABC):
+    kind: str  # One of KINDS.
+    maker: str
+    functions: Functions
+    no_context: int  # What `get_context` gives in a thread that has none.
+    coherent_memory = 0  # The flag that shows a running kernel's writes to the host, and back.
+
+    def __init__(self) -> None:
+        self._started: tuple[ctypes.CDLL, int] | None = None  # With the process that started it.
+
+    @abstractmethod
+    def may_have_devices(self) -> bool:
+        """False if there is surely none. This is quick, and does not start the library."""
+
+    @abstractmethod
+    def _start(self) -> ctypes.CDLL:
+        """The library, ready for use. A LaunchError says what is missing."""
+
+    @abstractmethod
+    def _describe(self, library: ctypes.CDLL, code: int) -> str: ...
+
+    @abstractmethod
+    def open(self, ordinal: int) -> Gpu: ...
+
+    @abstractmethod
+    def current_ordinal(self) -> int:
+        """The device that this thread's frameworks are using, or else the first."""
+
+    @abstractmethod
+    def ordinals_in_use(self) -> list[int]:
+        """Where any library in this process may have work. Asking does not start the driver."""
+
+    def _forked(self) -> LaunchError:
+        name = self.kind.upper()
+        return LaunchError(
+            f"{name} cannot be used in a process that was forked after {name} had been used.",
+            'Start workers with the "spawn" method: multiprocessing.get_context("spawn").',
+        )
+
+    def library(self) -> ctypes.CDLL:
+        if self._started is None:
+            self._started = self._start(), os.getpid()
+        library, process = self._started
+        if process != os.getpid():
+            raise self._forked()
+        return library
+
+    def status(self, name: str, *arguments: Any) -> int:
+        """Call the driver. A Python int is passed as 64 bits, which suits narrower ones too."""
+        passed = (ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments)
+        return int(getattr(self.library(), name)(*passed))
+
+    def call(self, name: str, *arguments: Any) -> None:
+        if code := self.status(name, *arguments):
+            error = DriverError(f"{name} failed: {self._describe(self.library(), code)}.")
+            error.code = code
+            raise error
+
+    def fetch(self, name: str, *arguments: Any) -> int:
+        """The result that a call leaves in its first parameter."""
+        result = ctypes.c_uint64()
+        self.call(name, ctypes.byref(result), *arguments)
+        return result.value
+
+    def address_of(self, name: str) -> int:
+        return ctypes.cast(getattr(self.library(), name), ctypes.c_void_p).value or 0
+
+    def count(self) -> int:
+        return self.fetch(self.functions.count_devices)
+
+    def place_of(self, pointer: int) -> str:
+        """That of the device that holds `pointer`."""
+        if not pointer:
+            return f"{self.kind}:{self.current_ordinal()}"
+        ordinal = self.fetch(self.functions.pointer_attribute, Numbers.ORDINAL, pointer)
+        return f"{self.kind}:{ordinal}"
+
+    def shared_word(self) -> tuple[ctypes.c_int64, int]:
+        """A zero in host memory that the current device sees too, and its address there."""
+        flags = Numbers.PORTABLE_AND_MAPPED | self.coherent_memory
+        host = self.fetch(self.functions.allocate_on_host, 8, flags)
+        word = ctypes.c_int64.from_address(host)
+        word.value = 0
+        return word, self.fetch(self.functions.map_to_device, host, 0)
+
+
+@cache
+def driver_for(kind: str) -> Driver:
+    driver: Driver = importlib.import_module(f"lanewise.backends.{KINDS[kind]}.driver").DRIVER
+    return driver
+
+
+def likely_drivers() -> list[Driver]:
+    return [each for each in map(driver_for, KINDS) if each.may_have_devices()]
+
+
+def place_of(pointer: int) -> str:
+    """Where a device's pointer lies, when nothing says whose device that is."""
+    *others, last = likely_drivers() or [driver_for(next(iter(KINDS)))]
+    for driver in others:
+        with contextlib.suppress(LaunchError):
+            return driver.place_of(pointer)
+    return last.place_of(pointer)
