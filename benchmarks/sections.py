@@ -17,6 +17,7 @@ SECTIONS = {
     "attention": True,
     "bandwidth": True,
     "tile_compile": True,
+    "amd_code": False,
     "fusion": True,
     "fused_calls": True,
     "fused_cpu": False,

@@ -15,8 +15,8 @@ def _duration(seconds):
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
 
 
-def comparison(measure, ours, peer, theirs, floor=None, goal=None):
-    """Two times, in seconds. `floor` and `goal` are the least ratios of theirs to ours."""
+def comparison(measure, ours, peer, theirs, floor=None, goal=None, show=_duration):
+    """Two costs, usually seconds. `floor` and `goal` are the least ratios of theirs to ours."""
     ratio = theirs / ours
     if goal and ratio >= goal:
         verdict = "goal"
@@ -25,7 +25,7 @@ def comparison(measure, ours, peer, theirs, floor=None, goal=None):
     else:
         verdict = "under the goal" if goal else ""
     ratios = (f"{each:.2f}x" if each else "" for each in (ratio, floor, goal))
-    return _row(measure, _duration(ours), f"{peer}: {_duration(theirs)}", *ratios, verdict)
+    return _row(measure, show(ours), f"{peer}: {show(theirs)}", *ratios, verdict)
 
 
 def deadline(measure, taken, most):

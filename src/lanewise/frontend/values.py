@@ -59,6 +59,7 @@ class Number:
     __mod__, __rmod__ = _forward(operator.mod), _reflected(operator.mod)
     __and__, __rand__ = _forward(operator.and_), _reflected(operator.and_)
     __or__, __ror__ = _forward(operator.or_), _reflected(operator.or_)
+    __xor__, __rxor__ = _forward(operator.xor), _reflected(operator.xor)
     __lt__, __le__ = _forward(operator.lt), _forward(operator.le)
     __gt__, __ge__ = _forward(operator.gt), _forward(operator.ge)
     __neg__ = _forward(operator.neg)

@@ -1,12 +1,15 @@
-"""Matrices that the 32 lanes of a warp hold together, and their product.
+"""Matrices that the lanes of a warp hold together, and their product.
 
-All lanes of the warp must call these together. The product here works on every target, through
-shuffles. A target with matrix instructions replaces `multiply` by an overlay.
+All lanes of the warp must call these together. The product here takes the square instructions that
+a target lists, or else shuffles. A target with other instructions replaces `multiply`.
 """
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,12 +19,15 @@ from lanewise.diagnostics import CompileError
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType, NumberType
-from lanewise.frontend.values import Array, constant_int, describe
+from lanewise.frontend.values import Array, constant_int, describe, strong
+from lanewise.ir import Value
+from lanewise.language import square_products
 from lanewise.language.conversions import as_number, cast, convert, view
-from lanewise.language.primitives import like
-from lanewise.language.threads import lane_id
+from lanewise.language.primitives import select
+from lanewise.language.threads import lane_id, warp_size
 from lanewise.language.warps import shuffle
 from lanewise.layout.fragments import ROLES, FragmentLayout, Position, granule, layout_of
+from lanewise.layout.tiles import COPIES, Digit, TileLayout
 
 _MOST_VALUES = 512  # In a lane. That is twice as many as it has registers.
 
@@ -30,7 +36,8 @@ _MOST_VALUES = 512  # In a lane. That is twice as many as it has registers.
 class Fragment:
     """A warp's matrix: the left ("a") or right ("b") operand of a product, or its result ("c").
 
-    `values` are this lane's elements, and `positions` their rows and columns.
+    `values` are this lane's elements, and `positions` their rows and columns. On some chips,
+    several lanes hold the same element.
     """
 
     layout: FragmentLayout
@@ -115,7 +122,8 @@ def checked_layout(role: Any, shape: Any, dtype: DType) -> FragmentLayout:
         raise CompileError(
             f"A fragment can have at most {32 * _MOST_VALUES:,} elements.", "Loop over parts."
         )
-    return layout_of(role, (rows, columns), dtype.itemsize)
+    model = square_products.model_for(current().target, dtype.itemsize)
+    return layout_of(role, (rows, columns), dtype.itemsize, model)
 
 
 def require_fragment(item: Any, role: str, what: str) -> Fragment:
@@ -134,16 +142,54 @@ def _positions(layout: FragmentLayout) -> Any:
     return tuple((down + row, right + column) for row, column in layout.positions)
 
 
+class _Lender:
+    """Gives each lane the elements that it would have in the layout `wanted`, through shuffles."""
+
+    def __init__(self, layout: FragmentLayout, values: Sequence[Any], wanted: TileLayout) -> None:
+        self._layout, self._values, self._wanted = layout, values, wanted
+        self._places: dict[tuple[int, int], tuple[Any, Any, list[int]]] = {}
+
+    def _along(self, axis: int, step: int) -> tuple[Any, Any, list[int]]:
+        """The holder's lane and its step, and each step that it can be in any lane."""
+        if (axis, step) not in self._places:
+            holder, offset = self._layout.lanes.holder, self._wanted.offset
+            places = {step + offset(lane, axis) for lane in range(warp_size())}
+            steps = sorted({holder(place, axis)[1] for place in places})
+            self._places[axis, step] = *holder(step + offset(lane_id(), axis), axis), steps
+        return self._places[axis, step]
+
+    def at(self, position: Position) -> Any:
+        index = self._layout.index
+        if self._wanted.threads == self._layout.lanes.threads and position in index:
+            return self._values[index[position]]
+        (down, row, rows), (right, column, columns) = map(self._along, (0, 1), position)
+        result = None
+        for each in itertools.product(rows, columns):
+            value = shuffle(self._values[index[each]], down + right)
+            reached = (row >= each[0]) & (column >= each[1])
+            result = value if result is None else select(reached, value, result)
+        return result
+
+
+def _moved(old: FragmentLayout, values: Any, new: FragmentLayout, corner: Position) -> Fragment:
+    lender, (top, left) = _Lender(old, values, new.lanes), corner
+    return fragment_of(
+        new, [lender.at((top + row, left + column)) for row, column in new.positions]
+    )
+
+
 @macro
 def _remade(fragment: Fragment, role: str, values: Any) -> Fragment:
-    type_ = NumberType(as_number(values[0])[1].dtype)
-    old, new = fragment.layout, checked_layout(role, fragment.layout.shape, type_.dtype)
-    if (old.run, old.run_axis) != (new.run, new.run_axis):
-        raise CompileError(
-            f'As a fragment "{role}" of {type_}, the elements would belong to other lanes.',
-            "Store it to shared memory, and load it again.",
-        )
-    return fragment_of(new, values)
+    old = fragment.layout
+    return _moved(
+        old, values, checked_layout(role, old.shape, as_number(values[0])[1].dtype), (0, 0)
+    )
+
+
+def _span(part: slice, size: int) -> range:
+    ends = part.start, part.stop
+    start, stop = (e if e is None else constant_int(e, "A slice of a fragment") for e in ends)
+    return range(size)[start:stop]
 
 
 @macro
@@ -153,23 +199,11 @@ def _sliced(fragment: Fragment, key: Any) -> Fragment:
         raise CompileError(
             "A fragment takes slices with no step.", "Its .values are this lane's elements."
         )
-    spans = [
-        range(size)[
-            slice(
-                *(
-                    b if b is None else constant_int(b, "A slice of a fragment")
-                    for b in (part.start, part.stop)
-                )
-            )
-        ]
-        for size, part in zip(old.shape, parts, strict=True)
-    ]
-    new = checked_layout(old.role, tuple(map(len, spans)), fragment.element)
-    wanted = [(spans[0].start + row, spans[1].start + column) for row, column in new.positions]
-    if not old.index.keys() >= set(wanted):
-        raise CompileError(
-            "This slice would move elements to other lanes.", "Start it at a multiple of its size."
-        )
+    rows, columns = map(_span, parts, old.shape)
+    new = checked_layout(old.role, (len(rows), len(columns)), fragment.element)
+    wanted = [(rows.start + row, columns.start + column) for row, column in new.positions]
+    if new.lanes.threads != old.lanes.threads or not old.index.keys() >= set(wanted):
+        return _moved(old, values_of(fragment), new, (rows.start, columns.start))
     starts = wanted[:: new.run if fragment.element.itemsize < 4 else 1]
     return Fragment(new, fragment.element, tuple(register_at(fragment, each) for each in starts))
 
@@ -212,10 +246,16 @@ def _stored(fragment: Any) -> Fragment:
     return require_fragment(fragment, "", "What is stored")
 
 
+@macro
+def _is_first_copy(layout: FragmentLayout) -> Any:
+    return layout.lanes.offset(lane_id(), COPIES) < 1
+
+
 def store_fragment(array: Any, start: Any, fragment: Fragment) -> None:
     """Write `fragment` to `array` at `start`, converting it. What lies outside is not written."""
-    for (row, column), value in zip(_stored(fragment).positions, fragment.values):  # noqa: B905
-        if _is_inside(_matrix(array), start[0] + row, start[1] + column):
+    owns = _is_first_copy(_stored(fragment).layout)
+    for (row, column), value in zip(fragment.positions, fragment.values):  # noqa: B905
+        if owns and _is_inside(_matrix(array), start[0] + row, start[1] + column):
             array[start[0] + row, start[1] + column] = value
 
 
@@ -248,26 +288,38 @@ def product_operands(a: Any, b: Any, c: Any) -> tuple[Fragment, Fragment, Fragme
     return a, b, c
 
 
-@macro
-def _add_runs(a: Fragment, b: Fragment, c: Fragment, left: Any, rights: Any) -> Fragment:
-    """Add the products over the runs that one lane of each group of four holds."""
-    call, sums = current().call, []
-    depths = sorted({depth for _, depth in a.layout.positions})
-    for (row, column), total in zip(c.layout.positions, c.registers, strict=True):
-        for depth in depths:
-            right = rights[column % 2][b.layout.index[depth, column - column % 2]]
-            total = call(operator.add, total, left[a.layout.index[row, depth]] * right)
-        sums.append(total)
+def _by_shuffles(a: Fragment, b: Fragment, c: Fragment) -> Fragment:
+    lenders, lanes, kind = [], c.layout.lanes, NumberType(c.element)
+    for axis, each in enumerate((a, b)):
+        threads = tuple(d if d.axis == axis else Digit(d.size) for d in lanes.threads)
+        values = [convert(value, kind) for value in values_of(each)]
+        lenders.append(_Lender(each.layout, values, lanes._replace(threads=threads)))
+    sums, places = list(c.registers), c.layout.positions
+    for depth in range(a.layout.shape[1]):
+        left = {row: lenders[0].at((row, depth)) for row in lanes.steps(0)}
+        right = {column: lenders[1].at((depth, column)) for column in lanes.steps(1)}
+        terms = (current().call(operator.mul, left[row], right[column]) for row, column in places)
+        sums = [current().call(operator.add, *pair) for pair in zip(sums, terms, strict=True)]
     return Fragment(c.layout, c.element, tuple(sums))
 
 
+@macro
 def multiply(a: Fragment, b: Fragment, c: Fragment, tf32: bool) -> Fragment:
-    left, right = ([like(c.registers[0], x) for x in each.values] for each in (a, b))
-    lane = lane_id()
-    for run in range(4):
-        rights = [shuffle(right, lane % 4 * 8 + 4 * column + run) for column in (0, 1)]
-        c = _add_runs(a, b, c, shuffle(left, lane - lane % 4 + run), rights)
-    return c
+    kinds, (_, depth) = (a.element, b.element), a.layout.shape
+    if not (instruction := square_products.instruction_for(current().target, *kinds, depth, tf32)):
+        return _by_shuffles(a, b, c)
+    words: tuple[dict[int, list[Value]], ...] = {}, {}
+    for side, each in enumerate((a, b)):
+        for origin in each.layout.origins:
+            words[side].setdefault(origin[side], []).append(register_at(each, origin).value)
+    sums = square_products.accumulate(
+        instruction,
+        kinds,
+        (words[0], words[1]),
+        lambda position: register_at(c, position).value,
+        math.gcd(c.layout.shape[1], square_products.SIZE),
+    )
+    return Fragment(c.layout, c.element, tuple(strong(sums[each]) for each in c.layout.positions))
 
 
 def mma(a: Fragment, b: Fragment, c: Fragment | None = None, *, tf32: bool = False) -> Fragment:

@@ -68,6 +68,11 @@ def _copy(tile: Any, array: Any, start: Any, rank: Any, threads: Any, may_be_lat
         tile[row, column] = array[top + row, left + column] if inside else array.dtype.type(0)
 
 
+def slot_barrier() -> None:
+    """A block's barrier that need order only shared memory. A target may have a cheaper one."""
+    barrier()
+
+
 @dataclass(frozen=True)
 class Ring:
     """See `ring`. Without mbarriers, `full` and `empty` are None, and block barriers serve."""
@@ -143,13 +148,13 @@ class Ring:
 
     def wait(self, step: Any) -> Any:
         """Wait until the step's slot is full, and give its tiles."""
-        barrier() if self.full is None else self.full[self._slot(step)].wait(self._lap(step))
+        slot_barrier() if self.full is None else self.full[self._slot(step)].wait(self._lap(step))
         return self._tiles(step)
 
     def release(self, step: Any) -> None:
         """Hand the slot back. Whole warps call it, once they have finished reading."""
         if self.empty is None:
-            barrier()
+            slot_barrier()
             return
         sync_warp()
         if lane_id() < self.blocks:

@@ -6,6 +6,7 @@ the sum. The next `size` lanes hold the next run of the same rows and columns, a
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from lanewise.layout.tiles import COPIES, Digit, TileLayout, digits
@@ -29,10 +30,13 @@ class MatrixInstruction(NamedTuple):
     def shape(self) -> tuple[int, int, int]:
         return self.size, self.size, self.depth
 
-    def along_depth(self, axis: int, run: int) -> list[Digit]:
-        """The high digits of a lane's number, if it holds runs of this length along K."""
-        has_all = self.operand_run == self.depth
-        return digits(self.lanes // self.size, COPIES if has_all else axis, run)
+    @property
+    def groups(self) -> int:
+        """How many lanes share out a row of A."""
+        return 1 if self.operand_run == self.depth else self.lanes // self.size
+
+    def _along_depth(self, axis: int, run: int) -> list[Digit]:
+        return digits(self.lanes // self.size, axis if self.groups > 1 else COPIES, run)
 
     def layout(self, role: str) -> TileLayout:
         """That of "a", "b" or "c". Its positions are in the order of the registers."""
@@ -40,6 +44,34 @@ class MatrixInstruction(NamedTuple):
         if role == "c":
             along = digits(self.lanes // self.size, 0, self.sum_run)
         else:
-            along = self.along_depth(int(role == "a"), self.operand_run)
+            along = self._along_depth(int(role == "a"), self.operand_run)
         rows, columns = (self.depth if role == each else self.size for each in "ba")
         return TileLayout((rows, columns), (*across, *along))
+
+    def turned_lanes(self, role: str, run: int, columns: int) -> tuple[Digit, ...]:
+        """The lanes of a product that is made as its transpose, with the operands swapped.
+
+        A lane then holds runs of a row of the sum, which can be stored or multiplied again as they
+        are. A sum takes K in any order, so the `run` of both operands is free. Where the `columns`
+        do not fill an instruction, they are repeated.
+        """
+        others, across = self.lanes // self.size, digits(self.size, int(role == "b"), 1)
+        sum_run = self.sum_run
+        if self.groups == 1:  # Lanes would have every other column of the sum, so B's are dealt.
+            sum_run = self.size // others
+            across = (
+                [*digits(others, 1, sum_run), *digits(sum_run, 1, 1)] if role == "b" else across
+            )
+        along = (
+            digits(others, 1, sum_run) if role == "c" else self._along_depth(int(role == "a"), run)
+        )
+        width = math.gcd(columns, self.size)
+        return tuple(
+            Digit(d.size) if role != "a" and d.axis == 1 and d.stride >= width else d
+            for d in (*across, *along)
+        )
+
+    @property
+    def turned_columns(self) -> tuple[int, ...]:
+        """The column of each of lane 0's sums, in such a product."""
+        return TileLayout(self.shape[:2], self.turned_lanes("c", 1, self.size)).steps(1)

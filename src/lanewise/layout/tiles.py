@@ -101,6 +101,15 @@ class TileLayout(NamedTuple):
                 fields.append([weight, digit.size, digit.stride])
         return sum(thread // weight % size * (stride or 1) for weight, size, stride in fields)
 
+    def holder(self, place: Any, axis: int) -> tuple[Any, Any]:
+        """What a `place` along `axis` adds to its thread's number, and thread 0's like place."""
+        thread, step = 0, place
+        for weight, digit in zip(self.weights(), self.threads, strict=True):
+            if digit.axis == axis:
+                value = place // digit.stride % digit.size
+                thread, step = thread + value * weight, step - value * digit.stride
+        return thread, step
+
     def projected(self, shape: Shape) -> TileLayout:
         """For a tile that broadcasts to this one, or that is reduced from it."""
         lost = {axis for axis, size in enumerate(shape) if size != self.shape[axis]}
@@ -185,13 +194,13 @@ def coalesced(shape: Shape, threads: int, axis: int = -1, run: int = 1) -> TileL
     return TileLayout(shape, tuple(chosen))
 
 
-def matrix(role: str, shape: Shape, run: int, down: int, across: int, columns: int) -> TileLayout:
-    """That of an operand of the matrix units, as in `layout.fragments`.
+def matrix(
+    role: str, shape: Shape, lanes: Sequence[Digit], down: int, across: int, columns: int
+) -> TileLayout:
+    """That of an operand of the matrix units, which each warp holds in these `lanes`.
 
     Warps lie 16 rows apart, `down` of them, and those groups `columns` apart, `across` of them.
     """
-    axis = 0 if role == "b" else 1
-    lanes = digits(4, axis, run) + digits(8, 1 - axis, 1)
     rows = digits(down, COPIES if role == "b" else 0, 16)
     return TileLayout(
         shape, (*lanes, *rows, *digits(across, COPIES if role == "a" else 1, columns))

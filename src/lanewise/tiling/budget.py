@@ -59,6 +59,8 @@ def _store_buffer(op: Op, plan: Plan, spare: int) -> PanelShape | str:
 
 
 def _choose_stages(plan: Plan, stage: int, left: int) -> int:
+    if plan.prefetches:
+        return plan.schedule.note("stages", 2, "one is in shared memory, and one in registers") - 1
     # Such a block needs no neighbour to keep its multiprocessor busy, and is better without one.
     if plan.registers or any(each.unit == "warpgroup" for each in plan.products.values()):
         return plan.schedule.choose("stages", min(left // stage, _MOST_STAGES), "as many as fit")
@@ -69,7 +71,8 @@ def _choose_stages(plan: Plan, stage: int, left: int) -> int:
 
 def share_out(plan: Plan, reserved: int) -> Budget:
     """`reserved` bytes are needed for other things."""
-    schedule, asked = plan.schedule, plan.schedule.overrides.stages
+    schedule = plan.schedule
+    asked = 1 if plan.prefetches else schedule.overrides.stages
     sizes = [sum(shape.bytes for shape in ring.shapes) for ring in plan.rings]
     stage = sum(size for size, ring in zip(sizes, plan.rings, strict=True) if ring.in_loop)
     room = plan.target.shared_bytes - reserved - _BARRIER_BYTES * len(plan.rings)

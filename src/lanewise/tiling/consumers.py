@@ -17,7 +17,6 @@ from lanewise.ir import Op, Region, Value
 from lanewise.language.nvidia.synchronisation import proxy_fence
 from lanewise.language.rings import Ring
 from lanewise.layout.tiles import TileLayout
-from lanewise.tiling.panels import Panels
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.producers import Cursor
 from lanewise.tiling.products import Multiplication, wait_for
@@ -54,7 +53,7 @@ class ConsumerRewriter(RegisterRewriter):
         cursor = next(each for each in self.cursors if op in each.plan.loads)
         if op is cursor.plan.loads[0]:
             cursor.advance()
-        self.panels[op.result] = Panels(cursor.slot(op), self.plan.buffers[op.result].dense)
+        self.panels[op.result] = self.plan.buffers[op.result].over(cursor.slot(op))
         return []
 
     def store(self, op: Op) -> None:

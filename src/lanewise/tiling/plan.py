@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lanewise.dialects import tile
 from lanewise.frontend.values import Tile
+from lanewise.ir import Op
 from lanewise.layout.tiles import TileLayout
 from lanewise.passes.facts import Facts
 from lanewise.targets import Target
@@ -52,17 +53,26 @@ class Plan:
         for op in flow.tile_ops:
             if op.kind is tile.TRANSPOSE and op.operands[0] in self.in_shared | self.buffers.keys():
                 self.in_shared.add(op.result)
+        ahead = (g for ring in self.rings for g in ring.groups if g.lookahead)
+        # The loads that wait in registers for their trip, and their layouts there.
+        self.prefetches = {op: self._filling(op) for group in ahead for op in group.loads}
         self._assign_layouts()
-        self.registers = self._choose_roles() if self.rings else None
+        self.registers = self._choose_roles() if self.rings and not self.prefetches else None
         self.order = order.choose_order(self)
         self.stages, self.stores = budget.share_out(self, reserved)
         self.overlapped = overlap.overlapped_loops(self)
         self.late = {op for op in self.stores if overlap.is_late(op, self)}
 
+    def _filling(self, load: Op) -> TileLayout:
+        return buffers.filling_layout(load, self.buffers[load.result], self.schedule.threads)
+
     def _assign_layouts(self) -> None:
         seeds = {op.result: product.result for op, product in self.products.items()}
         operands = (each for product in self.products.values() for each in product.operands)
         wanted = {o.source: o.layout for o in operands if o.layout and o.source not in self.buffers}
+        for value, shape in self.buffers.items():
+            if shape.swizzle and value.op:
+                wanted[value] = self._filling(value.op)
         threads, unheld = self.schedule.threads, self.free | self.in_shared
         preferred: dict[layouts.Node, TileLayout] = {
             value: layouts.for_panels(Tile(value).shape, shape.dtype.itemsize, shape.dense, threads)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise.dialects import core, simd, tile
+from lanewise.dialects import core, tile
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Array, strong
 from lanewise.ir import Constant, Effect, Op, Value, types
@@ -15,7 +15,7 @@ from lanewise.tiling import filling, staging, tma
 from lanewise.tiling.flow import LATE, THREAD
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import BlockRewriter
-from lanewise.tiling.team import Team, either
+from lanewise.tiling.team import Team, Variables, either
 from lanewise.tiling.transfers import Mover
 
 _UNKNOWN = LATE | THREAD
@@ -24,15 +24,15 @@ _UNKNOWN = LATE | THREAD
 class Cursor:
     """A group of loads, its ring, and how many of the ring's steps this thread has begun."""
 
-    def __init__(self, plan: staging.Group, ring: rings.Ring, count: Value) -> None:
+    def __init__(self, plan: staging.Group, ring: rings.Ring, count: Variables) -> None:
         self.plan, self.ring, self._count = plan, ring, count
 
     def upcoming(self) -> Any:
-        return strong(current().build(simd.GET, self._count, to=types.U32))
+        return strong(*self._count.get())
 
     def advance(self) -> None:
         self.step = self.upcoming()
-        current().build.emit(simd.SET, [self._count, (self.step + 1).value])
+        self._count.set([(self.step + 1).value])
 
     def slot(self, load: Op) -> Array:
         array = self.ring.tiles[self.plan.loads.index(load)]
@@ -49,12 +49,11 @@ def make_rings(plan: Plan) -> list[Cursor]:
         ring = tracer.call(
             rings.ring,
             *(shape.allocate(stages) for shape in each.shapes),
-            producers=1 if each.by_tma else schedule.producers,
-            consumers=schedule.threads,
+            producers=1 if each.by_tma else schedule.producers or None,
+            consumers=schedule.threads if schedule.producers else None,
             multicast=not plan.order.multicast.isdisjoint(each.loads),
         )
-        count = tracer.build(simd.VARIABLE, to=types.LOCAL, holds=types.U32)
-        tracer.build.emit(simd.SET, [count, Constant(types.U32, 0)])
+        count = Variables([types.U32])
         cursors += [Cursor(group, ring, count) for group in each.groups]
     return cursors
 
@@ -65,7 +64,7 @@ class ProducerRewriter(BlockRewriter):
         self.plan, self._leader = plan, team.rank < team.size + 1
         self._mover = Mover(team.producers())
         self._cursors = {cursor.plan.loads[-1]: cursor for cursor in cursors}
-        self.handlers |= {tile.LOAD: self.load, core.INDEX: self.index}
+        self.handlers |= {tile.LOAD: self.load, core.INDEX: self.quiet_index}
         self.handlers |= dict.fromkeys((core.FAULT, core.UNREACHABLE), self.dead_end)
 
     def ops(self, ops: Sequence[Op]) -> None:
@@ -97,11 +96,6 @@ class ProducerRewriter(BlockRewriter):
         else:
             kinds = self._types(parent.results)
             self.build.emit(core.YIELD, [Constant(kind, 0) for kind in kinds])
-
-    def index(self, op: Op) -> Value:
-        copy = self.emit_like(op, self.operands(op), [op.result.type])
-        copy.attributes = {**op.attributes, "quiet": True}
-        return copy.result
 
     def load(self, last: Op) -> None:
         cursor = self._cursors[last]

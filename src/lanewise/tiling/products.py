@@ -11,11 +11,12 @@ from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Number, Tile, strong
 from lanewise.ir import Op, Value
-from lanewise.language import fragments
+from lanewise.language import fragments, square_products
 from lanewise.language.conversions import convert
 from lanewise.language.fragments import Fragment
 from lanewise.language.nvidia import matrices, operands, warpgroups
 from lanewise.layout.fragments import FragmentLayout, granule, layout_of
+from lanewise.layout.instructions import MatrixInstruction
 from lanewise.layout.tiles import Digit, Position, TileLayout
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.registers import RegisterRewriter
@@ -50,9 +51,12 @@ class Multiplication:
         self.groups = 0  # How many groups of wgmma it has left in flight.
 
     def emit(self) -> Held:
-        {"warpgroup": self._by_warpgroups, "warp": self._by_warps, "scalar": self._by_threads}[
-            self.plan.unit
-        ]()
+        ways = {
+            "warpgroup": self._by_warpgroups,
+            "warp": self._by_warps,
+            "scalar": self._by_threads,
+        }
+        self._by_squares(square) if (square := self.plan.instruction) else ways[self.plan.unit]()
         return Held(self.layout, {p: self.sums[p] for p in self.layout.positions})
 
     def _panels(self, operand: Operand) -> Panels:
@@ -116,6 +120,24 @@ class Multiplication:
                 sums = self._sum_fragment(positions, plan.columns)
                 sums = current().call(fragments.multiply, left, right, sums, True)
                 self.sums.update(zip(positions, sums.registers, strict=True))
+
+    def _words(self, side: int) -> dict[int, list[Value]]:
+        """For each row of A or column of B that this thread has a part of, that part."""
+        source, _, layout = self.plan.operands[side]
+        assert layout is not None
+        elements, pack = self.out.registers(source, layout).elements, self.out.mover.words.pack
+        depths = layout.steps(1 - side)
+        return {
+            own: pack([elements[(k, own) if side else (own, k)] for k in depths])
+            for own in layout.steps(side)
+        }
+
+    def _by_squares(self, instruction: MatrixInstruction) -> None:
+        words, before = (self._words(0), self._words(1)), self.sums
+        sums = square_products.accumulate(
+            instruction, self.kinds, words, lambda place: before.get(place, self.zero).value
+        )
+        self.sums = {place: strong(value) for place, value in sums.items()}
 
     def _pieces(self) -> Iterator[tuple[Any, Any, list[Position]]]:
         """The operands of each wgmma of this warpgroup, and the positions of its sums."""

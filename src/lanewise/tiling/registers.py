@@ -19,12 +19,14 @@ from lanewise.language.nvidia.synchronisation import proxy_fence
 from lanewise.language.tiles.memory import window_of
 from lanewise.layout.tiles import COPIES, Position, TileLayout, coalesced, with_entry
 from lanewise.tiling import arrangements, collectives, layouts
+from lanewise.tiling.descriptors import reach_of
+from lanewise.tiling.flow import LATE
 from lanewise.tiling.formulas import Formulas, broadcast, combiner, run_body, source_place
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import TeamRewriter
 from lanewise.tiling.team import Team, all_of, either, repeat
-from lanewise.tiling.transfers import Held, Memory, Mover, Places, of_array, of_panels
+from lanewise.tiling.transfers import Held, Memory, Mover, Places, is_zero, of_array, of_panels
 
 _MANY_ACCESSES, _FEW_RUNS = 8, 16
 
@@ -67,7 +69,7 @@ class RegisterRewriter(TeamRewriter):
             flat = of_array(Array(array.storage, array.pointer, (math.prod(shape.sizes),), (1,)))
             count, team = math.prod(shape.sizes), self.team
             repeat(team.rank, count, team.size, lambda k: indexing.store(flat.cell((k,)), 0))
-        return Panels(array, shape.dense)
+        return shape.over(array)
 
     def _defining(self, emit: Callable[[Op], Any]) -> Callable[[Op], None]:
         def handler(op: Op) -> None:
@@ -240,8 +242,15 @@ class RegisterRewriter(TeamRewriter):
         window, traced = self.window(op), window_of(op)
         memory = of_array(window.array)
         axis, run = memory.axis, self.mover.run_of(memory, layout)
-        is_natural = self.flow.is_natural(indexing.index_value(traced.start[axis]))
-        memory = memory._replace(in_rows=is_natural and layouts.dense_axis(window.array) == axis)
+        natural = [self.flow.is_natural(indexing.index_value(each)) for each in traced.start]
+        if natural[axis] and layouts.dense_axis(window.array) == axis:
+            memory = memory.in_rows()
+        # A descriptor must be the same in all lanes, and LLVM must be able to see that.
+        if not self.flow.depends(*tile.scalars_of(op)) & LATE:
+            # Where the size of a descriptor bounds an axis, what lies past it reads as zero.
+            plain = is_zero(traced.fill) and all(natural)
+            reach = reach_of(traced.array, layout, plain, self.plan.target, self.plan.facts)
+            memory = memory._replace(reach=reach)
         start, size, tests = window.start[axis], window.array.shape[axis], []
         if self.flow.multiple_of(indexing.index_value(traced.start[axis])) % run:
             tests.append(start % run < 1)
@@ -254,7 +263,8 @@ class RegisterRewriter(TeamRewriter):
             else:
                 tests.append((size % run < 1) | (start + layout.shape[axis] <= size))
         slowly = memory._replace(run=1, ragged=False)
-        if run == 1 and layout.registers >= _MANY_ACCESSES and memory.dtype.itemsize < 4:
+        is_narrow = run == 1 and memory.dtype.itemsize < 4 and memory.reach is None
+        if is_narrow and layout.registers >= _MANY_ACCESSES:
             # Testing each element for the edge would take longer than moving it.
             edges = zip(
                 window.start,
@@ -267,7 +277,11 @@ class RegisterRewriter(TeamRewriter):
         return either(all_of(tests), lambda: move(memory), lambda: move(slowly), uniform=True)
 
     def load(self, op: Op) -> list[Held]:
-        layout, window = self.plan.layouts[op], self.window(op)
+        return [self.read(op, self.plan.layouts[op])]
+
+    def read(self, op: Op, layout: TileLayout) -> Held:
+        """Do the load `op`."""
+        window = self.window(op)
         dtype, packs = window.array.dtype, self.mover.run_of(of_array(window.array), layout) > 1
 
         def read(memory: Memory) -> list[Value]:
@@ -277,10 +291,8 @@ class RegisterRewriter(TeamRewriter):
 
         words = iter(self._in_runs(op, layout, read))
         if packs:
-            return [self.rebuilt(layout, dtype, list(words))]
-        return [
-            Held(layout, {p: shapes.rebuild(NumberType(dtype), words) for p in layout.positions})
-        ]
+            return self.rebuilt(layout, dtype, list(words))
+        return Held(layout, {p: shapes.rebuild(NumberType(dtype), words) for p in layout.positions})
 
     def store(self, op: Op) -> None:
         layout, window = self.plan.layouts[op], self.window(op)

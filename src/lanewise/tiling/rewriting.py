@@ -58,6 +58,12 @@ class BlockRewriter(Rewriter):
     def block_id(self, op: Op) -> Sequence[Value] | Value | None:
         return self.block_ids[op.attributes["axis"]] if self.block_ids else self.copy(op)
 
+    def quiet_index(self, op: Op) -> Value:
+        """One whose failure is for other code to report."""
+        copy = self.emit_like(op, self.operands(op), [op.result.type])
+        copy.attributes = {**op.attributes, "quiet": True}
+        return copy.result
+
     def exit(self, _: Op) -> None:
         core.leave(self.build, self._end)
 

@@ -17,6 +17,7 @@ from lanewise.language.nvidia import copies, synchronisation, warpgroups
 from lanewise.targets import launch_record
 from lanewise.tiling.consumers import ConsumerRewriter
 from lanewise.tiling.plan import Plan
+from lanewise.tiling.prefetching import PrefetchingRewriter
 from lanewise.tiling.producers import ProducerRewriter, make_rings
 from lanewise.tiling.rewriting import BlockRewriter
 from lanewise.tiling.team import Team, either, repeat
@@ -80,7 +81,8 @@ def emit(plan: Plan, module: Module, prepare: Callable[[BlockRewriter], None]) -
     def consume() -> None:
         if plan.registers:
             warpgroups.setmaxnreg(plan.registers.consumer)
-        prepare(out := ConsumerRewriter(plan, team, cursors))
+        rewriter = PrefetchingRewriter if plan.prefetches else ConsumerRewriter
+        prepare(out := rewriter(plan, team, cursors))
         _for_each_block(plan, out, module)
         for store in out.stores.values():
             store.finish()
@@ -97,7 +99,7 @@ def emit(plan: Plan, module: Module, prepare: Callable[[BlockRewriter], None]) -
             copies.cp_async_commit()
             copies.cp_async_wait()
 
-    if cursors:
+    if schedule.producers:
         warp = weak_int(tracer.everywhere(gpu.WARP_ID, types.I64, uniform=True))
         either(warp < team.size // WARP, consume, produce, uniform=True)
     else:

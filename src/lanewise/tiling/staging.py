@@ -15,8 +15,10 @@ from lanewise.tiling.buffers import natural_axis
 from lanewise.tiling.flow import LATE, THREAD, Flow, is_opaque, uses_global_ids
 from lanewise.tiling.hazards import Hazards
 from lanewise.tiling.layouts import VECTOR_BYTES, longest_run
+from lanewise.tiling.lookahead import Lookahead, look_ahead
 from lanewise.tiling.panels import PanelShape, panel_shape
 from lanewise.tiling.schedule import Schedule
+from lanewise.tiling.transfers import is_zero
 
 
 class Group(NamedTuple):
@@ -26,6 +28,7 @@ class Group(NamedTuple):
     first_use: Op  # These two are in the region of the loads.
     last_use: Op
     by_tma: bool
+    lookahead: Lookahead | None = None  # If the warps that use the tiles also load them.
 
 
 class Ring(NamedTuple):
@@ -39,11 +42,16 @@ class Ring(NamedTuple):
         return [op for group in self.groups for op in group.loads]
 
 
-def _why_no_producers(flow: Flow, target: Target, schedule: Schedule) -> str:
+def has_producers(target: Target) -> bool:
+    """Without asynchronous copies, warps of their own would only take registers."""
+    return target.has("cp_async")
+
+
+def _why_none_ahead(flow: Flow, target: Target, schedule: Schedule) -> str:
     if schedule.overrides.copy == "plain":
         return "it was asked for"
-    if not target.has("cp_async"):
-        return f"{target} has no asynchronous copies"
+    if not has_producers(target):
+        return "there is only one stage" * (schedule.overrides.stages == 1)
     if schedule.threads >= target.block_threads - 96:
         return "the block has no room for more warps"
     for op in flow.ops:
@@ -62,12 +70,12 @@ def _uses(value: Value, flow: Flow) -> list[Op]:
 
 
 def _why_not_ahead(op: Op, span: list[Op], flow: Flow, hazards: Hazards) -> str:
-    array, fill = window_of(op).array, window_of(op).fill.parts
+    array, fill = window_of(op).array, window_of(op).fill
     if flow.varies(op) & LATE:
         return "where it loads from, or whether it does, depends on what the kernel works out"
     if not hazards.is_stable(op):
         return "the kernel may change what it loads"
-    if any(repr(getattr(part, "number", None)) not in ("0", "0.0") for part in fill):
+    if not is_zero(fill):
         return "asynchronous copies can fill only with zeros"
     if longest_run(array) * array.dtype.itemsize < VECTOR_BYTES:
         return "its rows are not dense and aligned to 16 bytes, so it takes all threads to load it"
@@ -85,7 +93,7 @@ def plan_rings(
     schedule: Schedule,
 ) -> list[Ring]:
     """Loads in the loop of a product run ahead too, and so are added to `buffers`."""
-    refusal, groups = _why_no_producers(flow, target, schedule), list[Group]()
+    refusal, groups = _why_none_ahead(flow, target, schedule), list[Group]()
     busy = {loop for op in flow.tile_ops if op.kind is tile.DOT for loop in flow.loops(op)}
     for op in (op for op in flow.tile_ops if op.kind is tile.LOAD):
         loaded, region = Tile(op.result), flow.region[op]
@@ -102,17 +110,26 @@ def plan_rings(
         if reason := refusal or _why_not_ahead(op, span, flow, hazards):
             schedule.note("copy", "plain", reason, op)
             continue
+        if has_producers(target):
+            reason = "it was asked for" * (schedule.overrides.copy == "async")
+            reason = reason or tma.obstacle(op, shape, flow, target, facts)
+            copy, reason = ("async", reason) if reason else ("tma", "TMA is the fastest")
+        elif look_ahead([op], flow):
+            copy, reason = "async", "registers take the next trip's tile during this trip's work"
+        else:
+            copy, reason = "plain", "not every trip of a counted loop makes it"
+        if schedule.note("copy", copy, reason, op) == "plain":
+            continue
         buffers[op.result] = shape
-        reason = "it was asked for" * (schedule.overrides.copy == "async")
-        reason = reason or tma.obstacle(op, shape, flow, target, facts)
-        schedule.note("copy", "async" if reason else "tma", reason or "TMA is the fastest", op)
-        group = Group([op], region.ops[min(places)], span[-1], by_tma=not reason)
+        group = Group([op], region.ops[min(places)], span[-1], by_tma=copy == "tma")
         last = groups[-1] if groups else None
         if last and last[2:] == group[2:] and not _control_between(last.loads[-1], op, flow):
             first = min(last.first_use, group.first_use, key=flow.order.__getitem__)
             groups[-1] = last._replace(loads=[*last.loads, op], first_use=first)
         else:
             groups.append(group)
+    if not has_producers(target):
+        groups = [each._replace(lookahead=look_ahead(each.loads, flow)) for each in groups]
     return _rings_for(groups, buffers, flow)
 
 

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from lanewise.dialects import simd
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Array, strong
 from lanewise.ir import Constant, Op, Value, types
@@ -19,11 +18,10 @@ from lanewise.language.fragments import Fragment
 from lanewise.language.nvidia import copies, matrices, operands
 from lanewise.language.nvidia.synchronisation import proxy_fence
 from lanewise.language.tiles.memory import Window, window_of
-from lanewise.layout import tiles
 from lanewise.layout.fragments import layout_of
 from lanewise.tiling.budget import STORE_BUFFERS
 from lanewise.tiling.plan import Plan
-from lanewise.tiling.team import either, repeat
+from lanewise.tiling.team import Variables, either, repeat
 from lanewise.tiling.tma import LONGEST_AXIS
 from lanewise.tiling.transfers import Elements, Held, Mover, of_array
 from lanewise.tiling.units import WARP
@@ -76,7 +74,7 @@ class BulkStore:
             return
         numbers = self._mover.words.unpack(words, self._dtype, len(box.positions))
         elements: Elements = dict(zip(box.positions, numbers, strict=True))
-        self._mover.write(memory, Held(tiles.matrix("c", box.shape, 2, 1, 1, 0), elements))
+        self._mover.write(memory, Held(box.lanes, elements))
 
     def write(self, window: Window, held: Held) -> None:
         corner = self._corner(window)
@@ -96,48 +94,32 @@ def _start(array: Array | None, start: tuple[Any, ...], buffer: Array) -> None:
     copies.tma_commit()
 
 
-def _variables(kind: types.Type, count: int) -> list[Value]:
-    build = current().build
-    variables = [build(simd.VARIABLE, to=types.LOCAL, holds=kind) for _ in range(count)]
-    _set(variables, [Constant(kind, 0)] * count)
-    return variables
-
-
-def _set(variables: Sequence[Value], values: Sequence[Value]) -> None:
-    for pair in zip(variables, values, strict=False):
-        current().build.emit(simd.SET, pair)
-
-
-def _get(variables: Sequence[Value]) -> list[Value]:
-    return [current().build(simd.GET, each, to=types.U32) for each in variables]
-
-
 class LateStore(BulkStore):
     """It has an even number of boxes, of under 32 bits an element. They wait in a queue."""
 
     def __init__(self, op: Op, plan: Plan, mover: Mover) -> None:
         super().__init__(op, plan, mover)
         self._length = len(mover.words.types(self._dtype, len(self._box.positions)))
-        self._queue = _variables(types.U32, self._count * self._length)
-        self._place = _variables(types.U32, len(window_of(op).outer) + 2)
-        self._waiting = _variables(types.U32, 1)
+        self._queue = Variables([types.U32] * (self._count * self._length))
+        self._place = Variables([types.U32] * (len(window_of(op).outer) + 2))
+        self._waiting = Variables([types.U32])
 
     def _left(self) -> Any:
-        return indexing.as_index(strong(*_get(self._waiting))) & 255
+        return indexing.as_index(strong(*self._waiting.get())) & 255
 
     def _send_next(self, *_: Any) -> None:
-        words, left = _get(self._queue), self._left()
-        corner = [indexing.as_index(strong(each)) & 2**31 - 1 for each in _get(self._place)]
+        words, left = self._queue.get(), self._left()
+        corner = [indexing.as_index(strong(each)) & 2**31 - 1 for each in self._place.get()]
         self._send(words[: self._length], (self._count - left) & 255, corner)
-        _set(self._queue, words[self._length :])
-        _set(self._waiting, [operands.integer(left - 1, "A count")])
+        self._queue.set(words[self._length :])
+        self._waiting.set([operands.integer(left - 1, "A count")])
 
     def write(self, window: Window, held: Held) -> None:
         repeat(0, self._left(), 1, self._send_next)
         corner = (current().call(min, each, LONGEST_AXIS) for each in self._corner(window))
-        _set(self._place, [operands.integer(each, "A coordinate") for each in corner])
-        _set(self._queue, [word for box in self._boxes(held) for word in box])
-        _set(self._waiting, [Constant(types.U32, self._count)])
+        self._place.set([operands.integer(each, "A coordinate") for each in corner])
+        self._queue.set([word for box in self._boxes(held) for word in box])
+        self._waiting.set([Constant(types.U32, self._count)])
 
     def go_on(self) -> None:
         either(self._left() > 0, self._send_next, uniform=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from lanewise.dialects import core, gpu
+from lanewise.dialects import core, gpu, simd
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Array, Storage, weak_int
@@ -76,6 +76,23 @@ def in_prologue() -> Iterator[None]:
     tracer = current()
     with tracer.build.inside(tracer.prologue.region):
         yield
+
+
+class Variables:
+    """Registers that can be set anywhere, and start as zeros."""
+
+    def __init__(self, kinds: Sequence[types.Type]) -> None:
+        build = current().build
+        self._cells = [(build(simd.VARIABLE, to=types.LOCAL, holds=kind), kind) for kind in kinds]
+        self.set([Constant(kind, 0) for kind in kinds])
+
+    def set(self, values: Sequence[Value]) -> None:
+        """The first ones, if there are fewer `values`."""
+        for (cell, _), value in zip(self._cells, values, strict=False):
+            current().build.emit(simd.SET, [cell, value])
+
+    def get(self) -> list[Value]:
+        return [current().build(simd.GET, cell, to=kind) for cell, kind in self._cells]
 
 
 class Team:

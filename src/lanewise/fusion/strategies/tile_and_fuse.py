@@ -21,8 +21,8 @@ from lanewise.fusion.strategies.schedule import (
     numbers,
     width_for,
 )
-from lanewise.language.nvidia.matrices import multiplies
 from lanewise.language.scalars import cdiv
+from lanewise.language.tiles.products import multiplies
 from lanewise.targets import Target
 
 # Each shape of tile, and the share of the matrix units' speed that it reaches.
@@ -58,7 +58,8 @@ def precision_for(products: Sequence[Expression], target: Target) -> str:
         operand_type(each) is dtypes.FLOAT32 and size_of(each.detail.axes) >= _LEAST_SPLIT_DEPTH
         for each in products
     )
-    return "split" if all(fits) and multiplies(dtypes.FLOAT32, target) else "full"
+    exact, rough = (multiplies(target, dtypes.FLOAT32, dtypes.FLOAT32, r) for r in (False, True))
+    return "split" if all(fits) and rough and not exact else "full"
 
 
 def _sides(products: Sequence[Expression]) -> list[set[Axis]]:
@@ -146,7 +147,9 @@ def _shapes(products: Sequence[Expression], target: Target) -> dict[tuple[int, i
     if not target.register_bytes:
         return _FOR_A_CPU
     is_split = precision_for(products, target) == "split"
-    if not is_split and any(each.itemsize > 2 or not multiplies(each, target) for each in kinds):
+    if not is_split and any(
+        each.itemsize > 2 or not multiplies(target, each, each) for each in kinds
+    ):
         return _FOR_THREADS
     shapes = _FOR_WARPGROUPS if target.has("wgmma_f16") else _FOR_WARPS
     # Those that are summed in parts need a second set of registers.

@@ -113,6 +113,7 @@ def store_matrices(rows: Rows, fragment: Fragment) -> None:
 @macro
 def ldmatrix(role: str, tile: Any) -> Fragment:
     """A whole shared tile as a fragment. For "b" it is K by N, so pass `.T` of an N by K tile."""
+    operands.require_usual_lanes(nvgpu.LOAD_MATRICES)
     tile, shape, _ = operands.static_layout(tile, "The tile of ldmatrix")
     layout = checked_layout(role, tuple(shape), tile.dtype)
     return load_matrices(_rows_of(tile, layout, "The tile of ldmatrix"), layout, tile.dtype)
@@ -121,6 +122,7 @@ def ldmatrix(role: str, tile: Any) -> Fragment:
 @macro
 def stmatrix(tile: Any, fragment: Any) -> None:
     """Write a fragment to a shared tile of its shape, converting it to the tile's type."""
+    operands.require_usual_lanes(nvgpu.STORE_MATRICES)
     tile, shape, _ = operands.static_layout(tile, "The tile of stmatrix")
     if (own := require_fragment(fragment, "", "What stmatrix stores").layout.shape) != tuple(shape):
         raise CompileError(
@@ -158,6 +160,7 @@ def registers(fragment: Fragment, part: FragmentLayout, corner: Position) -> lis
 @macro
 def mma(a: Any, b: Any, c: Any = None) -> Fragment:
     """a @ b + c on the tensor cores. float32 operands are cut to tf32."""
+    operands.require_usual_lanes(nvgpu.MMA)
     a, b, c = product_operands(a, b, c)
     dtype, (rows, depth), columns = a.element, a.layout.shape, b.layout.shape[1]
     feature, fewer_rows, shallower = _instruction_for(dtype)

@@ -13,6 +13,7 @@ from lanewise.frontend.values import Array, Number, constant_int, describe
 from lanewise.ir import Op, OpKind, Value, types
 from lanewise.ir.types import U32, Type
 from lanewise.language.indexing import as_index, index_value
+from lanewise.passes.legality import check_features
 
 PTX_TYPES = {
     **{"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "float64": "f64"},
@@ -23,6 +24,13 @@ PTX_SUM_TYPES = {"float32": "f32", "float64": "f64", "int32": "s32"}
 
 def emit(kind: OpKind, *operands: Value, results: Sequence[Type] = (), **attributes: Any) -> Op:
     return current().build.emit(kind, operands, results, cooperates=True, **attributes)
+
+
+def require_usual_lanes(kind: OpKind) -> None:
+    """On a chip whose fragments lie otherwise, the op cannot even be written down."""
+    tracer = current()
+    if tracer.target.matrix_instructions:
+        check_features({kind.feature: (kind.name, tracer.build.location)}, tracer.target)
 
 
 def integer(item: Any, what: str, to: Type = U32) -> Value:

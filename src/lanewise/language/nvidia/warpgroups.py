@@ -62,6 +62,7 @@ def setmaxnreg(count: int) -> None:
 @macro
 def accumulator(columns: int, dtype: Any = "float32") -> InFlight:
     """Zeros, 64 rows by `columns`, for `wgmma` to add to."""
+    operands.require_usual_lanes(nvgpu.WGMMA)
     return InFlight(zero_fragment((_ROWS // 4, columns), dtype))
 
 
@@ -119,6 +120,7 @@ def wgmma(a: Any, b: Any, total: Any = None, *, accumulate: Any = True) -> InFli
     `a` is a swizzled tile of 64 by K, or each warp's 16 rows of it as a fragment. `b` is a swizzled
     tile of K by N. Both must stay as they are until a wait covers this product.
     """
+    operands.require_usual_lanes(nvgpu.WGMMA)
     right = _Tile(b, 0, "The right operand of wgmma")
     if isinstance(a, Fragment):
         left, dtype = None, require_fragment(a, "a", "The left operand of wgmma").element

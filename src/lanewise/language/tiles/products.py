@@ -11,6 +11,8 @@ from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.frontend.values import Tile
+from lanewise.language.nvidia import matrices
+from lanewise.language.square_products import instruction_for
 from lanewise.language.tiles.elementwise import (
     as_tile,
     converted,
@@ -19,9 +21,17 @@ from lanewise.language.tiles.elementwise import (
 )
 from lanewise.language.tiles.shaping import concatenate
 from lanewise.layout.fragments import granule
+from lanewise.targets import Target
 
 _PRECISIONS = (None, "tf32", "fast")
-_HARDWARE_FLOAT8 = dtypes.FLOAT8[:2]
+
+
+def multiplies(target: Target, left: DType, right: DType, rough: bool = False) -> bool:
+    """Whether its matrix units take these types. Only with `rough` may they cut them short."""
+    if instruction_for(target, left, right, granule("a", left.itemsize)[1], rough):
+        return True
+    native = all(matrices.multiplies(each, target) for each in (left, right))
+    return native and (rough or left is not dtypes.FLOAT32)
 
 
 def _operand_types(left: DType, right: DType) -> tuple[DType, DType]:
@@ -29,10 +39,7 @@ def _operand_types(left: DType, right: DType) -> tuple[DType, DType]:
     if left.kind in "iu" and right.kind in "iu" and left.itemsize == right.itemsize == 1:
         return left, right
     if left in dtypes.FLOAT8 and right in dtypes.FLOAT8:
-        native = left in _HARDWARE_FLOAT8 and right in _HARDWARE_FLOAT8
-        return (
-            (left, right) if native and current().target.has("mma_fp8") else (dtypes.FLOAT16,) * 2
-        )
+        return (left, right) if multiplies(current().target, left, right) else (dtypes.FLOAT16,) * 2
     common = dtypes.promote(NumberType(left), NumberType(right))
     current().warn_of_promotion((NumberType(left), NumberType(right)), common)
     if common.dtype.kind in "bc":
