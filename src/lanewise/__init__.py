@@ -26,7 +26,7 @@ from lanewise.targets import Target, target
 from lanewise.version import __version__
 
 if TYPE_CHECKING:
-    from lanewise import tile
+    from lanewise import amdgpu, tile
     from lanewise.backends.sim.counting import count_accesses
     from lanewise.fusion.decorator import conv2d, fuse
     from lanewise.kernels.device_functions import compile_device
@@ -52,6 +52,7 @@ __all__ = [
     "UnsupportedFeature",
     "Vector",
     "__version__",
+    "amdgpu",
     "autotune",
     "available_places",
     "bench",
@@ -91,8 +92,8 @@ def __getattr__(name: str) -> Any:
     """What is slow to import: some functions, and scalar types such as `bfloat16`."""
     if name in _SLOW_TO_IMPORT:
         return getattr(importlib.import_module(f"lanewise.{_SLOW_TO_IMPORT[name]}"), name)
-    if name == "tile":
-        return importlib.import_module("lanewise.tile")
+    if name in ("amdgpu", "tile"):
+        return importlib.import_module(f"lanewise.{name}")
     dtype = dtypes.BY_NAME.get("bool" if name == "bool_" else name)
     if dtype is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -25,6 +25,15 @@ _SPELLINGS = {
 _ANY_FORMAT = 7 << 12 | 4 << 15
 _CHECKS_OFFSET = 1 << 24 | 3 << 28
 _DESCRIPTOR = "ptr addrspace(8)"
+_DEVICE_SCOPE = 2 << 3  # In the cache policy of a chip whose accesses each name their scope.
+# For floats, signed integers and unsigned ones.
+_ATOMICS = {
+    "add": ("fadd", "add", "add"),
+    "minimum": ("", "smin", "umin"),
+    "maximum": ("", "smax", "umax"),
+    "exchange": ("", "swap", "swap"),
+    **{name: ("", name, name) for name in ("and", "or", "xor")},
+}
 
 _ONLY_SHARED = '!mmra !{!"amdgpu-synchronize-as", !"local"}'
 
@@ -96,14 +105,14 @@ def _multiply_add(out: Emitter, op: Op) -> list[str]:
     return [out.emit(f"extractelement {returned} {total}, i32 {k}") for k in range(len(sums))]
 
 
-def _buffer_address(out: Any, op: Op) -> list[str]:
+def _buffer_address(out: Any, op: Op, policy: int = 0) -> list[str]:
     """The descriptor, the lane's offset, the wave's offset and the cache policy."""
     base, size, offset = op.operands[:3]
     flags = _ANY_FORMAT | _CHECKS_OFFSET * out.target.has("buffer_range_modes")
     records = out.emit(f"zext {out.typed(size)} to i64")
     fields = out.typed(base), "i16 0", f"i64 {records}", f"i32 {flags}"
     descriptor = _call(out, _DESCRIPTOR, "make.buffer.rsrc", *fields)
-    return [f"{_DESCRIPTOR} {descriptor}", out.typed(offset), "i32 0", "i32 0"]
+    return [f"{_DESCRIPTOR} {descriptor}", out.typed(offset), "i32 0", f"i32 {policy}"]
 
 
 def _in_words(type_: Type) -> str:
@@ -121,6 +130,37 @@ def _buffer_load(out: Emitter, op: Op) -> str:
 def _buffer_store(out: Emitter, op: Op) -> None:
     value = _gathered(out, op.operands[3:], _in_words(op.operands[3].type))
     _call(out, "void", "raw.ptr.buffer.store", value, *_buffer_address(out, op))
+
+
+def _buffer_atomic(out: Any, op: Op) -> str:
+    type_, name = op.result.type, "cmpswap"
+    if op.kind is amdgpu.BUFFER_ATOMIC:
+        name = _ATOMICS[op.attributes["operation"]]["fiu".index(type_.kind)]
+    values = out.typed(*reversed(op.operands[3:]))  # What is expected comes after what replaces it.
+    address = _buffer_address(out, op, _DEVICE_SCOPE * out.target.has("buffer_scopes"))
+    return _call(out, out.type(type_), f"raw.ptr.buffer.atomic.{name}", values, *address)
+
+
+def _dpp(out: Emitter, op: Op) -> str:
+    fields = (f"i32 {op.attributes[name]}" for name in ("control", "row_mask", "bank_mask"))
+    zeros = f"i1 {int(op.attributes['bound_control'])}"
+    return _call(out, "i32", "update.dpp", out.typed(*op.operands[:2]), *fields, zeros)
+
+
+def _swizzle(out: Emitter, op: Op) -> str:
+    pattern = sum(mask << 5 * position for position, mask in enumerate(op.attributes["masks"]))
+    return _call(out, "i32", "ds.swizzle", out.typed(op.operands[0]), f"i32 {pattern}")
+
+
+def _permute_bytes(out: Emitter, op: Op) -> str:
+    selector = int.from_bytes(op.attributes["picks"], "little")
+    return _call(out, "i32", "perm", out.typed(*reversed(op.operands)), f"i32 {selector}")
+
+
+def _hint(out: Emitter, op: Op) -> None:
+    name = op.attributes["hint"]
+    fields = (f"{'i16' if name == 's_setprio' else 'i32'} {n}" for n in op.attributes["fields"])
+    _call(out, "void", name.replace("_", "."), *fields)
 
 
 def _narrow_float8(out: Emitter, op: Op) -> str:
@@ -152,6 +192,15 @@ LOWERINGS: dict[OpKind, Lowering] = {
     amdgpu.WMMA: _multiply_add,
     amdgpu.BUFFER_LOAD: _buffer_load,
     amdgpu.BUFFER_STORE: _buffer_store,
+    amdgpu.BUFFER_ATOMIC: _buffer_atomic,
+    amdgpu.BUFFER_COMPARE_EXCHANGE: _buffer_atomic,
+    amdgpu.DPP: _dpp,
+    amdgpu.SWIZZLE: _swizzle,
+    amdgpu.READ_FIRST_LANE: lambda out, op: _call(
+        out, "i32", "readfirstlane", out.typed(op.operands[0])
+    ),
+    amdgpu.PERMUTE_BYTES: _permute_bytes,
+    amdgpu.HINT: _hint,
     amdgpu.APPROXIMATE: _approximate,
     amdgpu.NARROW_FLOAT8: _narrow_float8,
     amdgpu.WIDEN_FLOAT8: _widen_float8,

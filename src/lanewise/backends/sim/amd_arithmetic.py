@@ -1,4 +1,4 @@
-"""AMD's approximations, which are rounded correctly here, and its float8 conversions."""
+"""AMD's byte permutes, float8 conversions and approximations, which round correctly here."""
 
 from __future__ import annotations
 
@@ -32,6 +32,12 @@ def _approximate(here: Here, x: Data) -> Data:
     if name in _OF_TURNS:
         return _OF_TURNS[name](2 * np.pi * np.fmod(x, 1)).astype(np.float32)
     return _flushed(_FLUSHING[name](_flushed(x)).astype(np.float32))
+
+
+@runs(amdgpu.PERMUTE_BYTES)
+def _permute_bytes(here: Here, *words: Data) -> Data:
+    picks = enumerate(here.op.attributes["picks"])
+    return sum((words[pick // 4] >> pick % 4 * 8 & 0xFF) << 8 * k for k, pick in picks)
 
 
 @runs(amdgpu.NARROW_FLOAT8)
