@@ -115,9 +115,9 @@ def test_dynamic_shared_memory_up_to_the_limit(place, static_words):
         reverse.on(place)[1, 256, None, most + 1](x)
 
 
-def test_limits_hold_in_the_native_launcher(torch, torch_device):
+def test_limits_hold_in_the_native_launcher(torch, torch_device, place):
     kernel, x = fresh(add_one), torch.zeros(8, device=torch_device)
-    available = places.device(torch_device).shared_bytes
+    available = places.device(place).shared_bytes
     for _ in range(REPEATS):
         kernel[1, 1024, None, available](x)
     for subscript, problem in (

@@ -72,6 +72,13 @@ def test_no_usable_gpu(fake_hip, monkeypatch, change, problem):
     assert lw.available_places() == [each.name for each in places.local_devices()] == ["cpu"]
 
 
+def test_bench_waits_for_every_known_chip(fake_hip):
+    fake_hip.chips, waited = [b"gfx1201", b"gfx1036", b"gfx90a"], set()
+    fake_hip._hipDeviceSynchronize = lambda: waited.add(fake_hip.context) or 0
+    lw.bench(list, seconds=0.001)
+    assert waited == {0, 2}
+
+
 def test_a_forked_process_is_refused(fake_hip, monkeypatch):
     places.device("hip")
     monkeypatch.setattr(os, "getpid", lambda: -1)

@@ -215,6 +215,15 @@ def test_which_copy_of_the_library_is_taken(tmp_path, bundled, loaded, expected)
     assert run_script(tmp_path / "find.py", script, ROCM_PATH=str(tmp_path / "rocm")) == expected
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_hip_counts_as_started_once_its_device_file_is_open(library, monkeypatch, tmp_path):
+    monkeypatch.setattr(hip_library, "_DEVICE_FILES", [str(stand_in := tmp_path / "kfd")])
+    monkeypatch.setattr(hip_library, "could_reach_a_gpu", lambda: True)
+    assert not hip_library.has_been_started()
+    with stand_in.open("w"):
+        assert hip_library.has_been_started()
+
+
 @pytest.mark.skipif("hip" in GPUS, reason="needs a machine with no AMD GPU")
 def test_a_run_of_the_suite_on_a_missing_card_fails(request):
     command = [sys.executable, "-m", "pytest", "--place", "hip", "--collect-only", __file__]

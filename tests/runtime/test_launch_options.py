@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from fake_driver import PROCESSORS, SHARED_BYTES, DeviceArray
-from launch_kit import REPEATS, add_one, fresh, is_native
+from launch_kit import REPEATS, add_one, fresh, is_native, wait_for_grid
 
 import lanewise as lw
 from lanewise import gpu, nvgpu
@@ -21,11 +21,6 @@ def step_after_previous(source, target):
         nvgpu.wait_for_previous()
     i = gpu.global_id(0)
     target[i] = source[len(source) - 1 - i] + 1
-
-
-def with_grid_barrier(x):
-    gpu.grid_barrier()
-    x[0] = 1
 
 
 @pytest.mark.parametrize("name", ["block", "cluster"])
@@ -130,7 +125,7 @@ def test_both_launchers_pass_the_same_attributes(fake):
     x, stream = DeviceArray(np.zeros(8)), 0x5000_0000
     for kernel, arguments, attributes, shared in (
         (fresh(add_one), [x], {}, 48),
-        (fresh(with_grid_barrier), [x], {2: 1}, 64),
+        (fresh(wait_for_grid), [x], {2: 1}, 64),
         (fresh(step_after_previous, dependent=True), [x, x], {6: 1}, 48),
     ):
         launch, fake.launches = kernel[(2, 3, 4), (5, 6, 7), stream, 48], []
@@ -143,7 +138,7 @@ def test_both_launchers_pass_the_same_attributes(fake):
 
 
 def test_the_largest_grid_comes_from_the_driver(fake):
-    kernel, x = fresh(with_grid_barrier), DeviceArray(np.zeros(8))
+    kernel, x = fresh(wait_for_grid), DeviceArray(np.zeros(8))
     assert kernel.max_grid((16, 16), x) == 8 * PROCESSORS
     assert kernel.max_grid(256, x=x, shared_bytes=SHARED_BYTES // 2) == PROCESSORS
     assert fresh(add_one, cluster=(2, 2)).max_grid(1024, x) == 256

@@ -13,6 +13,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 _FILE = re.compile(r"libamdhip64(-\w+)?\.so[.\d]*")
@@ -66,6 +67,7 @@ def load() -> ctypes.CDLL | None:
     return None
 
 
+@cache
 def could_reach_a_gpu() -> bool:
     """Loading the library takes a tenth of a second, which this often saves."""
     return sys.platform == "win32" or any(map(os.path.exists, _DEVICE_FILES))
