@@ -7,8 +7,8 @@ import lanewise as lw
 from lanewise import gpu, nvgpu
 
 
-def test_an_uninitialised_shared_read(simulated, reported):
-    @simulated
+def test_an_uninitialised_shared_read(portable, reported):
+    @portable
     def last(out, filled):
         t, staged = gpu.thread_id(0), gpu.shared(64, np.int32)
         if t < filled[gpu.block_id(0)]:
@@ -23,8 +23,8 @@ def test_an_uninitialised_shared_read(simulated, reported):
     reported(last[2, 64], (out, np.array([64, 63])), problem, "= staged[63 - t]")
 
 
-def test_an_atomic_on_a_counter_that_was_never_zeroed(simulated, reported):
-    @simulated
+def test_an_atomic_on_a_counter_that_was_never_zeroed(portable, reported):
+    @portable
     def count():
         gpu.atomic_add(gpu.shared(1, np.int32), 0, 1)
 
@@ -52,14 +52,14 @@ def in_local(x, index):
 @pytest.mark.parametrize(
     ("function", "name"), [(in_global, "`x`"), (in_shared, "the shared"), (in_local, "a local")]
 )
-def test_an_unchecked_index_out_of_range(simulated, reported, function, name, index):
-    launch = simulated(function, boundscheck=False)[1, 1]
+def test_an_unchecked_index_out_of_range(portable, reported, function, name, index):
+    launch = portable(function, boundscheck=False)[1, 1]
     problem = f"out of bounds: 4 bytes at byte {4 * index:,} of {name}"
     reported(launch, (np.zeros(8, np.int32), index), problem, "32 bytes", "[index] = 1")
 
 
-def test_a_checked_index_is_reported_as_on_a_gpu_and_the_device_stays_usable(simulated, reported):
-    launch, x = simulated(in_global)[1, 1], np.zeros(8, np.int32)
+def test_a_checked_index_is_reported_as_on_a_gpu_and_the_device_stays_usable(portable, reported):
+    launch, x = portable(in_global)[1, 1], np.zeros(8, np.int32)
     reported(launch, (x, 8), "index 8 is out of bounds", "x[index] = 1")
     launch(x, -1)
     assert x.tolist() == [0] * 7 + [1]

@@ -18,7 +18,11 @@ from examples import (
 from lanewise import gpu
 
 
-@pytest.fixture(params=["sm_75", "sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120"])
+NVIDIA = "sm_75", "sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120"
+AMD = "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"
+
+
+@pytest.fixture(params=[*NVIDIA, *AMD])
 def chip(request):
     return f"sim:{request.param}"
 

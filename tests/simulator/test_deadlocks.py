@@ -8,8 +8,8 @@ from lanewise import gpu, nvgpu
 
 
 @pytest.mark.parametrize(("atomic", "line"), [(False, "] = 1"), (True, "gpu.atomic_add")])
-def test_a_barrier_that_some_threads_skip(simulated, reported, atomic, line):
-    @simulated
+def test_a_barrier_that_some_threads_skip(portable, reported, atomic, line):
+    @portable
     def skip(out, atomic):
         if gpu.thread_id(0) < 16:
             gpu.barrier()
@@ -22,23 +22,23 @@ def test_a_barrier_that_some_threads_skip(simulated, reported, atomic, line):
     reported(skip[1, 64], (np.zeros(64), atomic), *texts)
 
 
-def test_warps_at_different_barriers(simulated, reported):
-    @simulated
+def test_warps_at_different_barriers(portable, reported):
+    @portable
     def split(out):
-        if gpu.warp_id() == 0:
+        if gpu.thread_id(0) < 64:
             gpu.barrier()  # The first.
             out[0] = 1
         else:
             out[1] = 1
             gpu.barrier()  # The second.
 
-    first, second = "warp 0 (threads 0-31) waits at a barrier", "warps 1-2 (threads 32-95) wait"
+    first, second = "(threads 0-63) wait", "(threads 64-191) wait at a barrier"
     texts = "Divergent barrier", first, "The first.", second, "The second."
-    reported(split[1, 96], (np.zeros(2),), *texts)
+    reported(split[1, 192], (np.zeros(2),), *texts)
 
 
-def test_threads_that_have_returned_do_not_hold_up_a_barrier(simulated):
-    @simulated
+def test_threads_that_have_returned_do_not_hold_up_a_barrier(portable):
+    @portable
     def reverse(x):
         t = gpu.thread_id(0)
         if t >= len(x):
@@ -134,33 +134,43 @@ def retries_within(flags):
             tries += 1
 
 
-@pytest.mark.parametrize(
-    "spin",
-    [
-        polls,
-        counts_its_polls,
-        never_unlocks,
-        reads_plainly,
-        polls_between_barriers,
-        polls_in_turn,
-        retries_within,
-    ],
-)
+SPINS = [
+    polls,
+    counts_its_polls,
+    never_unlocks,
+    reads_plainly,
+    polls_between_barriers,
+    polls_in_turn,
+    retries_within,
+]
+
+
+@pytest.mark.parametrize("spin", SPINS)
 def test_a_spin_wait_that_nothing_ends(simulated, reported, spin):
     texts = "Deadlock", "in a loop, for a change that no thread makes", "while "
     reported(simulated(spin)[1, 64], (np.zeros(2, np.int32),), *texts)
 
 
-def test_a_spin_wait_for_a_thread_that_is_held_at_a_barrier(simulated, reported):
-    @simulated
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("spin", SPINS)
+def test_a_spin_wait_that_nothing_ends_in_lockstep(reported, spin):
+    texts = "Deadlock", "in a loop, for a change that no thread makes", "while "
+    reported(lw.kernel(spin).on("sim:gfx942")[1, 128], (np.zeros(2, np.int32),), *texts)
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_spin_wait_for_a_thread_that_is_held_at_a_barrier(portable, each_kind, reported):
+    @portable
     def crossed(flags):
         if gpu.warp_id() == 0:
             polls(flags)
         gpu.barrier()
         gpu.atomic_store(flags, 0, 1)
 
-    texts = "warp 0 (threads 0-31) waits in a loop", "warp 1 (threads 32-63) waits at a barrier"
-    reported(crossed[1, 64], (np.zeros(1, np.int32),), "Deadlock", *texts)
+    lanes = each_kind.warp_size
+    first = f"warp 0 (threads 0-{lanes - 1}) waits in a loop", "while gpu.atomic_load"
+    second = f"warp 1 (threads {lanes}-{2 * lanes - 1}) waits at a barrier", "gpu.barrier()"
+    reported(crossed[1, 2 * lanes], (np.zeros(1, np.int32),), "Deadlock", *first, *second)
 
 
 def test_a_long_wait_is_no_deadlock():

@@ -95,10 +95,10 @@ def test_the_hopper_gemm_without(missing, tmp_path):
 @pytest.mark.parametrize("kind", HIDDEN, ids=str)
 def test_the_hopper_gemm_without_an_instruction(kind, tmp_path, monkeypatch):
     class PlanWithout(device.Plan):
-        def __init__(self, module):
+        def __init__(self, module, **options):
             for region in [region for op in module.walk() for region in op.regions]:
                 region.ops = [op for op in region.ops if op.kind is not kind]
-            super().__init__(module)
+            super().__init__(module, **options)
 
     monkeypatch.setattr(device, "Plan", PlanWithout)
     with pytest.raises(lw.KernelError, match=HIDDEN[kind]):

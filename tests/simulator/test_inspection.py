@@ -12,8 +12,8 @@ import lanewise as lw
 from lanewise import gpu
 
 
-def test_a_breakpoint_shows_the_variables_of_each_thread(simulated, monkeypatch):
-    @simulated
+def test_a_breakpoint_shows_the_variables_of_each_thread(portable, monkeypatch):
+    @portable
     def scale(x, factor):
         t, staged = gpu.thread_id(0), gpu.shared(4, np.float32)
         staged[t] = scaled = factor * x[gpu.block_id(0), t]

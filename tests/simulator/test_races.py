@@ -12,7 +12,7 @@ def nothing():
 
 
 def swap(out, partner, between: lw.Const):
-    t, staged = gpu.thread_id(0), gpu.shared(64, np.int32)
+    t, staged = gpu.thread_id(0), gpu.shared(128, np.int32)
     staged[t] = t
     between()
     out[t] = staged[t ^ partner]
@@ -20,11 +20,11 @@ def swap(out, partner, between: lw.Const):
 
 @pytest.mark.parametrize(
     ("partner", "too_weak", "enough"),
-    [(1, nothing, gpu.sync_warp), (32, gpu.sync_warp, gpu.barrier), (32, gpu.fence, gpu.barrier)],
+    [(1, nothing, gpu.sync_warp), (64, gpu.sync_warp, gpu.barrier), (64, gpu.fence, gpu.barrier)],
     ids=["within a warp", "between warps", "a fence is no barrier"],
 )
-def test_a_shared_read_after_a_write(simulated, reported, partner, too_weak, enough):
-    launch, out = simulated(swap)[1, 64], np.zeros(64, np.int32)
+def test_a_shared_read_after_a_write(portable, reported, partner, too_weak, enough):
+    launch, out = portable(swap)[1, 128], np.zeros(128, np.int32)
     reported(
         launch,
         (out, partner, too_weak),
@@ -34,11 +34,35 @@ def test_a_shared_read_after_a_write(simulated, reported, partner, too_weak, eno
         "staged[t] = t",
     )
     launch(out, partner, enough)
-    assert np.array_equal(out, np.arange(64) ^ partner)
+    assert np.array_equal(out, np.arange(128) ^ partner)
 
 
-def test_a_shared_write_after_a_read_of_the_trip_before(simulated, reported):
-    @simulated
+def test_sync_warp_orders_as_many_lanes_as_a_warp_has(portable, each_kind, reported):
+    launch, out = portable(swap)[1, 128], np.zeros(128, np.int32)
+    if each_kind.warp_size == 32:
+        reported(launch, (out, 32, gpu.sync_warp), "race on shared")
+    else:
+        launch(out, 32, gpu.sync_warp)
+        assert np.array_equal(out, np.arange(128) ^ 32)
+
+
+def test_sync_warp_orders_only_the_lanes_that_reach_it(portable, each_kind, reported):
+    @portable
+    def in_halves(out, partner):
+        t, staged = gpu.thread_id(0), gpu.shared(128, np.int32)
+        staged[t] = t
+        if t % 2:
+            gpu.sync_warp()
+            out[t] = staged[t ^ partner]
+
+    out, far = np.zeros(128, np.int32), each_kind.warp_size // 2
+    reported(in_halves[1, 128], (out, 1), "race on shared")
+    in_halves[1, 128](out, far)
+    assert np.array_equal(out[1::2], np.arange(1, 128, 2) ^ far)
+
+
+def test_a_shared_write_after_a_read_of_the_trip_before(portable, reported):
+    @portable
     def rotate(out, between: lw.Const):
         t, staged = gpu.thread_id(0), gpu.shared(64, np.int32)
         for trip in range(3):
@@ -54,8 +78,8 @@ def test_a_shared_write_after_a_read_of_the_trip_before(simulated, reported):
     assert np.array_equal(out, 3 * np.arange(64)[::-1] + 3)
 
 
-def test_two_writes_that_overlap_in_part(simulated, reported):
-    @simulated
+def test_two_writes_that_overlap_in_part(portable, reported):
+    @portable
     def overlap():
         words, small = gpu.dynamic_shared(np.int32), gpu.dynamic_shared(np.int8)
         if gpu.thread_id(0) == 0:
@@ -67,8 +91,8 @@ def test_two_writes_that_overlap_in_part(simulated, reported):
     reported(overlap[1, 64, None, 16], (), "race on shared", *sides)
 
 
-def test_threads_may_write_neighbouring_bytes_or_the_same_value(simulated):
-    @simulated
+def test_threads_may_write_neighbouring_bytes_or_the_same_value(portable):
+    @portable
     def mark(marks, found):
         marks[gpu.global_id(0)] = 7
         found[0] = 1
@@ -78,8 +102,8 @@ def test_threads_may_write_neighbouring_bytes_or_the_same_value(simulated):
     assert (marks == 7).all() and found[0] == 1
 
 
-def test_the_writes_of_one_statement(simulated, reported):
-    @simulated
+def test_the_writes_of_one_statement(portable, reported):
+    @portable
     def halve(out):
         out[gpu.global_id(0) // 2] = gpu.global_id(0)
 
@@ -88,8 +112,8 @@ def test_the_writes_of_one_statement(simulated, reported):
 
 
 @pytest.mark.parametrize("blocks", [2, 300], ids=["neighbours", "never resident together"])
-def test_a_barrier_does_not_order_blocks(simulated, reported, blocks):
-    @simulated
+def test_a_barrier_does_not_order_blocks(portable, reported, blocks):
+    @portable
     def hand_over(x, out):
         if gpu.global_id(0) == 0:
             x[0] = 1
@@ -110,8 +134,8 @@ def test_arguments_that_overlap(simulated, reported):
     reported(copy[1, 64], (x[1:], x[:-1]), "race on global", "writes", "read by")
 
 
-def test_a_plain_read_among_atomics(simulated, reported):
-    @simulated
+def test_a_plain_read_among_atomics(portable, reported):
+    @portable
     def count(total, out):
         gpu.atomic_add(total, 0, 1)
         out[gpu.global_id(0)] = total[0]
@@ -141,8 +165,8 @@ def send(data, flag, release: lw.Const, acquire: lw.Const):
     [(nothing, gpu.fence), (gpu.fence, nothing), (block_fence, block_fence)],
     ids=["no release", "no acquire", "too narrow a scope"],
 )
-def test_a_flag_needs_a_fence_on_each_side(simulated, reported, fences):
-    launch, (data, flag) = simulated(send)[2, 1], np.zeros((2, 2), np.int32)
+def test_a_flag_needs_a_fence_on_each_side(portable, reported, fences):
+    launch, (data, flag) = portable(send)[2, 1], np.zeros((2, 2), np.int32)
     sides = "data[1] = data[0]", "data[0] = 42"
     reported(launch, (data.copy(), flag.copy(), *fences), "race on global", *sides)
     launch(data, flag, gpu.fence, gpu.fence)

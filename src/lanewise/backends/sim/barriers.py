@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lanewise.backends.sim import atomics
+from lanewise.backends.sim import atomics, deadlocks, turns
 from lanewise.backends.sim.batch import Batch, Here, source_of
 from lanewise.backends.sim.clocks import EMPTY, Clock, join
 from lanewise.backends.sim.divergence import Absentees, Stores
@@ -38,12 +38,25 @@ def _block_is_here(here: Here) -> Data:
     return (np.bincount(blocks, minlength=batch.blocks) == batch.living_in(batch.width))[blocks]
 
 
-@runs(gpu.BARRIER, after=Gate(_block_is_here, lambda _: "at a barrier for the rest of the block"))
+def _require_same_as_written(here: Here) -> None:
+    batch, written = here.batch, list(turns.as_written(here))
+    blocks_at = [np.unique(each.lanes.index // batch.width) for each in written]
+    if np.bincount(np.concatenate(blocks_at)).max() > 1:
+        waiters = [deadlocks.Waiters(each, deadlocks.AT_BARRIER) for each in written]
+        raise deadlocks.explain(batch, waiters)
+    for each, blocks in zip(written, blocks_at, strict=True):
+        if each.lanes.size < len(blocks) * batch.launch.threads:
+            batch.part(Stores).require_none_skipped(each, blocks)
+
+
+@runs(gpu.BARRIER, after=deadlocks.AT_BARRIER._replace(opens=_block_is_here))
 def _barrier(here: Here) -> None:
     batch = here.batch
     blocks = here.lanes.index // batch.width
     blocks = blocks[run_starts(blocks)]
-    if here.lanes.size < len(blocks) * batch.launch.threads:
+    if turns.are_taken(batch):
+        _require_same_as_written(here)
+    elif here.lanes.size < len(blocks) * batch.launch.threads:
         batch.part(Stores).require_none_skipped(here, blocks)
     if batch.launch.target.in_lockstep:
         batch.part(Absentees).note_barrier(here, blocks)

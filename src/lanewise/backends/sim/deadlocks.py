@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.backends.sim import turns
 from lanewise.backends.sim.batch import Batch, Here, source_of
 from lanewise.backends.sim.instructions import Gate
 from lanewise.backends.sim.lanes import Data, Lanes, groups, run_starts
 from lanewise.diagnostics import KernelError
-from lanewise.dialects import gpu
+from lanewise.dialects import core, gpu
 
 _SPINNING = "in a loop, for a change that no thread makes"
-_MASKED = Gate(lambda _: False, lambda _: "masked off, behind other lanes of the same warp")
 _ONE_COUNTER = (
     "A warp of {} has one program counter, so a lane cannot wait for another of the same warp. "
     "Let the lane that is waited for do its part first, or inside the same loop."
@@ -27,6 +27,28 @@ class Waiters(NamedTuple):
     here: Here
     gate: Gate | None = None
     operands: Sequence[Data] = ()
+
+
+def _held(reason: str) -> Gate:
+    return Gate(lambda _: False, lambda _: reason)
+
+
+AT_BARRIER = _held("at a barrier for the rest of the block")
+_MASKED = _held("masked off, behind other lanes of the same warp")
+
+
+def as_written(waiters: Waiters) -> Iterator[Waiters]:
+    """Lanes that take turns all go round one loop, whatever each of them is waiting for."""
+    if not turns.are_taken(waiters.here.batch):
+        yield waiters
+        return
+    for here in turns.as_written(waiters.here, stuck=True):
+        if here.op.kind in gpu.BARRIERS:
+            yield Waiters(here, AT_BARRIER)
+        elif here.op.kind is core.LOOP:
+            yield Waiters(here)
+        else:
+            yield Waiters(here, _held("at a warp operation for other lanes of the warp, after"))
 
 
 def _numbers(noun: str, numbers: Data) -> str:
@@ -55,7 +77,7 @@ def _describe(waiters: Waiters, block: int) -> list[str]:
     return lines
 
 
-def explain(batch: Batch, waiting: Sequence[Waiters], masked: Sequence[Here]) -> KernelError:
+def explain(batch: Batch, waiting: Sequence[Waiters], masked: Sequence[Here] = ()) -> KernelError:
     """It describes the cluster of the first thread at each place where threads wait."""
     launch, everyone = batch.launch, [*waiting, *(Waiters(here, _MASKED) for here in masked)]
     blocks_at = [np.unique(each.here.lanes.index // batch.width) for each in everyone]
@@ -65,7 +87,7 @@ def explain(batch: Batch, waiting: Sequence[Waiters], masked: Sequence[Here]) ->
     if len(stuck) > len(shown):
         lines.append(f"{len(stuck) - len(shown):,} more blocks wait at the same lines.")
     pairs = zip(waiting, blocks_at, strict=False)
-    at_barriers = [blocks for each, blocks in pairs if each.here.op.kind is gpu.BARRIER]
+    at_barriers = [blocks for each, blocks in pairs if each.here.op.kind in gpu.BARRIERS]
     heading, remedy = "Deadlock: no thread can go on.", ""
     if at_barriers and np.bincount(np.concatenate(at_barriers)).max() > 1:
         heading = "Divergent barrier: the threads of a block are in deadlock at different barriers."

@@ -8,34 +8,49 @@ import numpy as np
 
 from lanewise.backends.sim.batch import Batch, Here, Launch, source_of
 from lanewise.backends.sim.lanes import Data, groups
-from lanewise.diagnostics import KernelError
+from lanewise.diagnostics import KernelError, Location
 from lanewise.dialects import core
 from lanewise.ir import Op, Region
 
 _Path = tuple[tuple[Op, Region], ...]
 
 
-def _paths(launch: Launch) -> dict[Op, _Path]:
-    """The ops that lead to each op of the kernel, each with the region that it is in."""
-
-    def walk(region: Region, outer: _Path) -> Iterator[tuple[Op, _Path]]:
-        for op in region.ops:
-            yield op, (path := (*outer, (op, region)))
-            for inner in op.regions:
-                yield from walk(inner, path)
-
-    return dict(walk(launch.program.module.kernel.body, ()))
+def _walk(region: Region, outer: _Path = ()) -> Iterator[_Path]:
+    for op in region.ops:
+        yield (path := (*outer, (op, region)))
+        for inner in op.regions:
+            yield from _walk(inner, path)
 
 
-def _follows(launch: Launch, later: Op, earlier: Op) -> bool:
-    """Whether `later` is in a statement after that of `earlier`, with no loop around both."""
-    paths = launch.part(_paths)
-    for (one, region), (other, beside) in zip(paths.get(later, ()), paths[earlier], strict=False):
+class _Paths:
+    """The ops that lead to each op of the kernel as written, each with the region that it is in."""
+
+    def __init__(self, launch: Launch) -> None:
+        kernel = launch.program.module.kernel
+        uncut = (op.attributes["uncut"] for op in kernel.body.walk() if "uncut" in op.attributes)
+        self._by_op = {path[-1][0]: path for path in _walk(next(uncut, kernel).body)}
+        self._by_location: dict[Location | None, list[_Path]] = {}
+        for op, path in self._by_op.items():
+            self._by_location.setdefault(op.location, []).append(path)
+
+    def of(self, op: Op) -> list[_Path]:
+        """For an op that only stands for one of those, the paths of all that it could be."""
+        return [self._by_op[op]] if op in self._by_op else self._by_location.get(op.location, [()])
+
+
+def _is_after(later: _Path, earlier: _Path) -> bool:
+    for (one, region), (other, beside) in zip(later, earlier, strict=False):
         if one is not other:
             return region is beside and region.ops.index(one) > region.ops.index(other)
         if one.kind is core.LOOP:
             break
     return False
+
+
+def _follows(launch: Launch, later: Op, earlier: Op) -> bool:
+    """Whether `later` is in a statement after that of `earlier`, with no loop around both."""
+    paths = launch.part(_Paths)
+    return all(_is_after(one, other) for one in paths.of(later) for other in paths.of(earlier))
 
 
 def _skipped(batch: Batch, lane: int, barrier: Op, store: Op) -> KernelError:
@@ -61,7 +76,9 @@ class Stores:
 
     def require_none_skipped(self, here: Here, blocks: Data) -> None:
         batch, launch = here.batch, here.batch.launch
-        ended = np.flatnonzero(~batch.alive & (self._times > 0))
+        absent = self._times > 0
+        absent[here.lanes.index] = False
+        ended = np.flatnonzero(absent)
         ended = ended[np.isin(ended // batch.width, blocks)]
         for time, positions in groups(self._times[ended]):
             if _follows(launch, store := launch.history[time], here.op):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.backends.sim import accumulators, arithmetic, spinning
+from lanewise.backends.sim import accumulators, arithmetic, spinning, turns
 from lanewise.backends.sim.instructions import STAGES, Gate
 from lanewise.backends.sim.lanes import Data
 from lanewise.diagnostics import LaunchError
@@ -59,6 +59,7 @@ class Plan:
         self.entries: dict[Function, int] = {}
         self.fault_path: set[int] = set()  # The segments in which a thread reports its fault.
         self._tags = accumulators.Tags(module)
+        self._step = turns.step_variable(module.kernel.body.walk())
         self._jumps: dict[Op, list[Segment]] = {}  # To the end of each control op.
         self._loops: list[tuple[int, spinning.Watch | None]] = []
         for function in module.functions:
@@ -96,8 +97,10 @@ class Plan:
 
     def _region(self, region: Region, parent: Op | None) -> None:
         for op in region.ops:
-            if op.location and op.kind is not core.YIELD:
+            if op.location and op.kind not in (core.YIELD, core.LEAVE):
                 self.segments[-1].first = self.segments[-1].first or op
+            if self._step:
+                self._follow_turns(op)
             if op.regions:
                 self._control(op)
             elif op.kind is core.YIELD or op.kind is core.LEAVE:
@@ -112,6 +115,14 @@ class Plan:
                 self._move([Constant(op.attributes["holds"], 0)], op.results)
             else:
                 self._instruction(op)
+
+    def _follow_turns(self, op: Op) -> None:
+        if op.kind is simd.SET and op.operands[0] is self._step:
+            self._add(turns.note_step, op.operands[1:], (), op)
+        for _, watch in self._loops:
+            for causes in watch.causes if watch else ():
+                if op in causes.variables:
+                    self._add(causes.observe, causes.variables[op], (), op)
 
     def _instruction(self, op: Op) -> None:
         if tags := self._tags.read_by(op):

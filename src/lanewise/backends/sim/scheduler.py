@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from lanewise.backends.sim import deadlocks
+from lanewise.backends.sim import deadlocks, turns
 from lanewise.backends.sim.arithmetic import scalar
 from lanewise.backends.sim.batch import Batch, Here
 from lanewise.backends.sim.instructions import Gate
@@ -105,10 +105,12 @@ class Scheduler:
     def _next_round(self, call: _Call) -> None:
         if self._round is Trip.PROGRESS:
             self._idle_rounds = 0
+            turns.note_progress(self._batch)
         elif self._spinning:
             self._idle_rounds += _BUSY_ROUND if self._round is Trip.BUSY else 1
         if not self._moved or self._idle_rounds > self._patience:
             waiters = [self._waiters(call, number) for number in sorted(call.waiting)]
+            waiters = [each for group in waiters for each in deadlocks.as_written(group)]
             masked = [
                 Here(self._batch, self._plan.next_op(number), lanes)
                 for number, lanes in sorted(call.masked.by_segment.items())

@@ -12,11 +12,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from lanewise.backends.sim import turns
 from lanewise.backends.sim.arithmetic import bits_of
 from lanewise.backends.sim.batch import Batch, Here
 from lanewise.backends.sim.lanes import Data, Lanes
-from lanewise.dialects import core
-from lanewise.ir import Effect, Op, Value
+from lanewise.dialects import core, simd
+from lanewise.ir import Effect, Op, Region, Value
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _TURN = 64  # The trips after which a loop that may be waiting lets other threads run.
@@ -42,24 +43,68 @@ class _Digests:
         self.trips = self.last_new_trip = 0
 
 
-class _Causes:
-    """The reads and the carried values of a loop on which some `values` depend."""
+class _Body:
+    """The ops of a loop, and how values flow among them."""
 
-    def __init__(self, loop: Op, values: Iterable[Value], flows: _Flows) -> None:
-        inner = set(loop.regions[0].walk())
-        arguments = {value for op in (loop, *inner) for r in op.regions for value in r.arguments}
-        pending, deciding = list(values), set[Value]()
+    def __init__(self, loop: Op, flows: _Flows) -> None:
+        self.loop, self._flows = loop, flows
+        self.ops = list(loop.regions[0].walk())
+        self.inner = set(self.ops)
+        self._arguments = {v for op in (loop, *self.ops) for r in op.regions for v in r.arguments}
+        self.step = turns.step_variable(self.ops)
+        # What each variable is set to, and the conditions under which it is.
+        self.assigned: dict[Value, list[Value]] = {}
+        self._find_assignments(loop.regions[0], ())
+
+    def _find_assignments(self, region: Region, conditions: tuple[Value, ...]) -> None:
+        for op in region.ops:
+            if op.kind is simd.SET and op.operands[0] is not self.step:
+                self.assigned.setdefault(op.operands[0], []).extend([op.operands[1], *conditions])
+            for inner in op.regions:
+                guards = op.operands if op.kind is core.IF else ()
+                self._find_assignments(inner, (*conditions, *guards))
+
+    def _may_change(self, value: Value) -> bool:
+        if value.op and value.op.kind is simd.GET and value.op.operands[0] not in self.assigned:
+            return False
+        return value.op in self.inner or value in self._arguments
+
+    def sources(self, values: Iterable[Value]) -> set[Value]:
+        """All in the loop on which `values` depend."""
+        pending, found = list(values), set[Value]()
         while pending:
             value = pending.pop()
-            if value not in deciding and (value.op in inner or value in arguments):
-                deciding.add(value)
-                pending += flows.get(value, ())
-                if value.op is not None:
-                    pending += set(value.op.operands).difference(addresses_read(value.op))
-                    pending += (op.operands[0] for op in value.op.walk() if op.kind is core.IF)
+            if value in found:
+                continue
+            if value in self.assigned:
+                found.add(value)
+                pending += self.assigned[value]
+            elif self._may_change(value):
+                found.add(value)
+                pending += self._flows.get(value, ())
+                if (maker := value.op) is not None:
+                    addresses = () if maker.kind is simd.GET else addresses_read(maker)
+                    pending += set(maker.operands).difference(addresses)
+                    pending += (op.operands[0] for op in maker.walk() if op.kind is core.IF)
+        return found
+
+
+class _Causes:
+    """The reads and the carried values of a loop on which the operands of `users` depend.
+
+    Variables count only when the user that depends on them runs, since all steps are in the loop.
+    """
+
+    def __init__(self, body: _Body, users: Sequence[Op]) -> None:
+        deciding = body.sources(value for op in users for value in op.operands)
         makers = {value.op for value in deciding}
-        self.reads = {op for op in inner & makers if op and op.kind.effects & Effect.READS}
-        self.carried = [value for value in core.carried(loop) if value in deciding]
+        self.reads = {op for op in body.inner & makers if op and op.kind.effects & Effect.READS}
+        self.carried = [value for value in core.carried(body.loop) if value in deciding]
+        self.variables: dict[Op, list[Value]] = {}
+        for op in users if body.step else ():
+            sources = body.sources(op.operands[op.kind is simd.SET :])
+            if variables := [value for value in body.assigned if value in sources]:
+                self.variables[op] = variables
 
     def digests(self, batch: Batch) -> _Digests:
         return _Digests(batch)
@@ -113,30 +158,37 @@ class Watch:
         return Trip.BUSY if busy else Trip.IDLE, cycles or turn_is_over
 
 
-def _exit_conditions(loop: Op) -> Iterator[Value]:
-    inner = set(loop.regions[0].walk())
-    for each in loop.walk():
-        if each.kind is core.IF and any(_leaves(last, inner) for last in each.walk()):
-            yield each.operands[0]
+def _exits(body: _Body) -> Iterator[Op]:
+    """The ops that decide whether to leave the loop, or which step of it comes next."""
+    for each in body.ops:
+        if _picks_step(each, body) or (
+            each.kind is core.IF and any(_leaves(last, body) for last in each.walk())
+        ):
+            yield each
 
 
-def _leaves(op: Op, inner: set[Op]) -> bool:
+def _picks_step(op: Op, body: _Body) -> bool:
+    return op.kind is simd.SET and op.operands[0] is body.step and not op.attributes.get("rare")
+
+
+def _leaves(op: Op, body: _Body) -> bool:
     if op.kind is core.LEAVE:
-        return op.attributes["target"] not in inner and not op.attributes.get("rare")
-    return op.kind is core.EXIT or op.kind is core.RETURN
+        return op.attributes["target"] not in body.inner and not op.attributes.get("rare")
+    return op.kind is core.EXIT or op.kind is core.RETURN or _picks_step(op, body)
 
 
-def _write_inputs(loop: Op) -> Iterator[Value]:
-    """The operands of the loop's writes, and the conditions that may decide whether they run."""
-    ops = list(loop.regions[0].walk())
-    if writes := [op for op in ops if op.kind.effects & Effect.WRITES and op.operands]:
-        for op in writes + [op for op in ops if op.kind is core.IF]:
-            yield from op.operands
+def _writers(body: _Body) -> list[Op]:
+    """The loop's writes, and the branches that may decide whether they run."""
+    writes = [op for op in body.ops if op.kind.effects & Effect.WRITES and op.operands]
+    writes = [op for op in writes if op.kind is not simd.SET or not body.step]
+    return writes + [op for op in body.ops if op.kind is core.IF] if writes else []
 
 
 def watch_for(loop: Op, flows: _Flows) -> Watch | None:
     """None for a loop that only counts."""
-    exits = _Causes(loop, _exit_conditions(loop), flows)
+    body = _Body(loop, flows)
+    exits = _Causes(body, list(_exits(body)))
     if exits.carried and not exits.reads:
         return None
-    return Watch(loop, exits, _Causes(loop, _write_inputs(loop), flows))
+    exits.carried += [body.step] if body.step else []
+    return Watch(loop, exits, _Causes(body, _writers(body)))
