@@ -17,7 +17,8 @@ WMMA = OpKind("amdgpu.wmma", "*", "?", _WHOLE_WAVE, "wmma")
 # (base, size, offset, ...): an access at `offset` bytes into the `size` bytes at `base`, in global
 # memory. Both are uint32s. Beyond the size, a load gives 0 and nothing is written. `alignment` and
 # `roots` are as for `core.LOAD`. A value takes 1, 2, 4, 8 or 16 bytes, and may be a vector.
-# No access may lie partly beyond the size. Lanes that differ in base or size take turns.
+# No access may lie partly beyond the size. Lanes that differ in base or size take turns, and
+# `uniform=True` promises that those of a wave never do.
 BUFFER_LOAD = OpKind(
     "amdgpu.buffer_load", "PII", "?", Effect.READS | Effect.ACCESS, "buffer_access"
 )

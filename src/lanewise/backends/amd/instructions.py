@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise.dialects import amdgpu
-from lanewise.ir import Op, OpKind, Value
+from lanewise.ir import Constant, Op, OpKind, Parameter, Value
 from lanewise.ir.types import Type, Vector
 from lanewise.layout.instructions import MatrixInstruction
 from lanewise.llvm.emitter import Emitter, Lowering
@@ -105,12 +105,20 @@ def _multiply_add(out: Emitter, op: Op) -> list[str]:
     return [out.emit(f"extractelement {returned} {total}, i32 {k}") for k in range(len(sums))]
 
 
+def _in_scalars(out: Emitter, value: Value, uniform: bool) -> str:
+    """Unless LLVM sees that all lanes agree on a descriptor, it loops over their values."""
+    if not uniform or isinstance(value, Constant | Parameter):
+        return out.typed(value)
+    type_ = out.type(value.type)
+    return f"{type_} {_call(out, type_, 'readfirstlane', out.typed(value))}"
+
+
 def _buffer_address(out: Any, op: Op, policy: int = 0) -> list[str]:
     """The descriptor, the lane's offset, the wave's offset and the cache policy."""
     base, size, offset = op.operands[:3]
     flags = _ANY_FORMAT | _CHECKS_OFFSET * out.target.has("buffer_range_modes")
-    records = out.emit(f"zext {out.typed(size)} to i64")
-    fields = out.typed(base), "i16 0", f"i64 {records}", f"i32 {flags}"
+    start, length = (_in_scalars(out, each, op.attributes.get("uniform")) for each in (base, size))
+    fields = start, "i16 0", f"i64 {out.emit(f'zext {length} to i64')}", f"i32 {flags}"
     descriptor = _call(out, _DESCRIPTOR, "make.buffer.rsrc", *fields)
     return [f"{_DESCRIPTOR} {descriptor}", out.typed(offset), "i32 0", f"i32 {policy}"]
 

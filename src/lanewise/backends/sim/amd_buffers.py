@@ -47,9 +47,19 @@ def _within(here: Here, size: Data, offset: Data, width: int) -> Data:
     return offset < size
 
 
+def _require_uniform(here: Here, *fields: Data) -> None:
+    waves = here.lanes.index // here.batch.warp
+    for field in (each for each in fields if each.ndim):
+        for position in np.flatnonzero(field != field[np.searchsorted(waves, waves)]):
+            problem = "describes another buffer than the first lane of its wave does."
+            raise here.error(here.lanes.index[position], problem)
+
+
 @runs(*_PLAIN_KINDS)
 def _access(here: Here, base: Data, size: Data, offset: Data, *given: Data) -> Data:
     plain, spread = here.batch.launch.part(_plain_ops)[here.op], here.lanes.spread
+    if here.op.attributes.get("uniform"):
+        _require_uniform(here, base, size)
     type_ = (plain.results or plain.operands)[-1].type
     each, dtype = (type_.lanes,) if isinstance(type_, Vector) else (), dtype_of(type_)
     within = _within(here, size, offset, dtype.itemsize * max((1, *each)))
