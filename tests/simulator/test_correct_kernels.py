@@ -17,7 +17,6 @@ from examples import (
 )
 from lanewise import gpu
 
-
 NVIDIA = "sm_75", "sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120"
 AMD = "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"
 

@@ -117,6 +117,21 @@ def test_a_store_on_the_way_out_of_a_loop_with_a_barrier(chip, as_written, repor
     assert np.array_equal(out, 7 * np.arange(5))
 
 
+def test_a_store_just_before_a_return(chip, as_written, reported):
+    def leave_early(out):
+        t, staged = gpu.thread_id(0), gpu.shared(64, np.int32)
+        if t % 2:
+            staged[t] = t
+            return
+        gpu.barrier()
+        out[t // 2] = staged[t + 1]
+
+    out = np.zeros(32, np.int32)
+    reported(as_written, (leave_early, 64, out), "Data race", "= staged[t + 1]", "staged[t] = t")
+    lw.kernel(leave_early).on(chip)[1, 64](out)
+    assert np.array_equal(out, np.arange(1, 64, 2))
+
+
 def test_a_long_loop_that_takes_turns_is_no_deadlock(chip):
     @lw.kernel
     def count(out, trips):

@@ -27,11 +27,11 @@ class Banks(NamedTuple):
 
     def passes(self, threads: ArrayLike, size: int, *, writes: bool) -> NDArray[np.int64]:
         """A number for each of `threads`, which is the same for those that are served together."""
-        threads = np.asarray(threads, np.int64)
+        numbers: NDArray[np.int64] = np.asarray(threads, np.int64)
         if size == _WIDE_BYTES and self.wide_read_passes and not writes:
             table = np.array(self.wide_read_passes, np.int64)
-            return threads // _PERIOD * len(table) + table[threads % _PERIOD // _QUAD]
-        return threads // (self.number(writes=writes) * BANK_BYTES // max(size, BANK_BYTES))
+            return numbers // _PERIOD * len(table) + table[numbers % _PERIOD // _QUAD]
+        return numbers // (self.number(writes=writes) * BANK_BYTES // max(size, BANK_BYTES))
 
     def conflicts(self, threads: ArrayLike, offsets: ArrayLike, size: int, *, writes: bool) -> int:
         """The repeats, if each of `threads` accesses `size` aligned bytes at its byte offset."""

@@ -19,6 +19,7 @@ class Gate(NamedTuple):
 
     opens: Callable[..., Any]  # For all the lanes, or for each.
     awaited: Callable[..., str]  # What a warp is waiting for, when it never opens.
+    reconverges: bool = False  # Whether it only gathers lanes that lockstep keeps together.
 
 
 STAGES: dict[OpKind, list[Gate | Callable[..., Any]]] = {}

@@ -5,6 +5,7 @@ statement. A group can wait only at the start of a segment, so most values never
 
 In lockstep, what leads only out of a loop is numbered after it. That is where LLVM puts it, so a
 lane that is on its way to a `break` goes no further until the rest of its warp has left the loop.
+LLVM may run either arm of a branch first, so one that leads to no barrier comes after them all.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from lanewise.backends.sim import accumulators, arithmetic, spinning, turns
 from lanewise.backends.sim.instructions import STAGES, Gate
 from lanewise.backends.sim.lanes import Data
 from lanewise.diagnostics import LaunchError
-from lanewise.dialects import core, simd
+from lanewise.dialects import core, gpu, simd
 from lanewise.ir import Constant, Function, Module, Op, Region, Value
 from lanewise.ir.types import Vector
 
@@ -47,6 +48,14 @@ class Segment:
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
 
+    @property
+    def faults(self) -> bool:
+        return bool(self.end and self.end.attributes.get("rare"))
+
+    @property
+    def is_barrier(self) -> bool:
+        return self.gate is not None and self.gate[1].kind is gpu.BARRIER
+
 
 def _same(*values: Data) -> Any:
     return list(values)
@@ -68,6 +77,9 @@ class Plan:
             self._region(function.body, None)
             if tail := [number for number in self.fault_path if number > self.entries[function]]:
                 self.fault_path.update(range(min(tail), len(self.segments)))
+            own = range(self.entries[function], len(self.segments))
+            if in_lockstep and (barriers := {n for n in own if self.segments[n].is_barrier}):
+                self._put_first(barriers, own.start)
         self.values = sum(len(each.steps) for each in self.segments)
         self._connect()
 
@@ -134,10 +146,10 @@ class Plan:
             raise _refusal(op)
         operands, results = self._tags.around(op)
         for position, stage in enumerate(STAGES[op.kind], start=1):
-            if isinstance(stage, Gate):
-                self.segments[self._continue()].gate = stage, op
-            else:
+            if not isinstance(stage, Gate):
                 self._add(stage, operands, results * (position == len(STAGES[op.kind])), op)
+            elif not (stage.reconverges and self._in_lockstep):
+                self.segments[self._continue()].gate = stage, op
         if (move := self._tags.move_of(op)) is not None:
             self._move(*move)
         for _, watch in self._loops:
@@ -160,32 +172,28 @@ class Plan:
             self._region(op.regions[0], op)
             head, _ = self._loops.pop()
             if self._in_lockstep:
-                self._put_exits_last(head)
+                self._put_first({head}, head)
         else:
             self._region(op.regions[0], op)
         end = self._start()
         for segment in jumps:
             segment.targets = [end]
-            if segment.end and segment.end.attributes.get("rare"):
+            if segment.faults:
                 self.fault_path.add(end)
 
-    def _put_exits_last(self, head: int) -> None:
-        """Renumber the segments from `head` on, which are the loop that has just ended."""
-        numbers = range(head, len(self.segments))
-        # A fault keeps its place, so that it is reported before any of its effects.
-        faults = {
-            n for n in numbers if (end := self.segments[n].end) and end.attributes.get("rare")
-        }
-        back, size = {head}, 0
-        while size < len(back):
-            size = len(back)
+    def _put_first(self, goals: set[int], start: int) -> None:
+        """Renumber the segments from `start` on, so that those that lead to `goals` come first."""
+        numbers, leading, size = range(start, len(self.segments)), set(goals), 0
+        while size < len(leading):
+            size = len(leading)
             for number in reversed(numbers):
-                if not back.isdisjoint(self.segments[number].targets):
-                    back.add(number)
-        order = sorted(numbers, key=lambda number: number not in back and number not in faults)
+                if not leading.isdisjoint(self.segments[number].targets):
+                    leading.add(number)
+        # A fault keeps its place, so that it is reported before any of its effects.
+        order = sorted(numbers, key=lambda n: n not in leading and not self.segments[n].faults)
         renamed = dict(zip(order, numbers, strict=True))
-        self.segments[head:] = [self.segments[number] for number in order]
-        for segment in self.segments[head:]:
+        self.segments[start:] = [self.segments[number] for number in order]
+        for segment in self.segments[start:]:
             segment.targets = [renamed.get(target, target) for target in segment.targets]
         self.fault_path = {renamed.get(number, number) for number in self.fault_path}
 

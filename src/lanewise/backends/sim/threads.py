@@ -91,11 +91,10 @@ def _missing(here: Here, mask: Data) -> Data:
 
 _MASKED = Gate(
     lambda here, *operands: (
-        here.lanes.size == here.batch.living
-        or here.batch.launch.target.in_lockstep
-        or _missing(here, operands[-1]) == 0
+        here.lanes.size == here.batch.living or _missing(here, operands[-1]) == 0
     ),
     lambda here, *_: f"at {here.op.kind.name} for other lanes of the warp",
+    reconverges=True,
 )
 
 

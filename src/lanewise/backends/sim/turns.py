@@ -1,6 +1,6 @@
 """Says where a thread is in the kernel that was written, when `take_turns` has cut that into steps.
 
-Such a kernel is one loop with one barrier. Each lane has a variable for its next step, which is zero
+Such a kernel is one loop with one barrier. Each lane has a variable for its next step, or for zero
 once it has ended. The ops that set it name the barrier or the loop at which the lane then waits.
 """
 
