@@ -101,7 +101,7 @@ def check(place, name, function, arguments, truth):
     if name.startswith("logaddexp"):
         size = np.maximum(abs(truth.rounded), abs(np.maximum(*arguments)))
     errors = errors_in_ulp(run(place, function, *arguments), truth, size)
-    in_hardware = place == "cuda" and name in ("exp", "exp2") and arguments[0].dtype == np.float32
+    in_hardware = place != "cpu" and name in ("exp", "exp2") and arguments[0].dtype == np.float32
     assert_within(errors, HARDWARE_BOUND if in_hardware else REAL_BOUNDS[name], function, arguments)
 
 

@@ -71,10 +71,10 @@ def warp_reduction(x, y):
     partial, i = gpu.shared(32, np.float32), gpu.global_id(0)
     total = gpu.warp_sum(x[i] if i < len(x) else 0)
     if gpu.lane_id() == 0:
-        partial[gpu.thread_id(0) // 32] = total
+        partial[gpu.thread_id(0) // gpu.warp_size()] = total
     gpu.barrier()
     if gpu.thread_id(0) == 0:
-        y[gpu.block_id(0)] = partial[0] + partial[1]
+        y[gpu.block_id(0)] = partial[0] + (partial[1] if gpu.warp_size() == 32 else 0)
 
 
 def scan(x, y):

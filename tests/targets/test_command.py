@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from lanewise.cli.main import main
+from lanewise.targets import amd
 
 KERNELS = """\
 import lanewise as lw
@@ -79,8 +80,11 @@ def test_check_as_json_covers_every_target(command, file):
     status, out, _ = command("check", file, "--json")
     report = json.loads(out)
     failed = [entry for entry in report["results"] if not entry["ok"]]
-    assert (status, report["ok"], len(report["results"])) == (1, False, 2 * 24)
-    assert [each["target"] for each in failed] == "cpu sm_75 sm_80 sm_86 sm_87 sm_88 sm_89".split()
+    assert (status, report["ok"], len(report["results"])) == (1, False, 2 * 29)
+    assert [each["target"] for each in failed] == [
+        *"cpu sm_75 sm_80 sm_86 sm_87 sm_88 sm_89".split(),
+        *amd.CHIPS,
+    ]
     assert {(e["kernel"], e["line"], *e["missing"]) for e in failed} == {
         ("hopper", 15, "clusterid")
     }
@@ -112,6 +116,17 @@ def test_show(command, file, stage, text):
     status, out, _ = command("show", f"{file}:scale", "--target", "sm_86", "--stage", stage)
     assert status == 0
     assert text in out and "256 shared bytes" in out and "registers, 0 spill bytes" in out
+
+
+def test_amd_chips_are_listed_checked_and_shown(command, file):
+    rows = [line.split() for line in command("targets", "gfx942", "gfx1201")[1].splitlines()]
+    assert ["mfma", "x", "."] in rows and ["wmma", ".", "x"] in rows
+    assert "lanes in a warp 64 32".split() in rows
+    assert not any(row[:1] == ["wgmma_f16"] for row in rows)
+    assert command("check", f"{file}:scale", "--target", *amd.CHIPS)[0] == 0
+    status, out, _ = command("show", f"{file}:scale", "--target", "gfx942")
+    assert status == 0
+    assert "s_barrier" in out and "256 shared bytes" in out and "registers, 0 spill bytes" in out
 
 
 def test_show_refuses_what_the_target_lacks(command, file):

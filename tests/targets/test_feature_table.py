@@ -8,7 +8,7 @@ from ptx_samples import FIRST_LINE, SAMPLES, module
 
 import lanewise as lw
 from lanewise.backends.nvidia import toolkit
-from lanewise.targets import all_targets, known_features, nvidia, ptx_features
+from lanewise.targets import all_targets, nvidia, ptx_features
 
 TARGETS = [each.name for each in all_targets() if each.vendor == "nvidia"]
 
@@ -30,7 +30,7 @@ def accepted_by_ptxas(tmp_path, target):
 
 
 def test_every_feature_has_a_sample():
-    assert set(SAMPLES) == known_features()
+    assert set(SAMPLES) == {name for each in TARGETS for name in lw.target(each).features}
     assert (len(SAMPLES), len(TARGETS)) == (72, 23)
 
 

@@ -29,7 +29,7 @@ def expected_for(x, stays, group):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float64])
 @pytest.mark.parametrize("scope", SCOPES)
-def test_reductions_and_scans(kernel, scope, dtype):
+def test_reductions_and_scans(kernel, warp, scope, dtype):
     total, least, most, running = SCOPES[scope]
 
     @kernel
@@ -44,10 +44,10 @@ def test_reductions_and_scans(kernel, scope, dtype):
     for block in BLOCKS:
         count = np.prod(block)
         x, t = random.integers(-99, 99, count).astype(dtype), np.arange(count)
-        for stays in (t >= 0, random.random(count) < 0.6, t // 32 % 2 == 1, t < count - 9):
+        for stays in (t >= 0, random.random(count) < 0.6, t // warp % 2 == 1, t < count - 9):
             out = np.zeros((count, 5), dtype)
             collect[2, block](x, stays, out)
-            assert np.array_equal(out, expected_for(x, stays, 32 if scope == "warp" else count))
+            assert np.array_equal(out, expected_for(x, stays, warp if scope == "warp" else count))
 
 
 @pytest.mark.parametrize(
@@ -68,17 +68,17 @@ def test_sums_have_at_least_32_bits(place, dtype, value):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
-def test_extremes_keep_nan(place, dtype):
+def test_extremes_keep_nan(place, warp, dtype):
     @lw.kernel
     def extremes(x, out):
         v = x[gpu.thread_id(0)]
         out[gpu.thread_id(0), :] = gpu.warp_max(v), gpu.block_min(v)
 
-    x, out = np.arange(64, dtype=dtype), np.zeros((64, 2), dtype)
-    x[40] = np.nan
-    extremes.on(place)[1, 64](x, out)
-    assert (out[:32, 0] == 31).all()
-    assert np.isnan(out[32:, 0]).all()
+    x, out = np.arange(2 * warp, dtype=dtype), np.zeros((2 * warp, 2), dtype)
+    x[warp + 8] = np.nan
+    extremes.on(place)[1, 2 * warp](x, out)
+    assert (out[:warp, 0] == warp - 1).all()
+    assert np.isnan(out[warp:, 0]).all()
     assert np.isnan(out[:, 1]).all()
 
 

@@ -3,6 +3,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import gpu
+from lanewise.runtime import places
 
 
 def rotate(x, rounds):
@@ -88,10 +89,12 @@ def test_failed_threads_do_not_hold_it_up(kernel):
     assert (x == 1).all()
 
 
+@pytest.mark.large
 def test_the_largest_grid(place):
     kernel, threads = lw.kernel(rotate).on(place), 512
     most = kernel.max_grid(threads, np.arange(4), 1)
-    assert kernel.max_grid(threads, np.arange(4), 1, shared_bytes=80_000) < most
+    large = min(80_000, places.device(place).shared_bytes - 1024)
+    assert kernel.max_grid(threads, np.arange(4), 1, shared_bytes=large) < most
     for _ in range(4):
         x = np.arange(most * threads)
         kernel[most, threads](x, 1)

@@ -45,7 +45,7 @@ def lines_of(block, functions):
             lines.append(f"v = f{len(functions) - 1}(t, n, v)")
         else:
             simple = {
-                "vote": "v = (v * 5 + int(gpu.ballot(v % 5))) % 1009",
+                "vote": "v = (v * 5 + int(gpu.ballot(v % 5) % 1009)) % 1009",
                 "sum": "v = (v + gpu.shuffle(v, gpu.trailing_zeros(gpu.ballot(True)))) % 1009",
                 "step": "v += t",
                 "return": "return v + 1",
@@ -54,7 +54,7 @@ def lines_of(block, functions):
     return ["    " + line for line in lines or ["pass"]]
 
 
-def model(block, lanes, v, n, left):
+def model(block, lanes, v, n, left, warp):
     """Gives the lanes that reach the end. `left` collects the others under their kind of jump."""
     for kind, *parts in block:
         if not lanes:
@@ -63,17 +63,18 @@ def model(block, lanes, v, n, left):
             outcomes = {t: eval(parts[0], {"t": t, "n": n, "v": v[t]}) for t in lanes}
         if kind == "if":
             taken = {t for t in lanes if outcomes[t]}
-            lanes = model(parts[1], taken, v, n, left) | model(parts[2], lanes - taken, v, n, left)
+            arms = zip(parts[1:], (taken, lanes - taken), strict=True)
+            lanes = set().union(*(model(*arm, v, n, left, warp) for arm in arms))
         elif kind == "loop":
             inner = {"break": set(), "continue": set(), "return": left["return"]}
             for trip in range(max(outcomes.values())):
                 looping = {t for t in lanes - inner["break"] - left["return"] if outcomes[t] > trip}
-                model(parts[1], looping, v, n, inner)
+                model(parts[1], looping, v, n, inner, warp)
             lanes = lanes - left["return"]
         elif kind == "call":
-            model(parts[1], lanes, v, n, {"return": set()})
+            model(parts[1], lanes, v, n, {"return": set()}, warp)
         else:
-            votes, first = sum(1 << t % 32 for t in lanes if v[t] % 5), v[min(lanes)]
+            votes, first = sum(1 << t % warp for t in lanes if v[t] % 5), v[min(lanes)]
             for t in lanes:
                 results = {"vote": (v[t] * 5 + votes) % 1009, "sum": (v[t] + first) % 1009}
                 v[t] = (results | {"step": v[t] + t, "return": v[t] + 1}).get(kind, v[t])
@@ -84,7 +85,7 @@ def model(block, lanes, v, n, left):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_divergence(kernel, seed):
+def test_random_divergence(kernel, warp, seed):
     block, functions = [("call", "", random_block(random.Random(seed).choice, 3, False))], []
     block.append(("vote",))
     last = ["def body(t, n, v):", *lines_of(block, functions), "    return v"]
@@ -104,8 +105,8 @@ def test_random_divergence(kernel, seed):
     for n, threads in ((1, 32), (3, 75)):
         values = np.random.default_rng(seed).integers(0, 1009, threads)
         expected = values.tolist()
-        for first in range(0, threads, 32):
-            lanes = {t for t in range(first, min(first + 32, threads)) if values[t] % 11}
-            model(block, lanes, expected, n, {})
+        for first in range(0, threads, warp):
+            lanes = {t for t in range(first, min(first + warp, threads)) if values[t] % 11}
+            model(block, lanes, expected, n, {}, warp)
         run[1, threads](values, n)
         assert values.tolist() == expected, "".join(source)

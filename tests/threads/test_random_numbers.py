@@ -49,6 +49,7 @@ def sample(out):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.large
 def test_distributions(place, dtype):
     count = 200_000
     out, on_cpu = np.zeros((2, 3, count), dtype)

@@ -7,7 +7,7 @@ import lanewise as lw
 from lanewise import gpu
 
 
-def test_every_id_in_every_geometry(kernel):
+def test_every_id_in_every_geometry(kernel, warp):
     @kernel
     def record(out):
         cell = out[gpu.global_id(0), gpu.global_id(1), gpu.global_id(2)]
@@ -25,8 +25,8 @@ def test_every_id_in_every_geometry(kernel):
         rank = (ids % block) @ (1, block[0], block[0] * block[1])
         assert np.array_equal(out[..., :3], ids % block)
         assert np.array_equal(out[..., 3:6], ids // block)
-        assert np.array_equal(out[..., 6], rank % 32)
-        assert np.array_equal(out[..., 7], rank // 32)
+        assert np.array_equal(out[..., 6], rank % warp)
+        assert np.array_equal(out[..., 7], rank // warp)
 
 
 def test_sizes(place):
@@ -87,6 +87,7 @@ def test_a_guarded_fill_of_nothing(place):
     assert not whole.any()
 
 
+@pytest.mark.large
 def test_global_ids_past_32_bits(place):
     @lw.kernel
     def compare(wrong, last):

@@ -46,6 +46,7 @@ def test_each_thread_waits_for_the_next(place):
     assert np.array_equal(out, np.arange(70)[::-1])
 
 
+@pytest.mark.large
 def test_a_scan_across_blocks(place):
     @lw.kernel
     def scan(x, ticket, flags, totals):

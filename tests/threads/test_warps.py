@@ -30,7 +30,7 @@ def test_shuffles_keep_the_bits_of_every_dtype(kernel):
     assert [x.tobytes() for x in arrays] == expected
 
 
-def test_each_kind_of_shuffle(kernel):
+def test_each_kind_of_shuffle(kernel, warp):
     @kernel
     def move(out, distance):
         t = gpu.thread_id(0)
@@ -41,19 +41,19 @@ def test_each_kind_of_shuffle(kernel):
         out[4, t], out[5, t] = gpu.shuffle_xor((t, -t), distance)
         out[6, t] = gpu.shuffle_up(t, 3) + gpu.shuffle_down(t, 2) + gpu.shuffle(4, t)
 
-    t = np.arange(64)
-    lane, out = t % 32, np.zeros((7, 64), np.int64)
-    for distance in (0, 1, 13, 31):
-        move[1, 64](out, distance)
+    t = np.arange(2 * warp)
+    lane, out = t % warp, np.zeros((7, 2 * warp), np.int64)
+    for distance in (0, 1, 13, warp - 1):
+        move[1, 2 * warp](out, distance)
         assert np.array_equal(out[0], t - lane + distance)
-        assert np.array_equal(out[1], t - lane + (t * 7 + distance) % 32)
+        assert np.array_equal(out[1], t - lane + (t * 7 + distance) % warp)
         assert np.array_equal(out[2], np.where(lane >= distance, t - distance, t))
-        assert np.array_equal(out[3], np.where(lane + distance < 32, t + distance, t))
+        assert np.array_equal(out[3], np.where(lane + distance < warp, t + distance, t))
         assert np.array_equal(out[4:6], [t ^ distance, -(t ^ distance)])
-        assert np.array_equal(out[6], 2 * t - 3 * (lane >= 3) + 2 * (lane < 30) + 4)
+        assert np.array_equal(out[6], 2 * t - 3 * (lane >= 3) + 2 * (lane < warp - 2) + 4)
 
 
-def test_votes_leave_out_returned_and_missing_lanes(kernel):
+def test_votes_leave_out_returned_and_missing_lanes(kernel, warp):
     @kernel
     def vote(stays, flags, out):
         t = gpu.thread_id(0)
@@ -62,12 +62,13 @@ def test_votes_leave_out_returned_and_missing_lanes(kernel):
         out[t, :] = gpu.ballot(flags[t]), gpu.any(flags[t]), gpu.all(flags[t]), gpu.ballot(True)
 
     random = np.random.default_rng(2)
-    stays, flags = random.random(110) < 0.7, random.random(110) < 0.5
-    flags[32:64], flags[64:96] = stays[32:64], ~stays[64:96]
-    out = np.zeros((110, 4), np.uint64)
-    vote[1, 110](stays, flags, out)
+    count, second, third = 3 * warp + 14, slice(warp, 2 * warp), slice(2 * warp, 3 * warp)
+    stays, flags = random.random(count) < 0.7, random.random(count) < 0.5
+    flags[second], flags[third] = stays[second], ~stays[third]
+    out = np.zeros((count, 4), np.uint64)
+    vote[1, count](stays, flags, out)
     for t in np.flatnonzero(stays):
-        here, said = (each[t // 32 * 32 :][:32] for each in (stays, flags))
+        here, said = (each[t // warp * warp :][:warp] for each in (stays, flags))
         assert out[t].tolist() == [
             bits(here & said),
             said[here].any(),
@@ -77,18 +78,18 @@ def test_votes_leave_out_returned_and_missing_lanes(kernel):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float32, np.int64])
-def test_match(kernel, dtype):
+def test_match(kernel, warp, dtype):
     @kernel
     def group(keys, out):
         t = gpu.thread_id(0)
         if t % 5:
             out[t] = gpu.match(keys[t])
 
-    keys = np.random.default_rng(3).choice([0, 1, -1, 2**32, 2**32 + 1], 50).astype(dtype)
-    out, takes_part = np.zeros(50, np.uint64), np.arange(50) % 5 != 0
-    group[1, 50](keys, out)
+    keys = np.random.default_rng(3).choice([0, 1, -1, 2**32, 2**32 + 1], 90).astype(dtype)
+    out, takes_part = np.zeros(90, np.uint64), np.arange(90) % 5 != 0
+    group[1, 90](keys, out)
     for t in np.flatnonzero(takes_part):
-        assert out[t] == bits((takes_part & (keys == keys[t]))[t // 32 * 32 :][:32])
+        assert out[t] == bits((takes_part & (keys == keys[t]))[t // warp * warp :][:warp])
 
 
 def test_sync_warp_orders_shared_memory(kernel):

@@ -7,7 +7,7 @@ from argparse import Namespace
 
 from lanewise.cli import tables
 from lanewise.runtime import places
-from lanewise.targets import all_targets, known_features
+from lanewise.targets import all_targets
 
 
 def run(options: Namespace) -> int:
@@ -27,10 +27,13 @@ def run(options: Namespace) -> int:
         print(json.dumps({"targets": described, "devices": devices}, indent=2))
         return 0
     rows = [["feature", *(each.name for each in chosen)]]
+    vendors = {each.vendor for each in chosen}
+    kin = [each.features for each in all_targets() if each.vendor in vendors]
     rows += [
         [name, *("x" if each.has(name) else "." for each in chosen)]
-        for name in sorted(known_features())
+        for name in sorted(set().union(*kin))
     ]
+    rows.append(["lanes in a warp", *(str(each.warp_size) for each in chosen)])
     rows.append(["shared KiB in a block", *(str(each.shared_bytes // 1024) for each in chosen)])
     print(tables.render(rows, gap=1))
     print("\nThis machine:")

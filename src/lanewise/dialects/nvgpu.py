@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from lanewise.dialects.gpu import GRID_STATE  # noqa: F401
 from lanewise.ir import Effect, OpKind, Parameter
 from lanewise.ir.types import GENERIC
 
 # The special function unit: `function` is ex2, lg2, sin, cos, tanh, rcp or rsqrt, of a float32.
 # With `flush=True`, subnormal operands and results count as zero, which saves scaling them.
-APPROXIMATE = OpKind("nvgpu.approximate", "T", "T")
-MOVE = OpKind("nvgpu.move", "T", "T")  # Of 32 bits. LLVM cannot see through it, and ptxas can.
-MATCH = OpKind("nvgpu.match", "I*", "?", Effect.CONVERGENT | Effect.PER_THREAD)
+APPROXIMATE = OpKind("nvgpu.approximate", "T", "T", feature="baseline")
+# Of 32 bits. LLVM cannot see through it, and ptxas can.
+MOVE = OpKind("nvgpu.move", "T", "T", feature="baseline")
+MATCH = OpKind("nvgpu.match", "I*", "?", Effect.CONVERGENT | Effect.PER_THREAD, "baseline")
 # `operation` is add, minimum or maximum, over the 32-bit integers of the lanes that take part.
 REDUCE = OpKind("nvgpu.reduce", "T*", "T", Effect.CONVERGENT, feature="redux_int")
 # Between float32 and the bits of `format`, where `core.NARROW_FLOAT` has no LLVM type to use.
@@ -20,7 +20,7 @@ WIDEN_FLOAT8 = OpKind("nvgpu.widen_float8", "I", "?", feature="cvt_fp8")
 # Two float32s as the low and the high half of a uint32, in `format`: float16 or bfloat16.
 NARROW_PAIR = OpKind("nvgpu.narrow_pair", "TT", "?", feature="cvt_bf16")
 # Of uint32s that each hold two floats in `format`.
-SUBTRACT_PAIRS = OpKind("nvgpu.subtract_pairs", "TT", "T")
+SUBTRACT_PAIRS = OpKind("nvgpu.subtract_pairs", "TT", "T", feature="baseline")
 # The `max` or the `min` of two float32s, by `function`, or NaN if either is. It came with bf16.
 EXTREME = OpKind("nvgpu.extreme", "TT", "T", feature="cvt_bf16")
 CLUSTER_ID = OpKind("nvgpu.cluster_id", "", "?", feature="clusterid")  # It takes an `axis`.

@@ -26,7 +26,7 @@ def split(item: Any) -> tuple[Any, list[Value]]:
     return shape, list(shapes.flatten(item, shape))
 
 
-def _to_words(value: Value) -> list[Value]:
+def to_words(value: Value) -> list[Value]:
     build = current().build
     if value.type.bits < 32:
         return [build(core.CAST, value, to=U32)]
@@ -37,7 +37,7 @@ def _to_words(value: Value) -> list[Value]:
     return [build(core.CAST, half, to=U32) for half in halves]
 
 
-def _from_words(words: list[Value], to: types.Type) -> Value:
+def from_words(words: list[Value], to: types.Type) -> Value:
     build = current().build
     if len(words) == 2:
         low, high = (build(core.CAST, word, to=U64) for word in words)
@@ -52,8 +52,8 @@ def _shuffle(mode: str, item: Any, lane: Any) -> Any:
     source = tracer.build(core.CAST, indexing.index_value(within), to=U32)
     moved = []
     for part in parts:
-        words = [tracer.build(gpu.SHUFFLE, word, source, mode=mode) for word in _to_words(part)]
-        moved.append(_from_words(words, part.type))
+        words = [tracer.build(gpu.SHUFFLE, word, source, mode=mode) for word in to_words(part)]
+        moved.append(from_words(words, part.type))
     return shapes.rebuild(shape, iter(moved))
 
 
@@ -101,7 +101,7 @@ def all_lanes(predicate: Any) -> Bool:
 
 @macro
 def _words_of(item: Any) -> tuple[Any, ...]:
-    return tuple(strong(word) for part in split(item)[1] for word in _to_words(part))
+    return tuple(strong(word) for part in split(item)[1] for word in to_words(part))
 
 
 def match_word(word: Integer) -> Integer:

@@ -26,7 +26,7 @@ class Machine(NamedTuple):
     level: int = 3
     unroll: bool = True
     vectorize: bool = False
-    brief: bool = False  # Only tidy up. It suits unrolled code that another optimiser will see.
+    passes: str = ""  # These alone, by llvmlite's names, in place of the pipeline of the level.
 
 
 @cache
@@ -54,13 +54,10 @@ def _target_machine(machine: Machine) -> Any:
     )
 
 
-def _brief_passes() -> Any:
+def _listed_passes(names: str) -> Any:
     passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
+    for name in names.split():
+        getattr(passes, f"add_{name}_pass")()
     return passes
 
 
@@ -75,7 +72,8 @@ def _optimized(text: str, machine: Machine) -> tuple[Any, Any]:
     tuning.loop_interleaving = tuning.loop_vectorization = machine.vectorize
     tuning.slp_vectorization = machine.vectorize
     builder = llvm.create_pass_builder(generator, tuning)
-    (_brief_passes() if machine.brief else builder.getModulePassManager()).run(module, builder)
+    passes = _listed_passes(machine.passes) if machine.passes else builder.getModulePassManager()
+    passes.run(module, builder)
     return generator, module
 
 

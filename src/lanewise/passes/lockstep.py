@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from typing import Any
 
 from lanewise.dialects import core, gpu, simd
 from lanewise.ir import Constant, Effect, Function, Module, Op, Region, Value, types
@@ -32,24 +33,26 @@ def lanes_must_part(module: Module) -> bool:
 
     Faults must not have become jumps yet. Nobody waits at a barrier for what a failing lane writes.
     """
-    ops = list(module.kernel.body.walk())
-    if any(op.attributes.get("waits") for op in ops):
-        return True
+    kernel, ops = module.kernel, list(module.kernel.body.walk())
     barriers = [op for op in ops if op.kind in gpu.BARRIERS]
-    if not barriers:
+    trip_ends = [op.regions[0].ops[-1] for op in ops if op.attributes.get("waits")]
+    if not barriers and not trip_ends:
         return False
-    divergence = Divergence(module.kernel, all_ids_vary)
-    if any(map(divergence.is_guarded, barriers)):
+    divergence = Divergence(kernel, all_ids_vary)
+    faults = [op for op in ops if op.kind is core.FAULT and trip_ends]
+    if any(map(divergence.is_guarded, (*barriers, *trip_ends, *faults))):
         return True
-    # A way out that never rejoins the others may be run last, and so after their barrier.
-    last = (*divergence.enclosing[barriers[-1]], barriers[-1])[0]
-    earlier = module.kernel.body.ops[: module.kernel.body.ops.index(last) + 1]
-    regions = (region for top in earlier for op in top.walk() for region in op.regions)
+    # A way out that never rejoins the others may be run last, and so after they have waited.
+    last = max(
+        kernel.body.ops.index((*divergence.enclosing[op], op)[0]) for op in barriers + trip_ends
+    )
+    earlier = (op for top in kernel.body.ops[: last + 1] for op in top.walk())
     return any(
         region.ops[-1].kind in (core.EXIT, core.UNREACHABLE)
         and divergence.is_guarded(region.ops[-1])
-        and any(op.kind.effects & Effect.WRITES for op in region.walk())
-        for region in regions
+        and any(inner.kind.effects & Effect.WRITES for inner in region.walk())
+        for op in earlier
+        for region in op.regions
     )
 
 
@@ -142,9 +145,9 @@ class _Turns(Rewriter):
         self.variables = {v: build(simd.VARIABLE, to=LOCAL, holds=v.type) for v in steps.lasting()}
         self.set_state(Constant(I32, 1))
         waits = [op for op in steps.after if op.attributes.get("waits")]
-        build.location = next(iter(waits or steps.after)).location
+        build.location = next((op.location for op in (*waits, *steps.after)), None)
         rounds = core.loop(build)
-        rounds.attributes = {"waits": True} if waits else {}
+        rounds.attributes = {"uncut": old} | ({"waits": True} if waits else {})
         with core.filling(build, rounds.regions[0]):
             for number, step in enumerate(steps.all, 1):
                 self.step(number, step)
@@ -152,8 +155,9 @@ class _Turns(Rewriter):
             self.end_round()
         build.emit(core.UNREACHABLE)
 
-    def set_state(self, state: Value) -> None:
-        self.build.emit(simd.SET, [self.state, state])
+    def set_state(self, state: Value, **notes: Any) -> None:
+        """The `notes`, and `uncut` on the loop, let the simulator report in the kernel's terms."""
+        self.build.emit(simd.SET, [self.state, state], **notes)
 
     def state_is(self, predicate: str, number: int) -> Value:
         return core.compare(self.build, self.build(simd.GET, self.state, to=I32), predicate, number)
@@ -200,13 +204,15 @@ class _Turns(Rewriter):
         for op in ops:
             self.build.location = op.location
             if op.kind in gpu.BARRIERS:
-                self.go(-self.steps.after[op])
+                self.go(-self.steps.after[op], waits_at=op)
             elif op in self.steps.after:
                 self.enter(op)
             elif op.kind is core.YIELD and parent is not None:
                 self.keep(core.destination(op, parent), self.operands(op))
-                again = parent.kind is core.LOOP
-                self.go(self.steps.start[parent.regions[0]] if again else self.steps.after[parent])
+                if parent.kind is core.LOOP:
+                    self.go(self.steps.start[parent.regions[0]], waits_at=parent)
+                else:
+                    self.go(self.steps.after[parent])
             else:
                 self.ops([op])
                 self.keep(op.results, [self.get(value) for value in op.results])
@@ -216,8 +222,8 @@ class _Turns(Rewriter):
             if receiver in self.variables:
                 self.build.emit(simd.SET, [self.variables[receiver], value])
 
-    def go(self, state: int | Value) -> None:
-        self.set_state(state if isinstance(state, Value) else Constant(I32, state))
+    def go(self, state: int | Value, **notes: Any) -> None:
+        self.set_state(state if isinstance(state, Value) else Constant(I32, state), **notes)
         core.leave(self.build, self.step_end)
 
     def enter(self, op: Op) -> None:
@@ -232,17 +238,18 @@ class _Turns(Rewriter):
         target = op.attributes["target"]
         if target in self.steps.after:
             self.keep(target.results, self.operands(op))
-            self.go(self.steps.after[target])
+            self.go(self.steps.after[target], rare=op.attributes.get("rare", False))
         else:
             self.copy(op)
 
     def end_round(self) -> None:
-        """The ballot comes first, so that what the ending lanes wrote is before the barrier."""
-        build, running = self.build, self.lanes_where(self.state_is(">", _ENDED))
-        with core.when(build, self.state_is("==", _ENDED)):
+        """The lanes end together. A way out of their own could be run only after the loop."""
+        build, living = self.build, self.lanes_where(self.state_is("!=", _ENDED))
+        with core.when(build, core.compare(build, living, "==", 0)):
             build.emit(core.EXIT)
         barriers = [op for op in self.steps.after if op.kind in gpu.BARRIERS]
         if barriers:
+            running = self.lanes_where(self.state_is(">", _ENDED))
             with core.when(build, core.compare(build, running, "==", 0)):
                 self.barrier(barriers)
                 self.set_state(build(core.NEGATE, build(simd.GET, self.state, to=I32)))

@@ -18,6 +18,7 @@ from lanewise.dialects import core, gpu
 from lanewise.frontend.options import Options
 from lanewise.ir import Module, Op, OpKind, Parameter
 from lanewise.ir.types import GLOBAL, U32
+from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering
 from lanewise.targets import Target, launch_record
 
@@ -27,7 +28,7 @@ _VERSION = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_versi
 # What no kernel reads. Each would otherwise take registers, or have the runtime prepare something.
 _UNUSED_INPUTS = (
     "dispatch-ptr dispatch-id queue-ptr implicitarg-ptr hostcall-ptr heap-ptr multigrid-sync-arg "
-    "default-queue completion-action lds-kernel-id cluster-id-x cluster-id-y cluster-id-z"
+    "default-queue completion-action lds-kernel-id flat-scratch-init"
 ).split()
 
 
@@ -74,6 +75,15 @@ def _ballot(out: Emitter, op: Op) -> str:
     return out.emit(f"and {out.typed(mask)}, {active}")
 
 
+def _narrow_float(out: Emitter, op: Op) -> str:
+    """With a plain fptrunc, a product would become a v_fma_mix that adds 0, and so lose -0."""
+    if op.attributes["format"] != "float16":
+        return str(operations.COMMON[op.kind](out, op))
+    arguments = f'{out.typed(*op.operands)}, metadata !"round.tonearest"'
+    half = out.emit(f"call half @llvm.fptrunc.round.f16.f32({arguments})")
+    return out.emit(f"bitcast half {half} to i16")
+
+
 def _stack_position(out: Emitter, _: Op) -> str:
     """The op counts downward, and this stack grows upward."""
     offset = out.emit(f"ptrtoint ptr addrspace(5) {out.reserve('i8', 1)} to i64")
@@ -95,6 +105,7 @@ class AmdEmitter(GpuEmitter):
         **emitter.LOWERINGS,
         **instructions.LOWERINGS,
         core.FENCE: lambda out, op: out.do(f"fence {_SCOPES[op.attributes['scope']]} seq_cst"),
+        core.NARROW_FLOAT: _narrow_float,
         core.STACK_POSITION: _stack_position,
         gpu.LANE_ID: lambda out, op: out.as_result(op, shuffles.lane_id(out)),
         gpu.WARP_ID: _warp_id,
@@ -150,6 +161,8 @@ class AmdEmitter(GpuEmitter):
         if tiles and tiles.occupancy:
             waves = tiles.occupancy * sizes[1] // (self.target.warp_size * 4)  # On 4 SIMDs.
             traits += [f'"amdgpu-waves-per-eu"="{waves}"'] * (waves > 1)
+        # Matrix instructions then sum in ordinary registers, with no copies to and from the others.
+        traits.append('"amdgpu-agpr-alloc"="0"')
         return " ".join([*traits, '"uniform-work-group-size"="true"'])
 
     def module(self, module: Module) -> str:

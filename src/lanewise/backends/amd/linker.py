@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -29,10 +30,11 @@ def _command() -> list[str]:
     )
 
 
-def link(relocatable: bytes) -> bytes:
+def link(generate: Callable[[], bytes]) -> bytes:
+    """The object is asked for only once a linker has been found."""
     command = [*_command(), "-shared", "--no-undefined", "kernel.o", "-o", "kernel.hsaco"]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.o").write_bytes(relocatable)
+        Path(folder, "kernel.o").write_bytes(generate())
         done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
         if done.returncode:
             details = done.stderr.decode(errors="replace").strip()

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from lanewise.backends.lazy import concurrent_property
 from lanewise.backends.protocols import Cached, Resources
 from lanewise.llvm import machine, parallel
 from lanewise.targets import Target
+
+# For unrolled code, the code generator's own passes find what is common or invariant. The usual
+# pipeline doubles the time, and its instcombine lengthens the main loop of a product by a tenth.
+_BRIEF_PASSES = "sroa simplify_cfg loop_rotate"
 
 
 class AmdOutputs:
@@ -21,8 +25,9 @@ class AmdOutputs:
     ) -> None:
         self._write = write
         self._cached = cached
+        passes = _BRIEF_PASSES if unrolled else ""
         # With neither xnack nor sramecc named, the code loads whichever way a card has them set.
-        self._chip = machine.Machine("amdgcn-amd-amdhsa", target.name, "", unroll=not unrolled)
+        self._chip = machine.Machine("amdgcn-amd-amdhsa", target.name, "", 2, passes=passes)
 
     @cached_property
     def llvm(self) -> str:
@@ -40,7 +45,8 @@ class AmdOutputs:
     def code(self) -> bytes:
         from lanewise.backends.amd.linker import link
 
-        return self._made("hsaco", lambda: link(parallel.object_code(self.llvm, self._chip)))
+        generate = partial(parallel.object_code, self.llvm, self._chip)
+        return self._made("hsaco", lambda: link(generate))
 
     @property
     def binary(self) -> bytes:

@@ -13,7 +13,8 @@ from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.values import strong
 from lanewise.ir import types
-from lanewise.language import narrow_floats, rings, scalars
+from lanewise.language import fragments, narrow_floats, rings, scalars
+from lanewise.language.amd import packing
 from lanewise.language.math import trigonometric
 from lanewise.language.primitives import Float, Integer, fastmath, select
 from lanewise.language.threads import has
@@ -83,6 +84,7 @@ def _flushing(function: str) -> Any:
     return macro(lambda x: _approximate(function, x))
 
 
+OVERLAYS.replace(fragments.pack)(packing.pack)
 add_powers(OVERLAYS, _flushing("exp2"), _flushing("log2"))
 with_fastmath(OVERLAYS, scalars.reciprocal, _flushing("rcp"))
 with_fastmath(OVERLAYS, trigonometric.sincos, _rough_sincos)

@@ -40,8 +40,7 @@ def geometry_of(request: Request) -> Geometry:
 def final_module(request: Request) -> Module:
     target = request.target
     module = add_masks(watch_for_faults(request.module), target.warp_size)
-    # A tile kernel is one thread of control for each block, so its lanes never wait for each other.
-    takes_turns = target.in_lockstep and not request.options.tiles and lanes_must_part(module)
+    takes_turns = target.in_lockstep and lanes_must_part(module)
     module = close_functions(module if request.embedded else lower_reports(module, target))
     module = take_turns(module, target.warp_size) if takes_turns else module
     if gpu.GRID_BARRIER in request.survey.kinds:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _OLDEST_PTX = 85  # That of CUDA 12.5, which has every instruction that we use before Blackwell.
 _PTX_FOR_ASM = 88  # The first that has every feature of the target table.
+# Unrolled code needs only tidying, since ptxas optimises it again.
+_BRIEF_PASSES = "sroa simplify_cfg loop_rotate instruction_combine simplify_cfg"
 
 
 class NvidiaOutputs:
@@ -46,7 +48,7 @@ class NvidiaOutputs:
     @concurrent_property
     def asm(self) -> str:
         chip = machine.Machine("nvptx64-nvidia-cuda", self._target.name, f"+ptx{self._version}")
-        chip = chip._replace(brief=self._brief)
+        chip = chip._replace(passes=_BRIEF_PASSES if self._brief else "")
         key = "ptx", machine.VERSION, chip, self.llvm
         ptx = self._cached(
             key, lambda: parallel.assembly(self.llvm, chip).encode(), counted=True
