@@ -105,9 +105,9 @@ def _multiply_add(out: Emitter, op: Op) -> list[str]:
     return [out.emit(f"extractelement {returned} {total}, i32 {k}") for k in range(len(sums))]
 
 
-def _in_scalars(out: Emitter, value: Value, uniform: bool) -> str:
+def _in_scalars(out: Emitter, value: Value, op: Op) -> str:
     """Unless LLVM sees that all lanes agree on a descriptor, it loops over their values."""
-    if not uniform or isinstance(value, Constant | Parameter):
+    if not op.attributes.get("uniform") or isinstance(value, Constant | Parameter):
         return out.typed(value)
     type_ = out.type(value.type)
     return f"{type_} {_call(out, type_, 'readfirstlane', out.typed(value))}"
@@ -117,7 +117,7 @@ def _buffer_address(out: Any, op: Op, policy: int = 0) -> list[str]:
     """The descriptor, the lane's offset, the wave's offset and the cache policy."""
     base, size, offset = op.operands[:3]
     flags = _ANY_FORMAT | _CHECKS_OFFSET * out.target.has("buffer_range_modes")
-    start, length = (_in_scalars(out, each, op.attributes.get("uniform")) for each in (base, size))
+    start, length = (_in_scalars(out, each, op) for each in (base, size))
     fields = start, "i16 0", f"i64 {out.emit(f'zext {length} to i64')}", f"i32 {flags}"
     descriptor = _call(out, _DESCRIPTOR, "make.buffer.rsrc", *fields)
     return [f"{_DESCRIPTOR} {descriptor}", out.typed(offset), "i32 0", f"i32 {policy}"]

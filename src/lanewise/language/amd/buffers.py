@@ -15,13 +15,14 @@ from lanewise.frontend.values import Array, describe
 from lanewise.ir.types import GLOBAL
 from lanewise.language import atomics, indexing
 from lanewise.language.amd import descriptors
-from lanewise.language.amd.descriptors import fits, is_inside
+from lanewise.language.amd.descriptors import fits, from_words, is_inside, to_words
 from lanewise.language.amd.features import require
 from lanewise.language.conversions import convert
 from lanewise.language.nvidia.operands import array_in, bounded
 from lanewise.language.primitives import select
 
 _WIDEST = 16  # The bytes that one instruction moves.
+_FAR = 2**62  # A Python integer may have any size, and this one is outside every array too.
 _COUNTS = range(1, 65)
 _Index = tuple[Any, ...]
 
@@ -36,7 +37,8 @@ def _checked(name: str, array: Any, index: Any, writes: bool = True) -> _Index:
         )
     if writes:
         indexing.require_writable(array)
-    return tuple(indexing.as_index(entry, name) for entry in entries)
+    places = (indexing.as_index(entry, name) for entry in entries)
+    return tuple(max(-_FAR, min(each, _FAR)) if type(each) is int else each for each in places)
 
 
 def _runs(array: Array, count: Any) -> list[tuple[int, int]]:
@@ -67,21 +69,23 @@ def _load_whole(array: Any, index: _Index, count: int) -> Any:
     if fits(array):
         return descriptors.load(array, index, inside, count)
     if inside:
-        return [array[_further(index, k)] for k in range(count)]
-    return [array.dtype.type(0)] * count
+        return to_words(array, [array[_further(index, k)] for k in range(count)])
+    return to_words(array, [0] * count)
 
 
 def _load(array: Any, index: _Index, count: int) -> Any:
-    values = _load_whole(array, index, count)
+    # The branches join as words. Cutting those up sooner would wait for the load at once.
+    words = _load_whole(array, index, count)
     if count > 1 and _straddles(array, index, count):
-        values = [_load_whole(array, _further(index, k), 1)[0] for k in range(count)]
-    return values
+        singles = [_load_whole(array, _further(index, k), 1) for k in range(count)]
+        words = to_words(array, [from_words(array, each, 1)[0] for each in singles])
+    return from_words(array, words, count)
 
 
 def _store_whole(array: Any, index: _Index, values: Any) -> None:
     inside = is_inside(array, index, len(values))
     if fits(array):
-        descriptors.store(array, index, inside, values)
+        descriptors.store(array, index, inside, to_words(array, values))
     elif inside:
         for distance, value in enumerate(values):
             array[_further(index, distance)] = value

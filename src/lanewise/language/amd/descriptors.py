@@ -16,10 +16,10 @@ import numpy as np
 from lanewise.dialects import amdgpu, core, simd
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
-from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Array, Number, strong, weak_int
 from lanewise.ir import Constant, Op, OpKind, Value
-from lanewise.ir.types import I32, I64, U8, U32, Scalar, Type, Vector
+from lanewise.ir.types import I32, I64, U8, U32, Scalar, Type, Vector, element_of, unsigned
 from lanewise.language.conversions import convert, view
 from lanewise.language.indexing import index_value
 from lanewise.language.primitives import Bool, Integer, select
@@ -62,8 +62,15 @@ def _known_to_fit(array: Any) -> Any:
     return weak_int(current().build(amdgpu.KNOWN_TO_FIT, to=I64, roots=roots)) if roots else 0
 
 
+@macro
+def _in_tile_kernel() -> bool:
+    return bool(current().options.tiles)
+
+
 def fits(array: Any) -> Bool:
     """Whether one descriptor can cover it."""
+    if _in_tile_kernel():  # Only a plain access is made once for the block, and ordered with tiles.
+        return False
     whole = _whole(array)
     span = whole.itemsize
     for length, stride in zip(whole.shape, whole.strides):  # noqa: B905
@@ -109,40 +116,60 @@ def _access(
     )
 
 
-def _in_memory(dtype: DType, count: int) -> tuple[Scalar, Type]:
-    """The type of each part of `count` elements, and that of them all."""
-    part, parts = U8 if dtype is dtypes.BOOL else dtype.part, count * (1 + (dtype.kind == "c"))
-    return part, Vector(part, parts) if parts > 1 else part
+def _in_words(size: int) -> tuple[Scalar, int]:
+    return unsigned(8 * min(size, 4)), max(size // 4, 1)
+
+
+def _joined(parts: Sequence[Value]) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    whole: Value = Constant(Vector(element_of(parts[0].type), len(parts)), 0)
+    for position, part in enumerate(parts):
+        whole = current().build(simd.INSERT, whole, part, Constant(I32, position))
+    return whole
+
+
+def _split(whole: Value, part: Scalar, count: int) -> list[Value]:
+    build = current().build
+    whole = build(core.BITCAST, whole, to=Vector(part, count) if count > 1 else part)
+    if count == 1:
+        return [whole]
+    return [build(simd.EXTRACT, whole, Constant(I32, k), to=part) for k in range(count)]
+
+
+@macro
+def to_words(array: Any, values: Any) -> Any:
+    """Elements as they lie in `array`, in uint32s or else in one narrower integer."""
+    dtype = array.dtype
+    numbers = [convert(value, NumberType(dtype)) for value in values]
+    numbers = [view(each, "u1") for each in numbers] if dtype is dtypes.BOOL else numbers
+    whole = _joined([part for each in numbers for part in each.parts])
+    return tuple(map(strong, _split(whole, *_in_words(len(values) * dtype.itemsize))))
+
+
+@macro
+def from_words(array: Any, words: Any, count: int) -> Any:
+    dtype, whole = array.dtype, _joined([word.value for word in words])
+    if dtype is dtypes.BOOL:
+        return tuple(view(strong(byte), dtype) for byte in _split(whole, U8, count))
+    each = 1 + (dtype.kind == "c")
+    parts = _split(whole, dtype.part, count * each)
+    return tuple(Number(NumberType(dtype), *parts[k * each :][:each]) for k in range(count))
 
 
 @macro
 def load(array: Any, index: Any, inside: Any, count: int) -> Any:
-    """`count` neighbouring elements in one instruction, or zeros unless `inside`."""
-    build, dtype = current().build, array.dtype
-    part, all_ = _in_memory(dtype, count)
-    parts = _access(amdgpu.BUFFER_LOAD, array, index, inside, results=[all_]).results
-    if isinstance(all_, Vector):
-        parts = [
-            build(simd.EXTRACT, parts[0], Constant(I32, k), to=part) for k in range(all_.lanes)
-        ]
-    if dtype is dtypes.BOOL:
-        return tuple(view(strong(each), dtype) for each in parts)
-    step = len(parts) // count
-    return tuple(Number(NumberType(dtype), *parts[k * step :][:step]) for k in range(count))
+    """The words of `count` neighbouring elements, in one instruction. Zeros unless `inside`."""
+    word, words = _in_words(count * array.dtype.itemsize)
+    to = Vector(word, words) if words > 1 else word
+    loaded = _access(amdgpu.BUFFER_LOAD, array, index, inside, results=[to]).result
+    return tuple(map(strong, _split(loaded, word, words)))
 
 
 @macro
-def store(array: Any, index: Any, inside: Any, values: Any) -> None:
+def store(array: Any, index: Any, inside: Any, words: Any) -> None:
     """Write neighbouring elements in one instruction, if `inside`."""
-    build, (part, all_) = current().build, _in_memory(array.dtype, len(values))
-    numbers = (convert(value, NumberType(array.dtype)) for value in values)
-    parts = [build(core.CAST, each, to=part) for number in numbers for each in number.parts]
-    stored = parts[0]
-    if isinstance(all_, Vector):
-        stored = Constant(all_, 0)
-        for position, each in enumerate(parts):
-            stored = build(simd.INSERT, stored, each, Constant(I32, position))
-    _access(amdgpu.BUFFER_STORE, array, index, inside, [stored])
+    _access(amdgpu.BUFFER_STORE, array, index, inside, [_joined([word.value for word in words])])
 
 
 @macro

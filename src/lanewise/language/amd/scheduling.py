@@ -21,7 +21,7 @@ _STRATEGIES = {"small_gemm": 0, "exp_interleave": 3}
 
 @macro
 def lds_barrier() -> None:
-    """`gpu.barrier` for shared memory alone. Global accesses stay in flight, and are not ordered."""
+    """`gpu.barrier` for shared memory alone. It neither waits for nor orders global accesses."""
     require("amdgpu", "amdgpu.lds_barrier")
     current().build.emit(gpu.BARRIER, shared_only=True)
 
@@ -64,5 +64,5 @@ def iglp_opt(strategy: str = "small_gemm") -> None:
 
 @macro
 def s_setprio(priority: int) -> None:
-    """Set this wave's priority over the others of its SIMD. It starts at 0, and 3 is the highest."""
+    """Set this wave's priority over the others of its SIMD. It starts at 0, of 0 to 3."""
     _hint("s_setprio", bounded(priority, "A priority", range(4)))
