@@ -18,11 +18,12 @@ from examples.tiles import (
     paged_attention,
     softmax,
 )
+from tests.machine import GPUS
 
 HALF = 2.0**-10  # The spacing of float16 above 1.
 
 
-@pytest.fixture(params=[*lw.available_places(), "sim:sm_90a", "sim:sm_89"])
+@pytest.fixture(params=[*lw.available_places(), "sim:sm_90a", "sim:sm_89", "sim:gfx942", "sim:gfx1201"])
 def where(request):
     return request.param
 
@@ -43,7 +44,7 @@ def test_matmul(where, random):
 
 
 def test_tuned_matmul(random):
-    place = "cuda" if "cuda" in lw.available_places() else "sim:sm_90a"
+    place = next(iter(GPUS), "sim:sm_90a")
     a, b = (random.integers(-2, 3, shape).astype(lw.float16) for shape in ((130, 72), (72, 136)))
     c = np.empty((130, 136), lw.float16)
     matmul.tuned.on(place)[matmul.grid_for(c)](a, b, c)

@@ -80,14 +80,14 @@ def test_the_place_can_come_from_the_environment(monkeypatch):
     assert str(counts)
 
 
-def test_host_and_device_arrays_do_not_mix(torch_cuda):
-    x = torch_cuda.ones(3, device="cuda")
+def test_host_and_device_arrays_do_not_mix(torch_gpu):
+    x = torch_gpu.ones(3, device="cuda")
     with pytest.raises(lw.LaunchError, match="`y` is on the host"):
         lw.fuse(lambda x, y: x + y)(x, np.ones(3, np.float32))
 
 
-def test_side_streams_and_graphs(torch_cuda):
-    torch, fused = torch_cuda, lw.fuse(lambda x: (x.cumsum(), x - x.mean()))
+def test_side_streams_and_graphs(torch_gpu):
+    torch, fused = torch_gpu, lw.fuse(lambda x: (x.cumsum(), x - x.mean()))
     x = torch.zeros(1 << 20, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
         for value in range(4):

@@ -1,5 +1,7 @@
 """Each kind of schedule gives the right result, on each kind of chip."""
 
+import re
+
 import numpy as np
 import pytest
 from fusion_kit import bf16, check, explained, f16, f32, integers, layer_norm, normal, softmax
@@ -21,6 +23,7 @@ def only(plan):
     return plan.dispatches[-1].schedule
 
 
+AMD = ["gfx942", "gfx1201"]
 ROWS = {
     "packed": (softmax, (301, 100), f16),
     "held": (layer_norm, (5, 5000), f32),
@@ -90,7 +93,7 @@ def test_products(anywhere, name, dtype):
     assert plan.dispatches[-1].strategy == "TileAndFuse"
 
 
-@pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_89", "sm_120"])
+@pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_89", "sm_120", *AMD])
 @pytest.mark.parametrize("name", ["epilogue", "split depth", "row sums in parts"])
 def test_products_on_other_chips(chip, name):
     function, *shapes = PRODUCTS[name]
@@ -204,13 +207,13 @@ def test_results_are_the_same_from_run_to_run(place, name):
     assert len({np.array(fused(x), float).tobytes() for _ in range(10)}) == 1
 
 
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_89", "sm_90a", "sm_100f", "sm_120"])
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_89", "sm_90a", "sm_100f", "sm_120", *AMD])
 @pytest.mark.parametrize("dtype", [bf16, f32, np.float64])
 def test_large_shapes_compile_for_every_chip(target, dtype):
     for name in ("softmax", "attention", "gating", "argmin of a product"):
         _, function, *shapes = ONE_DISPATCH[name]
         (dispatch,) = explained(function, *shapes, dtype=dtype, target=target).dispatches
-        assert f".target {target}" in dispatch.compiled.asm
+        assert re.search(rf"target \S*{target}\b", dispatch.compiled.asm)
 
 
 def test_a_large_product_uses_hoppers_instructions():

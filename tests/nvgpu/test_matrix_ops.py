@@ -1,4 +1,4 @@
-"""Fragments, ldmatrix, stmatrix, mma.sync and wgmma."""
+"""ldmatrix, stmatrix, mma.sync and wgmma."""
 
 import numpy as np
 import pytest
@@ -6,57 +6,6 @@ from operand_kit import MATRIX_TYPES, copy_by_hand, product, small_integers, sum
 
 import lanewise as lw
 from lanewise import gpu, nvgpu
-
-
-@lw.kernel
-def portable_product(a, b, c, tf32: lw.Const[bool] = False):
-    row, column = 16 * gpu.block_id(0), 16 * gpu.block_id(1)
-    depth = max(32 // a.itemsize, 8)
-    total = gpu.load_fragment("c", c, (row, column), (16, 16))
-    for k in range(0, a.shape[1], depth):
-        left = gpu.load_fragment("a", a, (row, k), (16, depth))
-        total = gpu.mma(left, gpu.load_fragment("b", b, (k, column), (depth, 16)), total, tf32=tf32)
-    gpu.store_fragment(c, (row, column), total)
-
-
-def check_portable_product(place, dtype):
-    a, b = small_integers((20, 37), dtype), small_integers((19, 37), dtype).T
-    c = small_integers((20, 19), sum_type(dtype))
-    expected = c + product(a, b)
-    portable_product.on(place)[(2, 2), 32](a, b, c, True)
-    assert (c == expected).all()
-
-
-@pytest.mark.parametrize("dtype", [*MATRIX_TYPES, lw.float64])
-def test_the_portable_product_on_hopper(hopper, dtype):
-    check_portable_product(hopper, dtype)
-
-
-@pytest.mark.parametrize("dtype", [lw.float16, lw.bfloat16, lw.int8, lw.float64])
-@pytest.mark.parametrize("older", ["cpu", "sim:sm_75", "sim:sm_80"])
-def test_the_portable_product_elsewhere(older, dtype):
-    check_portable_product(older, dtype)
-
-
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_89", "sm_120"])
-def test_the_portable_product_uses_what_a_chip_has(target):
-    for dtype, feature in [
-        (lw.float16, "mma_f16_m16n8k8"),
-        (lw.int8, "mma_int8_m8n8k16"),
-        (lw.float64, "mma_f64_m8n8k4"),
-        (lw.float8_e5m2, "mma_fp8"),
-    ]:
-        types = lw.Array[dtype, 2], lw.Array[dtype, 2], lw.Array[sum_type(dtype), 2]
-        compiled = lw.compile(portable_product, *types, target=target)
-        assert ("mma.sync" in compiled.asm) == lw.target(target).has(feature)
-        assert compiled.binary
-
-
-@pytest.mark.parametrize("tf32", [False, True])
-def test_float32_keeps_its_accuracy_unless_asked(hopper, tf32):
-    a, c = np.full((16, 16), 1 + 2**-12, np.float32), np.zeros((16, 16), np.float32)
-    portable_product.on(hopper)[1, 32](a, np.eye(16, dtype=np.float32), c, tf32)
-    assert (c == (1 if tf32 else a)).all()
 
 
 @lw.kernel
@@ -198,8 +147,7 @@ def swizzled(shape, dtype=lw.float16):
         (lambda x: gpu.load_fragment("d", x, shape=(16, 8)), "role"),
         (lambda x: gpu.load_fragment("a", x), "known at compile time"),
         (lambda x: gpu.mma(gpu.zero_fragment((16, 8), x.dtype), x), 'fragment "a"'),
-        (lambda x: gpu.zero_fragment((16, 16), x.dtype).astype(x.dtype, role="a"), "other lanes"),
-        (lambda x: gpu.zero_fragment((16, 16), x.dtype)[:, 4:12], "other lanes"),
+        (lambda x: gpu.zero_fragment((16, 16), x.dtype)[:, 4:8], r"multiple of \(16, 8\)"),
         (lambda x: swizzled((8, 24)), "rows of 48 bytes"),
         (lambda x: nvgpu.setmaxnreg(40), "block="),
     ],

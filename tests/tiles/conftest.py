@@ -4,14 +4,14 @@ import pytest
 
 import lanewise as lw
 from lanewise.runtime import places
+from tests.machine import GPUS
 
-ON_A_GPU = "cuda" in lw.available_places()
 # One simulated chip for each set of copies and matrix instructions.
-SIMULATED = ["sim:sm_90a", "sim:sm_80", "sim:sm_75"]
-GPU_PATHS = [*SIMULATED, *["cuda", "ptx:sm_80", "ptx:sm_89"] * ON_A_GPU]
+SIMULATED = ["sim:sm_90a", "sim:sm_80", "sim:sm_75", "sim:gfx942", "sim:gfx1201"]
+GPU_PATHS = [*SIMULATED, *GPUS, *["ptx:sm_75", "ptx:sm_80", "ptx:sm_89"] * ("cuda" in GPUS)]
 
 
-@pytest.fixture(params=["cpu", "sim:sm_90a", *["cuda"] * ON_A_GPU])
+@pytest.fixture(params=["cpu", "sim:sm_90a", *GPUS])
 def place(request):
     """For what does not depend on the chip's copies or matrix instructions."""
     return request.param
@@ -40,7 +40,7 @@ def gpu_path(request, monkeypatch):
     return _place_for(request.param, monkeypatch)
 
 
-@pytest.fixture(params=["sim:sm_90a", *["cuda"] * ON_A_GPU])
+@pytest.fixture(params=["sim:sm_90a", *GPUS])
 def hopper(request):
     if places.device(request.param).target.name != "sm_90a":
         pytest.skip("needs a Hopper GPU")

@@ -20,8 +20,8 @@ from lanewise.runtime import places
 SIZES = (64, 32, 32)
 COPIES = {
     **dict.fromkeys(("sm_90a", "sm_90", "sm_100a", "sm_120"), "tma"),
-    **dict.fromkeys(("sm_80", "sm_86", "sm_89"), "async"),
-    "sm_75": "plain",
+    **dict.fromkeys(("sm_75", "sm_80", "sm_86", "sm_89"), "async"),
+    **dict.fromkeys(("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"), "async"),
 }
 
 

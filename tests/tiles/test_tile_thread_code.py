@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tile_kit import assert_same, matmul, numbers, product_arguments, schedule
+from tile_kit import assert_same, lanes, matmul, numbers, product_arguments, schedule
 
 import lanewise as lw
 from lanewise import gpu, nvgpu, tile
@@ -41,8 +41,9 @@ def with_collectives(a, b, c):
 def test_barriers_and_collectives_beside_a_pipeline(path):
     a, b, c = product_arguments(64, 32, 96)
     product = a.astype(np.float32) @ b.astype(np.float32)
-    tile.kernel(with_collectives, warps=4).on(path)[1](a, b, c)
-    assert_same(c, product + product[:4].sum() + product[3::-1].max(1).repeat(8) + 128)
+    largest = product[3::-1].reshape(-1, lanes(path)).max(1).repeat(lanes(path) // 4)
+    tile.kernel(with_collectives, warps=128 // lanes(path)).on(path)[1](a, b, c)
+    assert_same(c, product + product[:4].sum() + largest + 128)
 
 
 def test_thread_code_does_not_stop_loads_from_running_ahead():
@@ -59,7 +60,7 @@ def test_a_number_from_thread_code_passes_through_a_shared_array(place):
         tile.store(out, 0, tile.load(x, 0, 64) * total[0])
 
     x, out = numbers(64, np.int32), np.zeros(64, np.int32)
-    tile.kernel(kernel, warps=2).on(place)[1](x, out)
+    tile.kernel(kernel, warps=64 // lanes(place)).on(place)[1](x, out)
     assert_same(out, x * int(x.sum()))
 
 
@@ -72,8 +73,8 @@ def test_global_ids_and_local_arrays(path):
         tile.store(c[gpu.block_id(0)], (0, 0), product)
 
     (a, b, _), c, ids = product_arguments(64, 32, 32), np.zeros((2, 64, 32)), np.zeros(256, int)
-    tile.kernel(kernel, warps=4).on(path)[2](a, b, c, ids)
-    assert_same(ids, 256 + np.arange(256) % 32)
+    tile.kernel(kernel, warps=128 // lanes(path)).on(path)[2](a, b, c, ids)
+    assert_same(ids, 256 + np.arange(256) % lanes(path))
     assert_same(c, np.stack([a @ b] * 2).astype(float))
 
 
@@ -83,7 +84,7 @@ def test_the_threads_that_only_load_are_not_counted(path):
         tile.store(c, (0, 0), t @ t + gpu.global_size(0))
 
     a, c = numbers((32, 32), np.float16), np.zeros((32, 32), np.float16)
-    tile.kernel(kernel, warps=4).on(path)[1](a, c)
+    tile.kernel(kernel, warps=128 // lanes(path)).on(path)[1](a, c)
     assert_same(c, a @ a + 128)
 
 

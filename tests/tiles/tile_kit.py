@@ -28,7 +28,12 @@ def assert_same(actual, expected):
 
 def assert_assembles(compiled):
     assert compiled.binary.startswith(b"\x7fELF")
-    assert "Potential Performance Loss" not in compiled.program.outputs._assembled.log
+    if compiled.target.vendor == "nvidia":
+        assert "Potential Performance Loss" not in compiled.program.outputs._assembled.log
+
+
+def lanes(place):
+    return places.device(place).target.warp_size
 
 
 def check(place, function, grid, *arguments, **options):

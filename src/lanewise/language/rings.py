@@ -16,8 +16,8 @@ from lanewise.diagnostics import CompileError
 from lanewise.frontend.context import macro
 from lanewise.frontend.values import describe
 from lanewise.ir.types import GLOBAL
-from lanewise.language import alignment
-from lanewise.language.nvidia import copies, operands
+from lanewise.language import alignment, operands
+from lanewise.language.nvidia import copies
 from lanewise.language.nvidia.synchronisation import (
     barrier_sets,
     cluster_rank,

@@ -8,14 +8,14 @@ from lanewise.dialects import tile
 from lanewise.ir import Op
 from lanewise.language import indexing
 from lanewise.language.tiles.memory import window_of
-from lanewise.tiling import limits, tma
+from lanewise.tiling import limits, tma, turns
 from lanewise.tiling.panels import PanelShape, panel_shape
 from lanewise.tiling.units import WARP
 
 if TYPE_CHECKING:
     from lanewise.tiling.plan import Plan
 
-_BARRIER_BYTES = 256  # What a ring's barriers and their alignment take at most.
+BARRIER_BYTES = 256  # What a ring's barriers and their alignment take at most.
 _SYSTEM_BYTES = 1024  # What the chip keeps for each block.
 _MOST_STAGES, _STAGES_WITH_NEIGHBOURS = 8, 4
 STORE_BUFFERS, STORE_ROWS = 2, 16  # Those of each warp.
@@ -59,8 +59,6 @@ def _store_buffer(op: Op, plan: Plan, spare: int) -> PanelShape | str:
 
 
 def _choose_stages(plan: Plan, stage: int, left: int) -> int:
-    if plan.prefetches:
-        return plan.schedule.note("stages", 2, "one is in shared memory, and one in registers") - 1
     # Such a block needs no neighbour to keep its multiprocessor busy, and is better without one.
     if plan.registers or any(each.unit == "warpgroup" for each in plan.products.values()):
         return plan.schedule.choose("stages", min(left // stage, _MOST_STAGES), "as many as fit")
@@ -71,13 +69,16 @@ def _choose_stages(plan: Plan, stage: int, left: int) -> int:
 
 def share_out(plan: Plan, reserved: int) -> Budget:
     """`reserved` bytes are needed for other things."""
-    schedule = plan.schedule
-    asked = 1 if plan.prefetches else schedule.overrides.stages
-    sizes = [sum(shape.bytes for shape in ring.shapes) for ring in plan.rings]
+    schedule, sizes = plan.schedule, [ring.bytes for ring in plan.rings]
+    asked = None if plan.in_turns else schedule.overrides.stages
     stage = sum(size for size, ring in zip(sizes, plan.rings, strict=True) if ring.in_loop)
-    room = plan.target.shared_bytes - reserved - _BARRIER_BYTES * len(plan.rings)
+    room = (
+        plan.target.shared_bytes
+        - reserved
+        - BARRIER_BYTES * len(plan.rings) * bool(schedule.producers)
+    )
     own = (shape.bytes for value, shape in plan.buffers.items() if value not in plan.staged)
-    left = room - sum(own) - sum(sizes) + stage
+    left = room - sum(own) - (turns.bytes_of(plan.rings) if plan.in_turns else sum(sizes)) + stage
     if plan.buffers and (lack := stage * (asked or 1) - left) > 0:
         needed = plan.target.shared_bytes + lack
         raise limits.too_much_shared(plan.buffers, needed, asked or 1, plan.target)
@@ -91,6 +92,8 @@ def share_out(plan: Plan, reserved: int) -> Budget:
     if stage:
         schedule.stages = _choose_stages(plan, stage, left)
         left -= stage * schedule.stages
+    if any(group.lookahead for ring in plan.rings for group in ring.groups):
+        schedule.note("stages", 2, "one is in shared memory, and one in registers")
     stages = []
     for size, ring in zip(sizes, plan.rings, strict=True):
         # With a second slot, the next tile's load need not wait for the end of this tile.

@@ -11,15 +11,23 @@ from lanewise.ir import Op, Value
 from lanewise.language.tiles.memory import window_of
 from lanewise.layout import swizzles
 from lanewise.layout.tiles import COPIES, Digit, TileLayout, coalesced, digits
+from lanewise.tiling.flow import Flow
 from lanewise.tiling.layouts import VECTOR_BYTES, dense_axis, longest_run
 from lanewise.tiling.panels import PanelShape, panel_shape
 from lanewise.tiling.units import GROUP_ROWS, Product
 
-_LEAST_GRAIN = 8
+_LEAST_GRAIN, _HELD_BYTES = 8, 256
 
 
-def operand_buffers(products: Mapping[Op, Product]) -> dict[Value, PanelShape]:
-    """The tiles that products read from shared memory. A warp reads all loaded ones from there."""
+def _is_better_held(loaded: Value, layout: TileLayout, flow: Flow) -> bool:
+    """Whether a loop would read the same few registers' worth again in every trip."""
+    assert loaded.op is not None
+    is_outside = len(flow.loops(loaded.op)) < max(map(len, map(flow.loops, flow.users[loaded])))
+    return is_outside and layout.registers * Tile(loaded).dtype.itemsize <= _HELD_BYTES
+
+
+def operand_buffers(products: Mapping[Op, Product], flow: Flow) -> dict[Value, PanelShape]:
+    """The tiles that products read from shared memory. Warps read most loaded ones from there."""
     covers: dict[Value, list[int]] = {}
     pieces: dict[Value, list[int]] = {}
     required: dict[Value, int] = {}
@@ -31,6 +39,9 @@ def operand_buffers(products: Mapping[Op, Product]) -> dict[Value, PanelShape]:
             if layout is not None and not (source.op and source.op.kind is tile.LOAD):
                 continue
             shape, outer = Tile(source).shape, side ^ transposed
+            along_depth = product.instruction and natural_axis(source) != outer
+            if along_depth and layout and _is_better_held(source, layout, flow):
+                continue
             cover = covers.setdefault(source, list(shape))
             cover[outer] = max(cover[outer], product.extent(side))
             if product.instruction and layout:

@@ -47,10 +47,13 @@ class ConsumerRewriter(RegisterRewriter):
             for op in plan.stores
         }
 
+    def cursor_of(self, load: Op) -> Cursor:
+        return next(each for each in self.cursors if load in each.plan.loads)
+
     def load(self, op: Op) -> list[Held]:
         if op.result not in self.plan.staged:
             return super().load(op)
-        cursor = next(each for each in self.cursors if op in each.plan.loads)
+        cursor = self.cursor_of(op)
         if op is cursor.plan.loads[0]:
             cursor.advance()
         self.panels[op.result] = self.plan.buffers[op.result].over(cursor.slot(op))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lanewise.dialects import amdgpu, core
 from lanewise.frontend.context import current
-from lanewise.frontend.values import Array
+from lanewise.frontend.values import Array, weak_int
 from lanewise.ir import Constant, Parameter, Value
 from lanewise.ir.types import GLOBAL, U32, Type
 from lanewise.language import indexing
@@ -29,10 +29,19 @@ class Reach(NamedTuple):
     bounded: int | None = None
 
 
+def _strides(array: Array) -> list[Any]:
+    """Without the masks that show alignment, which may change that of an axis of one element."""
+
+    def bare(value: Value) -> Any:
+        if value.op is not None and value.op.kind is core.AND:
+            return bare(value.op.operands[0])
+        return int(value.number) if isinstance(value, Constant) else weak_int(value)
+
+    return [bare(indexing.index_value(stride)) for stride in array.strides]
+
+
 def _at_launch(item: Any) -> poly.Polynomial | None:
     value = indexing.index_value(item)
-    while value.op and value.op.kind is core.AND and isinstance(value.op.operands[1], Constant):
-        value = value.op.operands[0]  # The mask only shows an alignment.
     if isinstance(value, Constant):
         return poly.constant(value.number)
     return poly.unknown(value.word) if isinstance(value, Parameter) else None
@@ -54,12 +63,12 @@ def reach_of(
     if not (target.has(amdgpu.BUFFER_LOAD.feature) and plain and dtype.kind in "iuf"):
         return None
     share = amdgpu.BUFFER_BYTES // dtype.itemsize // (rank + 1)
-    for axis, stride in enumerate(array.strides):
+    for axis, stride in enumerate(strides := _strides(array)):
         most = share // layout.cover(axis)
         if not (_is_at_most(0, stride, facts) and _is_at_most(stride, most, facts)):
             return None
     if may_bound and rank == 2 and (dense := dense_axis(array)) is not None:
-        if _is_at_most(array.shape[dense], array.strides[1 - dense], facts):
+        if _is_at_most(array.shape[dense], strides[1 - dense], facts):
             return Reach(1 - dense)
     return Reach()
 
@@ -76,11 +85,12 @@ class Descriptor:
     ) -> None:
         """This thread's elements are `offsets` further along than those of thread 0."""
         (array, start, *_), build, call = window, current().build, current().call
-        size = array.dtype.itemsize
-        corner = sum(place * stride for place, stride in zip(start, array.strides, strict=True))
+        size, strides = array.dtype.itemsize, _strides(array)
+        corner = sum(place * stride for place, stride in zip(start, strides, strict=True))
         self._base = build(core.OFFSET, array.pointer, indexing.index_value(corner), unit=size)
-        self._strides = [_word(stride * size) for stride in array.strides]
-        self._first, self._roots = self._moved(Constant(U32, 0), offsets), array.storage.roots
+        self._strides = [_word(stride * size) for stride in strides]
+        self._first = self._moved(Constant(U32, 0), offsets)
+        self._traits: dict[str, Any] = {"roots": array.storage.roots, "uniform": True}
         self._size: Value = Constant(U32, amdgpu.BUFFER_BYTES)
         if (axis := reach.bounded) is not None:
             # A clamp would become a vector instruction, and the descriptor no longer uniform.
@@ -104,8 +114,8 @@ class Descriptor:
         """Zero unless it is `wanted`."""
         operands = self._operands(position, wanted)
         build = current().build
-        return build(amdgpu.BUFFER_LOAD, *operands, to=to, alignment=alignment, roots=self._roots)
+        return build(amdgpu.BUFFER_LOAD, *operands, to=to, alignment=alignment, **self._traits)
 
     def store(self, position: Position, wanted: Value, value: Value, alignment: int) -> None:
         operands = [*self._operands(position, wanted), value]
-        current().build.emit(amdgpu.BUFFER_STORE, operands, alignment=alignment, roots=self._roots)
+        current().build.emit(amdgpu.BUFFER_STORE, operands, alignment=alignment, **self._traits)

@@ -12,12 +12,15 @@ from lanewise.passes.facts import Facts
 from lanewise.targets import launch_record
 from lanewise.tiling import roles
 from lanewise.tiling.blocked_product import Vectors
+from lanewise.tiling.budget import BARRIER_BYTES
 from lanewise.tiling.flow import Flow
 from lanewise.tiling.hazards import Hazards
 from lanewise.tiling.memory import MemoryRewriter
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import BlockRewriter
 from lanewise.tiling.schedule import Schedule
+from lanewise.tiling.shortening import shorten_products
+from lanewise.tiling.staging import has_producers
 from lanewise.tiling.team import Team
 
 
@@ -39,6 +42,10 @@ def lower_tiles(
     cluster = tracer.options.cluster
     with entry.active(tracer):
         flow = Flow(module.kernel, hazards.is_stable)
+        if tracer.target.register_bytes:
+            room = tracer.target.shared_bytes - BARRIER_BYTES * has_producers(tracer.target)
+            if (shorter := shorten_products(module, flow, hazards.is_stable, room)) is not module:
+                return lower_tiles(tracer, remove_dead_code(shorter), facts, vectors)
         while True:
             tracer.start_over()
             schedule = Schedule(overrides, cluster)

@@ -10,7 +10,7 @@ from lanewise.ir import Op
 from lanewise.layout.tiles import TileLayout
 from lanewise.passes.facts import Facts
 from lanewise.targets import Target
-from lanewise.tiling import budget, buffers, layouts, limits, order, overlap, staging, units
+from lanewise.tiling import budget, buffers, layouts, limits, order, overlap, staging, turns, units
 from lanewise.tiling.flow import Flow
 from lanewise.tiling.formulas import free_tiles
 from lanewise.tiling.hazards import Hazards
@@ -44,8 +44,12 @@ class Plan:
         self.free = free_tiles(flow)
         limits.require_room_in_block(flow, self.free, target, schedule.overrides.warps)
         self.products = units.plan_products(flow, target, schedule, self.free)
-        self.buffers = buffers.operand_buffers(self.products)
-        self.rings = staging.plan_rings(flow, hazards, self.buffers, target, facts, schedule)
+        self.buffers = buffers.operand_buffers(self.products, flow)
+        self.in_turns = not staging.has_producers(target)  # All warps then fill the rings.
+        if self.in_turns:
+            self.rings = turns.plan_rings(flow, hazards, self.buffers, schedule)
+        else:
+            self.rings = staging.plan_rings(flow, hazards, self.buffers, target, facts, schedule)
         self.only_tma = all(ring.by_tma for ring in self.rings)  # One thread then loads.
         self.staged = {op.result for ring in self.rings for op in ring.loads}
         # These are read from shared memory, in whatever layout is wanted.
@@ -53,17 +57,15 @@ class Plan:
         for op in flow.tile_ops:
             if op.kind is tile.TRANSPOSE and op.operands[0] in self.in_shared | self.buffers.keys():
                 self.in_shared.add(op.result)
-        ahead = (g for ring in self.rings for g in ring.groups if g.lookahead)
-        # The loads that wait in registers for their trip, and their layouts there.
-        self.prefetches = {op: self._filling(op) for group in ahead for op in group.loads}
         self._assign_layouts()
-        self.registers = self._choose_roles() if self.rings and not self.prefetches else None
+        self.registers = self._choose_roles() if self.rings and not self.in_turns else None
         self.order = order.choose_order(self)
         self.stages, self.stores = budget.share_out(self, reserved)
         self.overlapped = overlap.overlapped_loops(self)
         self.late = {op for op in self.stores if overlap.is_late(op, self)}
 
-    def _filling(self, load: Op) -> TileLayout:
+    def filling(self, load: Op) -> TileLayout:
+        """The layout in which all threads move a tile to its buffer."""
         return buffers.filling_layout(load, self.buffers[load.result], self.schedule.threads)
 
     def _assign_layouts(self) -> None:
@@ -72,7 +74,7 @@ class Plan:
         wanted = {o.source: o.layout for o in operands if o.layout and o.source not in self.buffers}
         for value, shape in self.buffers.items():
             if shape.swizzle and value.op:
-                wanted[value] = self._filling(value.op)
+                wanted[value] = self.filling(value.op)
         threads, unheld = self.schedule.threads, self.free | self.in_shared
         preferred: dict[layouts.Node, TileLayout] = {
             value: layouts.for_panels(Tile(value).shape, shape.dtype.itemsize, shape.dense, threads)

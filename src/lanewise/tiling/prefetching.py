@@ -26,9 +26,11 @@ from lanewise.tiling.transfers import Held, of_panels
 class PrefetchingRewriter(ConsumerRewriter):
     def __init__(self, plan: Plan, team: Team, cursors: Sequence[Cursor]) -> None:
         super().__init__(plan, team, cursors)
+        self._arrived: dict[Op, Held] = {}
+        ahead = (op for each in cursors if each.plan.lookahead for op in each.plan.loads)
         self._fetched = {
-            op: Variables(self.mover.words.types(Tile(op.result).dtype, layout.registers))
-            for op, layout in plan.prefetches.items()
+            op: Variables(self.mover.words.types(Tile(op.result).dtype, plan.filling(op).registers))
+            for op in ahead
         }
 
     @contextmanager
@@ -54,7 +56,7 @@ class PrefetchingRewriter(ConsumerRewriter):
             ):
                 for op in cursor.plan.loads:
                     self.build.location = op.location
-                    self._fetched[op].set(self.flattened(self.read(op, self.plan.prefetches[op])))
+                    self._fetched[op].set(self.flattened(self.read(op, self.plan.filling(op))))
 
         stop = self.get(ahead.loop.operands[1])
         either(core.compare(self.build, counter, "<", stop), fetch, uniform=True)
@@ -67,21 +69,25 @@ class PrefetchingRewriter(ConsumerRewriter):
                 self._fetch(cursor, ahead, self.get(op.operands[0]), firsts)
 
     def load(self, op: Op) -> list[Held]:
-        held = super().load(op)
-        for cursor in self.cursors:
-            if op is cursor.plan.loads[-1] and (ahead := cursor.plan.lookahead):
-                self._fill(cursor)
-                self._fetch_next(cursor, ahead)
-        return held
+        if held := super().load(op):
+            return held
+        cursor, layout = self.cursor_of(op), self.plan.filling(op)
+        if op in self._fetched:
+            self._arrived[op] = self.rebuilt(layout, Tile(op.result).dtype, self._fetched[op].get())
+        else:
+            self._arrived[op] = self.read(op, layout)
+        if op is cursor.plan.loads[-1]:
+            self._fill(cursor)
+        return []
 
     def _fill(self, cursor: Cursor) -> None:
         current().call(Ring.acquire, cursor.ring, cursor.step)
         for op in cursor.plan.loads:
             self.build.location = op.location
-            layout, words = self.plan.prefetches[op], self._fetched[op].get()
-            held = self.rebuilt(layout, Tile(op.result).dtype, words)
-            self.mover.write(of_panels(self.panels[op.result]), held)
+            self.mover.write(of_panels(self.panels[op.result]), self._arrived[op])
         current().call(Ring.commit, cursor.ring, cursor.step)
+        if cursor.plan.lookahead:
+            self._fetch_next(cursor, cursor.plan.lookahead)
 
     def _fetch_next(self, cursor: Cursor, ahead: Lookahead) -> None:
         body, step = ahead.loop.regions[0], self.get(ahead.loop.operands[2])

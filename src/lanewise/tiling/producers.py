@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lanewise.dialects import core, tile
+from lanewise.dialects import core, gpu, tile
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Array, strong
 from lanewise.ir import Constant, Effect, Op, Value, types
 from lanewise.ir.types import Type
 from lanewise.language import indexing, rings
-from lanewise.tiling import filling, staging, tma
+from lanewise.tiling import filling, staging, tma, turns
 from lanewise.tiling.flow import LATE, THREAD
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import BlockRewriter
-from lanewise.tiling.team import Team, Variables, either
+from lanewise.tiling.team import Team, Variables, array_at, either
 from lanewise.tiling.transfers import Mover
 
 _UNKNOWN = LATE | THREAD
@@ -43,12 +44,26 @@ class Cursor:
         current().call(rings.Ring.release, self.ring, self.step if step is None else step)
 
 
+def _slots(plan: Plan) -> Iterator[list[Array]]:
+    """The arrays of each ring."""
+    if not plan.in_turns:
+        for ring, stages in zip(plan.rings, plan.stages, strict=True):
+            yield [shape.allocate(stages) for shape in ring.shapes]
+    elif plan.rings:
+        size, build = turns.bytes_of(plan.rings), current().build
+        memory = build(gpu.SHARED, to=types.SHARED, bytes=size, label="operands")
+        for ring in plan.rings:
+            starts = itertools.accumulate((each.bytes for each in ring.shapes), initial=ring.offset)
+            pairs = zip(ring.shapes, starts, strict=False)
+            yield [array_at(memory, start, (1, *each.sizes), each.dtype) for each, start in pairs]
+
+
 def make_rings(plan: Plan) -> list[Cursor]:
     tracer, schedule, cursors = current(), plan.schedule, []
-    for each, stages in zip(plan.rings, plan.stages, strict=True):
+    for each, arrays in zip(plan.rings, _slots(plan), strict=True):
         ring = tracer.call(
             rings.ring,
-            *(shape.allocate(stages) for shape in each.shapes),
+            *arrays,
             producers=1 if each.by_tma else schedule.producers or None,
             consumers=schedule.threads if schedule.producers else None,
             multicast=not plan.order.multicast.isdisjoint(each.loads),

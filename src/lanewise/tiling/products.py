@@ -11,10 +11,10 @@ from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Number, Tile, strong
 from lanewise.ir import Op, Value
-from lanewise.language import fragments, square_products
+from lanewise.language import fragments, operands, square_products
 from lanewise.language.conversions import convert
 from lanewise.language.fragments import Fragment
-from lanewise.language.nvidia import matrices, operands, warpgroups
+from lanewise.language.nvidia import matrices, warpgroups
 from lanewise.layout.fragments import FragmentLayout, granule, layout_of
 from lanewise.layout.instructions import MatrixInstruction
 from lanewise.layout.tiles import Digit, Position, TileLayout

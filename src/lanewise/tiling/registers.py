@@ -20,7 +20,6 @@ from lanewise.language.tiles.memory import window_of
 from lanewise.layout.tiles import COPIES, Position, TileLayout, coalesced, with_entry
 from lanewise.tiling import arrangements, collectives, layouts
 from lanewise.tiling.descriptors import reach_of
-from lanewise.tiling.flow import LATE
 from lanewise.tiling.formulas import Formulas, broadcast, combiner, run_body, source_place
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.plan import Plan
@@ -245,12 +244,10 @@ class RegisterRewriter(TeamRewriter):
         natural = [self.flow.is_natural(indexing.index_value(each)) for each in traced.start]
         if natural[axis] and layouts.dense_axis(window.array) == axis:
             memory = memory.in_rows()
-        # A descriptor must be the same in all lanes, and LLVM must be able to see that.
-        if not self.flow.depends(*tile.scalars_of(op)) & LATE:
-            # Where the size of a descriptor bounds an axis, what lies past it reads as zero.
-            plain = is_zero(traced.fill) and all(natural)
-            reach = reach_of(traced.array, layout, plain, self.plan.target, self.plan.facts)
-            memory = memory._replace(reach=reach)
+        # Where the size of a descriptor bounds an axis, what lies past it reads as zero.
+        may_bound, plan = is_zero(traced.fill) and all(natural), self.plan
+        reach = reach_of(traced.array, layout, may_bound, plan.target, plan.facts)
+        memory = memory._replace(reach=reach)
         start, size, tests = window.start[axis], window.array.shape[axis], []
         if self.flow.multiple_of(indexing.index_value(traced.start[axis])) % run:
             tests.append(start % run < 1)

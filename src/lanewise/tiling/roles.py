@@ -81,7 +81,7 @@ def emit(plan: Plan, module: Module, prepare: Callable[[BlockRewriter], None]) -
     def consume() -> None:
         if plan.registers:
             warpgroups.setmaxnreg(plan.registers.consumer)
-        rewriter = PrefetchingRewriter if plan.prefetches else ConsumerRewriter
+        rewriter = PrefetchingRewriter if plan.in_turns else ConsumerRewriter
         prepare(out := rewriter(plan, team, cursors))
         _for_each_block(plan, out, module)
         for store in out.stores.values():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from lanewise.dialects import core, gpu, tile
@@ -15,7 +16,7 @@ from lanewise.tiling.buffers import natural_axis
 from lanewise.tiling.flow import LATE, THREAD, Flow, is_opaque, uses_global_ids
 from lanewise.tiling.hazards import Hazards
 from lanewise.tiling.layouts import VECTOR_BYTES, longest_run
-from lanewise.tiling.lookahead import Lookahead, look_ahead
+from lanewise.tiling.lookahead import Lookahead
 from lanewise.tiling.panels import PanelShape, panel_shape
 from lanewise.tiling.schedule import Schedule
 from lanewise.tiling.transfers import is_zero
@@ -30,12 +31,37 @@ class Group(NamedTuple):
     by_tma: bool
     lookahead: Lookahead | None = None  # If the warps that use the tiles also load them.
 
+    def end(self, flow: Flow) -> int:
+        """Where in the order of the program its slot is free again."""
+        return flow.order[list(self.last_use.walk())[-1]]
+
+    def may_skip_uses(self, flow: Flow) -> bool:
+        ops = flow.region[self.last_use].ops
+        span = ops[ops.index(self.loads[0]) : ops.index(self.last_use) + 1]
+        return any(flow.jumps_out(each) for each in span if each.regions)
+
+    def joined(self, later: Group, flow: Flow) -> Group | None:
+        """Both as one, if they can share a slot."""
+        between = flow.ops[flow.order[self.loads[-1]] : flow.order[later.loads[0]]]
+        if (self.last_use, self.by_tma) != (later.last_use, later.by_tma) or any(
+            op.kind in (*core.LOOPS, tile.DOT) or flow.ends_thread(op) for op in between
+        ):
+            return None
+        first = min(self.first_use, later.first_use, key=flow.order.__getitem__)
+        return self._replace(loads=[*self.loads, *later.loads], first_use=first)
+
 
 class Ring(NamedTuple):
     groups: list[Group]  # They take turns with it.
     shapes: list[PanelShape]  # The tiles of a slot.
     by_tma: bool
     in_loop: bool
+    offset: int = 0  # In the memory that rings with no producers share.
+
+    @property
+    def bytes(self) -> int:
+        """Those of a slot."""
+        return sum(shape.bytes for shape in self.shapes)
 
     @property
     def loads(self) -> list[Op]:
@@ -47,11 +73,9 @@ def has_producers(target: Target) -> bool:
     return target.has("cp_async")
 
 
-def _why_none_ahead(flow: Flow, target: Target, schedule: Schedule) -> str:
+def _why_no_producers(flow: Flow, target: Target, schedule: Schedule) -> str:
     if schedule.overrides.copy == "plain":
         return "it was asked for"
-    if not has_producers(target):
-        return "there is only one stage" * (schedule.overrides.stages == 1)
     if schedule.threads >= target.block_threads - 96:
         return "the block has no room for more warps"
     for op in flow.ops:
@@ -69,7 +93,8 @@ def _uses(value: Value, flow: Flow) -> list[Op]:
     return uses
 
 
-def _why_not_ahead(op: Op, span: list[Op], flow: Flow, hazards: Hazards) -> str:
+def why_not_ahead(group: Group, flow: Flow, hazards: Hazards) -> str:
+    (op,) = group.loads
     array, fill = window_of(op).array, window_of(op).fill
     if flow.varies(op) & LATE:
         return "where it loads from, or whether it does, depends on what the kernel works out"
@@ -79,21 +104,15 @@ def _why_not_ahead(op: Op, span: list[Op], flow: Flow, hazards: Hazards) -> str:
         return "asynchronous copies can fill only with zeros"
     if longest_run(array) * array.dtype.itemsize < VECTOR_BYTES:
         return "its rows are not dense and aligned to 16 bytes, so it takes all threads to load it"
-    if any(flow.jumps_out(each) for each in span if each.regions):
+    if group.may_skip_uses(flow):
         return "a jump may skip some of its uses"
     return ""
 
 
-def plan_rings(
-    flow: Flow,
-    hazards: Hazards,
-    buffers: dict[Value, PanelShape],
-    target: Target,
-    facts: Facts,
-    schedule: Schedule,
-) -> list[Ring]:
-    """Loads in the loop of a product run ahead too, and so are added to `buffers`."""
-    refusal, groups = _why_none_ahead(flow, target, schedule), list[Group]()
+def candidates(
+    flow: Flow, buffers: dict[Value, PanelShape], schedule: Schedule
+) -> Iterator[tuple[Op, PanelShape, Group]]:
+    """The loads that products read from shared memory, and the others in their loops."""
     busy = {loop for op in flow.tile_ops if op.kind is tile.DOT for loop in flow.loops(op)}
     for op in (op for op in flow.tile_ops if op.kind is tile.LOAD):
         loaded, region = Tile(op.result), flow.region[op]
@@ -106,30 +125,32 @@ def plan_rings(
             schedule.note("copy", "plain", "the tile goes straight to registers", op)
             continue
         places = [region.ops.index(flow.within(use, region)) for use in _uses(op.result, flow)]
-        span = region.ops[region.ops.index(op) : max(places) + 1]
-        if reason := refusal or _why_not_ahead(op, span, flow, hazards):
+        yield op, shape, Group([op], region.ops[min(places)], region.ops[max(places)], False)
+
+
+def plan_rings(
+    flow: Flow,
+    hazards: Hazards,
+    buffers: dict[Value, PanelShape],
+    target: Target,
+    facts: Facts,
+    schedule: Schedule,
+) -> list[Ring]:
+    """Loads in the loop of a product run ahead too, and so are added to `buffers`."""
+    refusal, groups = _why_no_producers(flow, target, schedule), list[Group]()
+    for op, shape, group in candidates(flow, buffers, schedule):
+        if reason := refusal or why_not_ahead(group, flow, hazards):
             schedule.note("copy", "plain", reason, op)
             continue
-        if has_producers(target):
-            reason = "it was asked for" * (schedule.overrides.copy == "async")
-            reason = reason or tma.obstacle(op, shape, flow, target, facts)
-            copy, reason = ("async", reason) if reason else ("tma", "TMA is the fastest")
-        elif look_ahead([op], flow):
-            copy, reason = "async", "registers take the next trip's tile during this trip's work"
-        else:
-            copy, reason = "plain", "not every trip of a counted loop makes it"
-        if schedule.note("copy", copy, reason, op) == "plain":
-            continue
         buffers[op.result] = shape
-        group = Group([op], region.ops[min(places)], span[-1], by_tma=copy == "tma")
-        last = groups[-1] if groups else None
-        if last and last[2:] == group[2:] and not _control_between(last.loads[-1], op, flow):
-            first = min(last.first_use, group.first_use, key=flow.order.__getitem__)
-            groups[-1] = last._replace(loads=[*last.loads, op], first_use=first)
+        reason = "it was asked for" * (schedule.overrides.copy == "async")
+        reason = reason or tma.obstacle(op, shape, flow, target, facts)
+        schedule.note("copy", "async" if reason else "tma", reason or "TMA is the fastest", op)
+        group = group._replace(by_tma=not reason)
+        if groups and (joined := groups[-1].joined(group, flow)):
+            groups[-1] = joined
         else:
             groups.append(group)
-    if not has_producers(target):
-        groups = [each._replace(lookahead=look_ahead(each.loads, flow)) for each in groups]
     return _rings_for(groups, buffers, flow)
 
 
@@ -141,7 +162,7 @@ def _rings_for(groups: list[Group], buffers: dict[Value, PanelShape], flow: Flow
         shapes, in_loop = [buffers[op.result] for op in group.loads], bool(flow.loops(start))
         for number, ring in reversed(list(enumerate(rings))):
             last = ring.groups[-1]
-            over = flow.order[list(last.last_use.walk())[-1]] < flow.order[start]
+            over = last.end(flow) < flow.order[start]
             apart = flow.loops(start)[:1] != flow.loops(last.last_use)[:1]
             if over and apart and (ring.shapes, ring.by_tma) == (shapes, group.by_tma):
                 rings[number] = Ring([*ring.groups, group], shapes, group.by_tma, in_loop=True)
@@ -149,8 +170,3 @@ def _rings_for(groups: list[Group], buffers: dict[Value, PanelShape], flow: Flow
         else:
             rings.append(Ring([group], shapes, group.by_tma, in_loop))
     return rings
-
-
-def _control_between(first: Op, second: Op, flow: Flow) -> bool:
-    between = flow.ops[flow.order[first] : flow.order[second]]
-    return any(op.kind in (*core.LOOPS, tile.DOT) or flow.ends_thread(op) for op in between)

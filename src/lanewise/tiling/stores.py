@@ -13,9 +13,9 @@ from typing import Any
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Array, strong
 from lanewise.ir import Constant, Op, Value, types
-from lanewise.language import indexing, threads
+from lanewise.language import indexing, operands, threads
 from lanewise.language.fragments import Fragment
-from lanewise.language.nvidia import copies, matrices, operands
+from lanewise.language.nvidia import copies, matrices
 from lanewise.language.nvidia.synchronisation import proxy_fence
 from lanewise.language.tiles.memory import Window, window_of
 from lanewise.layout.fragments import layout_of

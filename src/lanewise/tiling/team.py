@@ -78,6 +78,15 @@ def in_prologue() -> Iterator[None]:
         yield
 
 
+def array_at(
+    memory: Value, start: int, shape: tuple[int, ...], dtype: DType, strides: Any = None
+) -> Array:
+    """The array that is `start` bytes into some shared memory."""
+    terms = memory, Constant(types.I64, start), Constant(types.I64, 1)
+    pointer = current().build(core.ELEMENT, *terms, unit=1, roots=frozenset())
+    return Array(Storage(dtype, dtype.itemsize), pointer, shape, strides or dense_strides(shape))
+
+
 class Variables:
     """Registers that can be set anywhere, and start as zeros."""
 
@@ -130,7 +139,7 @@ class Team:
             row = shape[-1] * dtype.itemsize
             extra = -(-padding // dtype.itemsize) * (len(shape) > 1 and row % (2 * _LINE) == 0)
             sizes = (*shape[:-1], shape[-1] + extra)
-            layouts.append((total, tuple(shape), dense_strides(sizes), dtype))
+            layouts.append((total, tuple(shape), dtype, dense_strides(sizes)))
             total += -(-math.prod(sizes) * dtype.itemsize // _LINE) * _LINE
         limits.require_room_to_exchange(tuple(wanted[0][0]), total, current().target)
         alone = total <= _SMALL_SCRATCH and not self.repeats
@@ -141,9 +150,4 @@ class Team:
                 op = build.emit(gpu.SHARED, (), [types.SHARED], bytes=0, label="exchanges")
             self._scratch = self._scratch if alone else op
         op.attributes["bytes"] = max(op.attributes["bytes"], total)
-        one, arrays = Constant(types.I64, 1), []
-        for start, shape, strides, dtype in layouts:
-            terms = op.result, Constant(types.I64, start), one
-            pointer = build(core.ELEMENT, *terms, unit=1, roots=frozenset())
-            arrays.append(Array(Storage(dtype, dtype.itemsize), pointer, shape, strides))
-        return arrays
+        return [array_at(op.result, *each) for each in layouts]

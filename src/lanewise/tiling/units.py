@@ -55,14 +55,15 @@ class Product(NamedTuple):
         return self.result.shape[axis] + -self.result.shape[axis] % step
 
 
-def _source(value: Value) -> tuple[Value, bool]:
+def source_of(value: Value) -> tuple[Value, bool]:
+    """The tile that holds `value`, and whether that is its transpose."""
     if value.op is not None and value.op.kind is tile.TRANSPOSE:
         return value.op.operands[0], True
     return value, False
 
 
 def _is_loaded(value: Value) -> bool:
-    maker = _source(value)[0].op
+    maker = source_of(value)[0].op
     return maker is not None and maker.kind is tile.LOAD
 
 
@@ -174,9 +175,9 @@ def _for_warpgroups(op: Op, warps: int) -> Product | None:
     in_registers = tiles.matrix(
         "a", Tile(a).shape, usual_lanes("a", run_length("a", element.itemsize)), *spread
     )
-    left = Operand(*_source(a), None) if _is_loaded(a) else Operand(a, False, in_registers)
+    left = Operand(*source_of(a), None) if _is_loaded(a) else Operand(a, False, in_registers)
     result = tiles.matrix("c", shape, usual_lanes("c", 2), *spread)
-    operands = left, Operand(*_source(b), None)
+    operands = left, Operand(*source_of(b), None)
     return Product("warpgroup", result, operands, *spread, chunk, in_parts)
 
 
@@ -234,7 +235,7 @@ def _for_threads(op: Op, threads: int) -> Product:
             spans[axis] *= size
         else:
             chosen.append(tiles.Digit(size))
-    left, right = (Operand(*_source(value), None) for value in op.operands[:2])
+    left, right = (Operand(*source_of(value), None) for value in op.operands[:2])
     return Product("scalar", TileLayout(shape, tuple(chosen)), (left, right))
 
 

@@ -29,7 +29,7 @@ def choose(dispatch: Dispatch, target: Target, forced: str | None = None) -> Cho
     declined: dict[str, str] = {}
     for name in [forced] if forced else STRATEGIES:
         if isinstance(found := STRATEGIES[name](dispatch, target), Schedule):
-            return Choice(name, found, declined)
+            return Choice(name, found.for_lanes(target.warp_size), declined)
         declined[name] = found
     raise CompileError(
         f"The strategy {forced} cannot take this part of the function: {found}.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from lanewise.fusion.planning.expressions import Access, Dispatch
 from lanewise.fusion.planning.indices import Axis, Index, combined, live, size_of
@@ -25,6 +25,10 @@ class Schedule:
     precision: str = "full"  # "split" is float32 as three products on tensor cores.
     warps: int | None = None  # These two are options of `tile.kernel`.
     occupancy: int | None = None
+
+    def for_lanes(self, warp_size: int) -> Schedule:
+        """Strategies count warps of 32 lanes. Wider ones are fewer."""
+        return replace(self, warps=self.warps and -(-self.warps * 32 // warp_size))
 
     def __str__(self) -> str:
         shown = (each for each in fields(self) if getattr(self, each.name) != each.default)

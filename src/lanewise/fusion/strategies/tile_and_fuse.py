@@ -139,7 +139,8 @@ def _depth(products: Sequence[Expression], target: Target) -> int:
     if not target.register_bytes:
         return covering(max(size_of(each.detail.axes) for each in products), 16, 256)
     size = max(operand_type(each).itemsize for each in products)
-    return max((128 if target.has("wgmma_f16") else 64) // size, 16)
+    is_deep = target.has("wgmma_f16") or target.matrix_instructions
+    return max((128 if is_deep else 64) // size, 16)
 
 
 def _shapes(products: Sequence[Expression], target: Target) -> dict[tuple[int, int], float]:
@@ -148,7 +149,7 @@ def _shapes(products: Sequence[Expression], target: Target) -> dict[tuple[int, i
         return _FOR_A_CPU
     is_split = precision_for(products, target) == "split"
     if not is_split and any(
-        each.itemsize > 2 or not multiplies(target, each, each) for each in kinds
+        each.itemsize > 4 or not multiplies(target, each, each) for each in kinds
     ):
         return _FOR_THREADS
     shapes = _FOR_WARPGROUPS if target.has("wgmma_f16") else _FOR_WARPS

@@ -18,7 +18,7 @@ from lanewise.language.amd import descriptors
 from lanewise.language.amd.descriptors import fits, from_words, is_inside, to_words
 from lanewise.language.amd.features import require
 from lanewise.language.conversions import convert
-from lanewise.language.nvidia.operands import array_in, bounded
+from lanewise.language.operands import array_in, bounded
 from lanewise.language.primitives import select
 
 _WIDEST = 16  # The bytes that one instruction moves.

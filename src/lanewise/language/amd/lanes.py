@@ -16,7 +16,7 @@ from lanewise.ir import OpKind
 from lanewise.language import warps
 from lanewise.language.amd.features import require
 from lanewise.language.conversions import as_number, finished
-from lanewise.language.nvidia.operands import bounded
+from lanewise.language.operands import bounded
 from lanewise.language.primitives import common_type
 
 

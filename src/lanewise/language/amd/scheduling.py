@@ -8,7 +8,7 @@ from lanewise.diagnostics import CompileError
 from lanewise.dialects import amdgpu, gpu
 from lanewise.frontend.context import current, macro
 from lanewise.language.amd.features import require
-from lanewise.language.nvidia.operands import bounded
+from lanewise.language.operands import bounded
 
 # In the order of the bits of LLVM's masks.
 _SORTS = (

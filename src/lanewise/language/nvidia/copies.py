@@ -15,9 +15,8 @@ from lanewise.frontend.context import current, macro
 from lanewise.frontend.values import Array, Storage, describe, weak_int
 from lanewise.ir import Parameter, Value, types
 from lanewise.ir.types import GLOBAL, I32, U64
-from lanewise.language import alignment, indexing, threads
+from lanewise.language import alignment, indexing, operands, threads
 from lanewise.language.conversions import truth
-from lanewise.language.nvidia import operands
 from lanewise.language.nvidia.synchronisation import address_of, cluster_size
 from lanewise.targets import launch_record
 

@@ -12,9 +12,9 @@ from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Array, strong
-from lanewise.ir import Value
+from lanewise.ir import OpKind, Value
 from lanewise.ir.types import U32
-from lanewise.language import alignment, indexing
+from lanewise.language import alignment, indexing, operands
 from lanewise.language.conversions import view
 from lanewise.language.fragments import (
     Fragment,
@@ -23,12 +23,17 @@ from lanewise.language.fragments import (
     register_at,
     require_fragment,
 )
-from lanewise.language.nvidia import operands
 from lanewise.language.primitives import select
 from lanewise.language.threads import lane_id
 from lanewise.layout.fragments import FragmentLayout, Position, granule, layout_of
+from lanewise.passes.legality import check_features
 from lanewise.targets import Target
 
+PTX_TYPES = {
+    **{"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "float64": "f64"},
+    **{"int8": "s8", "uint8": "u8", "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"},
+}
+PTX_SUM_TYPES = {"float32": "f32", "float64": "f64", "int32": "s32"}
 # For each element type, the instructions from best to worst: the feature, and what the usual
 # shape's rows and depth are divided by.
 _INSTRUCTIONS = {
@@ -39,6 +44,21 @@ _INSTRUCTIONS = {
     **{name: [("mma_int8_m16n8k32", 1, 1), ("mma_int8_m8n8k16", 2, 2)] for name in ("s8", "u8")},
     **{name: [("mma_fp8", 1, 1)] for name in ("e4m3", "e5m2")},
 }
+
+
+def require_usual_lanes(kind: OpKind) -> None:
+    """On a chip whose fragments lie otherwise, the op cannot even be written down."""
+    tracer = current()
+    if tracer.target.matrix_instructions:
+        check_features({kind.feature: (kind.name, tracer.build.location)}, tracer.target)
+
+
+def ptx_type(dtype: DType) -> str:
+    if dtype.name not in PTX_TYPES:
+        raise CompileError(
+            f"No matrix instruction takes {dtype}.", f"They take {', '.join(PTX_TYPES)}."
+        )
+    return PTX_TYPES[dtype.name]
 
 
 def _word_at(fragment: Fragment, origin: Position) -> Value:
@@ -113,7 +133,7 @@ def store_matrices(rows: Rows, fragment: Fragment) -> None:
 @macro
 def ldmatrix(role: str, tile: Any) -> Fragment:
     """A whole shared tile as a fragment. For "b" it is K by N, so pass `.T` of an N by K tile."""
-    operands.require_usual_lanes(nvgpu.LOAD_MATRICES)
+    require_usual_lanes(nvgpu.LOAD_MATRICES)
     tile, shape, _ = operands.static_layout(tile, "The tile of ldmatrix")
     layout = checked_layout(role, tuple(shape), tile.dtype)
     return load_matrices(_rows_of(tile, layout, "The tile of ldmatrix"), layout, tile.dtype)
@@ -122,7 +142,7 @@ def ldmatrix(role: str, tile: Any) -> Fragment:
 @macro
 def stmatrix(tile: Any, fragment: Any) -> None:
     """Write a fragment to a shared tile of its shape, converting it to the tile's type."""
-    operands.require_usual_lanes(nvgpu.STORE_MATRICES)
+    require_usual_lanes(nvgpu.STORE_MATRICES)
     tile, shape, _ = operands.static_layout(tile, "The tile of stmatrix")
     if (own := require_fragment(fragment, "", "What stmatrix stores").layout.shape) != tuple(shape):
         raise CompileError(
@@ -134,13 +154,13 @@ def stmatrix(tile: Any, fragment: Any) -> None:
 
 
 def _instruction_for(dtype: DType) -> tuple[str, int, int]:
-    choices = _INSTRUCTIONS[operands.ptx_type(dtype)]
+    choices = _INSTRUCTIONS[ptx_type(dtype)]
     return next((each for each in choices if current().target.has(each[0])), choices[-1])
 
 
 def multiplies(dtype: DType, target: Target) -> bool:
     """Whether the tensor cores of `target` take `dtype`."""
-    choices = _INSTRUCTIONS.get(operands.PTX_TYPES.get(dtype.name, ""), ())
+    choices = _INSTRUCTIONS.get(PTX_TYPES.get(dtype.name, ""), ())
     return any(target.has(feature) for feature, _, _ in choices)
 
 
@@ -160,7 +180,7 @@ def registers(fragment: Fragment, part: FragmentLayout, corner: Position) -> lis
 @macro
 def mma(a: Any, b: Any, c: Any = None) -> Fragment:
     """a @ b + c on the tensor cores. float32 operands are cut to tf32."""
-    operands.require_usual_lanes(nvgpu.MMA)
+    require_usual_lanes(nvgpu.MMA)
     a, b, c = product_operands(a, b, c)
     dtype, (rows, depth), columns = a.element, a.layout.shape, b.layout.shape[1]
     feature, fewer_rows, shallower = _instruction_for(dtype)
@@ -170,9 +190,9 @@ def mma(a: Any, b: Any, c: Any = None) -> Fragment:
         for role, shape in zip("abc", ((m, k), (k, n), (m, n)), strict=True)
     ]
     names = (
-        operands.ptx_type(dtype),
-        operands.ptx_type(b.element),
-        operands.PTX_SUM_TYPES[c.element.name],
+        ptx_type(dtype),
+        ptx_type(b.element),
+        PTX_SUM_TYPES[c.element.name],
     )
     sums = [value.value for value in c.registers]
     for start in range(0, depth, k):

@@ -13,8 +13,7 @@ from lanewise.dialects import nvgpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.values import Array, describe, strong, weak_int
 from lanewise.ir import OpKind, Value, types
-from lanewise.language import indexing, threads
-from lanewise.language.nvidia import operands
+from lanewise.language import indexing, operands, threads
 from lanewise.language.primitives import refuse
 from lanewise.language.threads import constant_axis, has, shared, thread_id
 

@@ -12,7 +12,7 @@ from lanewise.frontend.context import current, macro
 from lanewise.frontend.values import describe, strong, weak_int
 from lanewise.ir import Constant, Value, types
 from lanewise.ir.types import U32, U64
-from lanewise.language import alignment
+from lanewise.language import alignment, operands
 from lanewise.language.conversions import truth
 from lanewise.language.fragments import (
     Fragment,
@@ -20,7 +20,6 @@ from lanewise.language.fragments import (
     require_fragment,
     zero_fragment,
 )
-from lanewise.language.nvidia import operands
 from lanewise.language.nvidia.matrices import registers
 from lanewise.layout import swizzles
 from lanewise.layout.fragments import layout_of
@@ -62,7 +61,7 @@ def setmaxnreg(count: int) -> None:
 @macro
 def accumulator(columns: int, dtype: Any = "float32") -> InFlight:
     """Zeros, 64 rows by `columns`, for `wgmma` to add to."""
-    operands.require_usual_lanes(nvgpu.WGMMA)
+    matrices.require_usual_lanes(nvgpu.WGMMA)
     return InFlight(zero_fragment((_ROWS // 4, columns), dtype))
 
 
@@ -120,7 +119,7 @@ def wgmma(a: Any, b: Any, total: Any = None, *, accumulate: Any = True) -> InFli
     `a` is a swizzled tile of 64 by K, or each warp's 16 rows of it as a fragment. `b` is a swizzled
     tile of K by N. Both must stay as they are until a wait covers this product.
     """
-    operands.require_usual_lanes(nvgpu.WGMMA)
+    matrices.require_usual_lanes(nvgpu.WGMMA)
     right = _Tile(b, 0, "The right operand of wgmma")
     if isinstance(a, Fragment):
         left, dtype = None, require_fragment(a, "a", "The left operand of wgmma").element
@@ -165,9 +164,9 @@ def wgmma(a: Any, b: Any, total: Any = None, *, accumulate: Any = True) -> InFli
             n=columns,
             continues=start != starts[-1],
             types=(
-                operands.ptx_type(dtype),
-                operands.ptx_type(right.dtype),
-                operands.PTX_SUM_TYPES[wanted.name],
+                matrices.ptx_type(dtype),
+                matrices.ptx_type(right.dtype),
+                matrices.PTX_SUM_TYPES[wanted.name],
             ),
             transposed=(bool(left and left.transposed), right.transposed),
             features=("wgmma_fp8",) * (dtype.kind == "f" and dtype.itemsize == 1),

@@ -136,13 +136,17 @@ def _operands(window: Window) -> tuple[Sequence[Value], dict[str, Any]]:
     }
 
 
+def load_window(window: Window, shape: Shape) -> Tile:
+    operands, attributes = _operands(window)
+    return emit(ops.LOAD, operands, [(window.array.dtype, shape)], **attributes)[0]
+
+
 @macro
 def load(array: Any, start: Any, shape: Any, fill: Any = 0, *, mask: Any = None) -> Any:
     """The part of `array` at `start`. What lies outside it, or is masked off, reads as `fill`."""
     sizes = tile_shape(shape)
     window, own = _window(array, start, sizes, fill)
-    operands, attributes = _operands(window)
-    loaded = reshaped(emit(ops.LOAD, operands, [(array.dtype, own)], **attributes)[0], sizes)
+    loaded = reshaped(load_window(window, own), sizes)
     if mask is None:
         return loaded
     return call_on_elements(np.where, as_tile(mask, dtypes.BOOL, sizes), loaded, window.fill)

@@ -1,4 +1,4 @@
-"""From a kernel's values to the operands of NVIDIA's instructions."""
+"""From a kernel's values to the operands of a vendor's instructions."""
 
 from __future__ import annotations
 
@@ -8,29 +8,14 @@ from typing import Any
 from lanewise.diagnostics import CompileError, NeedsConstant
 from lanewise.dialects import core
 from lanewise.frontend.context import current
-from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Array, Number, constant_int, describe
 from lanewise.ir import Op, OpKind, Value, types
 from lanewise.ir.types import U32, Type
 from lanewise.language.indexing import as_index, index_value
-from lanewise.passes.legality import check_features
-
-PTX_TYPES = {
-    **{"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "float64": "f64"},
-    **{"int8": "s8", "uint8": "u8", "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"},
-}
-PTX_SUM_TYPES = {"float32": "f32", "float64": "f64", "int32": "s32"}
 
 
 def emit(kind: OpKind, *operands: Value, results: Sequence[Type] = (), **attributes: Any) -> Op:
     return current().build.emit(kind, operands, results, cooperates=True, **attributes)
-
-
-def require_usual_lanes(kind: OpKind) -> None:
-    """On a chip whose fragments lie otherwise, the op cannot even be written down."""
-    tracer = current()
-    if tracer.target.matrix_instructions:
-        check_features({kind.feature: (kind.name, tracer.build.location)}, tracer.target)
 
 
 def integer(item: Any, what: str, to: Type = U32) -> Value:
@@ -71,11 +56,3 @@ def static_layout(item: Any, what: str) -> tuple[Array, list[int], list[int]]:
             f"The shape of {what[0].lower()}{what[1:]} must be known at compile time.", remedy
         )
     return array, list(array.shape), [stride * array.storage.unit for stride in array.strides]
-
-
-def ptx_type(dtype: DType) -> str:
-    if dtype.name not in PTX_TYPES:
-        raise CompileError(
-            f"No matrix instruction takes {dtype}.", f"They take {', '.join(PTX_TYPES)}."
-        )
-    return PTX_TYPES[dtype.name]
