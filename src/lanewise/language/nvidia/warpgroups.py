@@ -20,6 +20,7 @@ from lanewise.language.fragments import (
     require_fragment,
     zero_fragment,
 )
+from lanewise.language.nvidia import matrices
 from lanewise.language.nvidia.matrices import registers
 from lanewise.layout import swizzles
 from lanewise.layout.fragments import layout_of
