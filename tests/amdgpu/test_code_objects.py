@@ -12,9 +12,11 @@ import pytest
 from code_object_kit import CHIPS, kernel_metadata, metadata
 
 import lanewise as lw
+from examples import histogram, matmul, nbody, reduction, scan, sparse, stencil
 from lanewise import gpu
 from lanewise.backends.amd import linker
-from lanewise.llvm import machine
+from lanewise.compiler.pipeline import Compiled
+from lanewise.llvm import isolated
 
 # EF_AMDGPU_MACH, from LLVM's AMDGPUUsage.
 MACHINES = {"gfx90a": 0x3F, "gfx942": 0x4C, "gfx950": 0x4F, "gfx1100": 0x41, "gfx1201": 0x4E}
@@ -214,6 +216,37 @@ def test_a_fence_reaches_as_far_as_its_scope(scope, flush):
     assert re.findall("buffer_wbl2.*", instructions(publish, INTEGERS)) == [flush] * bool(flush)
 
 
+@pytest.mark.parametrize(
+    ("example", "arguments", "wanted"),
+    [
+        (histogram.histogram, [np.arange(99, dtype=np.uint8)], "ds_add_u32 global_atomic_add"),
+        (matmul.matmul, [np.eye(3, dtype=np.float32)] * 2, "s_barrier ds_read2?_b v_fmac?_f32"),
+        (nbody.accelerations, [np.eye(4, dtype=np.float32)], "v_rsq_f32 s_load_dwordx4"),
+        (reduction.total, [FLOATS], "v_add_f32_dpp s_barrier global_atomic_add_f32"),
+        (scan.cumsum, [INTEGERS], "ds_bpermute_b32 s_barrier"),
+        (sparse.product, [*sparse.compress(np.eye(64, dtype=np.float32)), FLOATS], "v_add_f32_dpp"),
+        (stencil.simulate, [np.eye(5, dtype=np.float32), 1], "global_load_dword v_fmac?_f32"),
+    ],
+    ids=lambda item: getattr(item, "__name__", ""),
+)
+def test_the_examples_get_their_instructions_and_no_scratch(
+    example, arguments, wanted, monkeypatch
+):
+    made, compile_job = [], Compiled.__init__
+    monkeypatch.setattr(
+        Compiled, "__init__", lambda *given: made.append(given[0]) or compile_job(*given)
+    )
+    results = [example(*arguments, place) for place in ("sim:gfx942", "cpu")]
+    np.testing.assert_allclose(*results, rtol=1e-5)
+    kernels = [each for each in made if each.target.name == "gfx942"]
+    text = "".join(each.asm for each in kernels)
+    assert [name for name in wanted.split() if not re.search(name, text)] == []
+    assert not re.search("scratch_(load|store)|flat_(load|store)|_f64", text)
+    assert not any(
+        "uncut" in op.attributes for each in kernels for op in each.program.module.walk()
+    )
+
+
 @pytest.fixture
 def no_ziglang(monkeypatch, tmp_path):
     """Gives the command that was in use. Nothing is cached, and PATH has only `tmp_path`."""
@@ -227,7 +260,7 @@ def no_ziglang(monkeypatch, tmp_path):
 
 
 def test_only_the_binary_needs_a_linker(no_ziglang, monkeypatch):
-    monkeypatch.setattr(machine, "object_code", lambda *_: pytest.fail("LLVM ran twice"))
+    monkeypatch.setattr(isolated, "object_code", lambda *_: pytest.fail("LLVM ran twice"))
     compiled = lw.compile(saxpy, 2.0, FLOATS, FLOATS, target="gfx950")
     assert "s_endpgm" in compiled.disassembly and compiled.resources.registers
     with pytest.raises(lw.CompileError, match=r"(?s)needs the linker lld.*`amd` extra"):

@@ -149,7 +149,7 @@ class Compiled:
         try:
             yield self.program.outputs
         except CompileError as error:
-            # Only what the compiler cannot see into should get as far as a vendor's tool and fail.
+            # What the compiler cannot see into is the likeliest cause of a tool's failure.
             error.locate(next((op.location for op in self.survey.opaque), self.trace.location))
             raise
 
@@ -172,7 +172,8 @@ class Compiled:
     @property
     def asm(self) -> str:
         """The target's assembly language, which for NVIDIA is PTX."""
-        return self.program.outputs.asm
+        with self._outputs() as outputs:
+            return outputs.asm
 
     @property
     def binary(self) -> bytes:

@@ -10,12 +10,16 @@ from lanewise.backends.amd.overlays import OVERLAYS
 from lanewise.backends.gpu import passes
 from lanewise.backends.protocols import Cached, Program, Request
 from lanewise.ir import Op
+from lanewise.llvm import isolated
 from lanewise.targets import Target
 
 
 class AmdBackend:
     overlays = OVERLAYS
     vectors = 0, 0
+
+    def __init__(self) -> None:
+        isolated.start_early()
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:
         return None

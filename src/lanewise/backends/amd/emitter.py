@@ -76,18 +76,23 @@ def _ballot(out: Emitter, op: Op) -> str:
 
 
 def _narrow_float(out: Emitter, op: Op) -> str:
-    """With a plain fptrunc, a product would become a v_fma_mix that adds 0, and so lose -0."""
+    """LLVM would turn a narrowed product into a v_fma_mix that adds 0, and so lose -0.
+
+    Empty assembly hides the product, and needs no parser. The code generator fails on both
+    llvm.arithmetic.fence and llvm.fptrunc.round.
+    """
     if op.attributes["format"] != "float16":
         return str(operations.COMMON[op.kind](out, op))
-    arguments = f'{out.typed(*op.operands)}, metadata !"round.tonearest"'
-    half = out.emit(f"call half @llvm.fptrunc.round.f16.f32({arguments})")
-    return out.emit(f"bitcast half {half} to i16")
+    hidden = out.emit(f'call float asm "", "=v,0"({out.typed(*op.operands)}) memory(none)')
+    return out.emit(f"bitcast half {out.emit(f'fptrunc float {hidden} to half')} to i16")
 
 
 def _stack_position(out: Emitter, _: Op) -> str:
-    """The op counts downward, and this stack grows upward."""
+    """The op counts downward. This stack grows upward, and a function's arrays may lie above."""
+    ops = out.function.body.walk()
+    above = sum(op.attributes["bytes"] for op in ops if op.kind is core.ALLOCATE)
     offset = out.emit(f"ptrtoint ptr addrspace(5) {out.reserve('i8', 1)} to i64")
-    return out.emit(f"sub i64 0, {offset}")
+    return out.emit(f"sub i64 {-above}, {offset}")
 
 
 class AmdEmitter(GpuEmitter):

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 from lanewise.backends.lazy import concurrent_property
 from lanewise.backends.protocols import Cached, Resources
-from lanewise.llvm import machine, parallel
+from lanewise.llvm import isolated, machine
 from lanewise.targets import Target
 
 # For unrolled code, the code generator's own passes find what is common or invariant. The usual
@@ -38,14 +38,14 @@ class AmdOutputs:
 
     @concurrent_property
     def asm(self) -> str:
-        text = self._made("amdgcn", lambda: parallel.assembly(self.llvm, self._chip).encode())
+        text = self._made("amdgcn", lambda: isolated.assembly(self.llvm, self._chip).encode())
         return text.decode()
 
     @concurrent_property
     def code(self) -> bytes:
         from lanewise.backends.amd.linker import link
 
-        generate = partial(parallel.object_code, self.llvm, self._chip)
+        generate = partial(isolated.object_code, self.llvm, self._chip)
         return self._made("hsaco", lambda: link(generate))
 
     @property
