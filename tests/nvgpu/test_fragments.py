@@ -77,7 +77,7 @@ def chained(a, b, c):
     gpu.store_fragment(c, (0, 0), gpu.mma(again, right[:, 16:]).astype(np.float64))
 
 
-@pytest.mark.parametrize("where", [*lw.available_places(), "sim:sm_80", *AMD])
+@pytest.mark.parametrize("where", [*GPUS, "sim:sm_80", *AMD])
 def test_slices_and_new_roles_move_elements_between_lanes(where):
     a, b = small_integers((32, 16), lw.float16), small_integers((16, 24), lw.float16)
     chained.on(where)[1, lanes(where)](a, b, c := np.zeros((32, 8)))

@@ -22,7 +22,7 @@ def test_the_loop_of_the_default_product(chip):
     depth = 32 if chip == "gfx950" else 16
     waves = compiled.schedule.threads // compiled.target.warp_size
     assert sum(map(is_matrix, loop)) * waves * 16 * 16 * depth == 128 * 256 * 64
-    assert not any("fma_f" in each or "readfirstlane" in each for each in loop)
+    assert not any(each.startswith(("v_fma", "v_readfirstlane")) for each in loop)
 
 
 @pytest.mark.parametrize("order", ["CC", "CF", "FC"])
@@ -68,7 +68,7 @@ def test_operands_too_large_for_shared_memory_take_several_steps(chip):
     check_matmul(f"sim:{chip}", a, b.copy("F"), c, (128, 128, 256))
 
 
-@pytest.mark.parametrize("chip", ["gfx942", "gfx1201"])
+@pytest.mark.parametrize("chip", ["gfx942", "gfx1100", "gfx1201"])
 def test_attention_fits_by_sharing_its_slots(chip):
     q = lw.Array[lw.bfloat16, 4]
     compiled = lw.compile(attention.attend, q, q, q, q, 0.1, 128, True, target=chip)

@@ -145,8 +145,11 @@ def _positions(layout: FragmentLayout) -> Any:
 class _Lender:
     """Gives each lane the elements that it would have in the layout `wanted`, through shuffles."""
 
-    def __init__(self, layout: FragmentLayout, values: Sequence[Any], wanted: TileLayout) -> None:
-        self._layout, self._values, self._wanted = layout, values, wanted
+    def __init__(
+        self, layout: FragmentLayout, values: Sequence[Any], wanted: TileLayout, further: Any = None
+    ) -> None:
+        """With `further`, they come from so many lanes further on."""
+        self._layout, self._values, self._wanted, self._further = layout, values, wanted, further
         self._places: dict[tuple[int, int], tuple[Any, Any, list[int]]] = {}
 
     def _along(self, axis: int, step: int) -> tuple[Any, Any, list[int]]:
@@ -160,12 +163,13 @@ class _Lender:
 
     def at(self, position: Position) -> Any:
         index = self._layout.index
-        if self._wanted.threads == self._layout.lanes.threads and position in index:
+        stays = self._further is None and self._wanted.threads == self._layout.lanes.threads
+        if stays and position in index:
             return self._values[index[position]]
         (down, row, rows), (right, column, columns) = map(self._along, (0, 1), position)
-        result = None
+        source, result = down + right + (0 if self._further is None else self._further), None
         for each in itertools.product(rows, columns):
-            value = shuffle(self._values[index[each]], down + right)
+            value = shuffle(self._values[index[each]], source)
             reached = (row >= each[0]) & (column >= each[1])
             result = value if result is None else select(reached, value, result)
         return result
@@ -288,14 +292,18 @@ def product_operands(a: Any, b: Any, c: Any) -> tuple[Fragment, Fragment, Fragme
     return a, b, c
 
 
-def _by_shuffles(a: Fragment, b: Fragment, c: Fragment) -> Fragment:
+@macro
+def _add_share(a: Fragment, b: Fragment, c: Fragment, share: Any) -> Fragment:
+    """Add the products over the part of K that one of the lanes along it holds."""
     lenders, lanes, kind = [], c.layout.lanes, NumberType(c.element)
     for axis, each in enumerate((a, b)):
         threads = tuple(d if d.axis == axis else Digit(d.size) for d in lanes.threads)
-        values = [convert(value, kind) for value in values_of(each)]
-        lenders.append(_Lender(each.layout, values, lanes._replace(threads=threads)))
+        values, own = [convert(value, kind) for value in values_of(each)], each.layout.lanes
+        weights = (w for w, d in zip(own.weights(), own.threads, strict=True) if d.axis == 1 - axis)
+        further = share * next(weights, 0)
+        lenders.append(_Lender(each.layout, values, lanes._replace(threads=threads), further))
     sums, places = list(c.registers), c.layout.positions
-    for depth in range(a.layout.shape[1]):
+    for depth in a.layout.lanes.steps(1):
         left = {row: lenders[0].at((row, depth)) for row in lanes.steps(0)}
         right = {column: lenders[1].at((depth, column)) for column in lanes.steps(1)}
         terms = (current().call(operator.mul, left[row], right[column]) for row, column in places)
@@ -303,11 +311,19 @@ def _by_shuffles(a: Fragment, b: Fragment, c: Fragment) -> Fragment:
     return Fragment(c.layout, c.element, tuple(sums))
 
 
+def _by_shuffles(a: Fragment, b: Fragment, c: Fragment, shares: int) -> Fragment:
+    for share in range(shares):
+        c = _add_share(a, b, c, share)
+    return c
+
+
 @macro
 def multiply(a: Fragment, b: Fragment, c: Fragment, tf32: bool) -> Fragment:
     kinds, (_, depth) = (a.element, b.element), a.layout.shape
     if not (instruction := square_products.instruction_for(current().target, *kinds, depth, tf32)):
-        return _by_shuffles(a, b, c)
+        shares = math.prod(digit.size for digit in a.layout.lanes.along(1))
+        summed: Fragment = current().call(_by_shuffles, a, b, c, shares)
+        return summed
     words: tuple[dict[int, list[Value]], ...] = {}, {}
     for side, each in enumerate((a, b)):
         for origin in each.layout.origins:

@@ -12,7 +12,7 @@ from lanewise.language import indexing
 from lanewise.language.conversions import convert
 from lanewise.language.primitives import opaque, select
 from lanewise.language.warps import shuffle_xor
-from lanewise.layout.tiles import Digit, Position, TileLayout, with_entry
+from lanewise.layout.tiles import COPIES, Digit, Position, TileLayout, with_entry
 from lanewise.tiling.formulas import Combine, Item, broadcast, in_a_tree
 from lanewise.tiling.transfers import Held, Mover, Places, of_array
 
@@ -83,6 +83,22 @@ def _from_members(
     team.barrier()
     members = [team.rank + (member - own) * weight for member in range(digit.size)]
     return [[indexing.read(array, (row, at), True) for row in range(len(totals))] for at in members]
+
+
+def pooled(mover: Mover, held: Held, layout: TileLayout) -> Held | None:
+    """The tile in `layout`, if that only has pairs of lanes both hold what either does now."""
+    old = held.layout
+    changes = zip(old.threads, layout.threads, old.weights(), strict=True)
+    (digit, wanted, weight), *others = [each for each in changes if each[0] != each[1]]
+    if others or wanted.axis != COPIES or weight >= current().target.warp_size:
+        return None
+    numbers, elements = [held.elements[p] for p in old.positions], {}
+    words = list(map(strong, mover.words.pack(numbers)))
+    for member, own in enumerate(_from_members(mover, words, digit, weight)):
+        unpacked = mover.words.unpack([word.value for word in own], numbers[0].dtype, len(numbers))
+        for p, number in zip(old.positions, unpacked, strict=True):
+            elements[with_entry(p, digit.axis, p[digit.axis] + member * digit.stride)] = number
+    return Held(layout, {p: elements[p] for p in layout.positions})
 
 
 def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:

@@ -107,6 +107,8 @@ class RegisterRewriter(TeamRewriter):
             )
         if value not in self.held:
             return self.mover.read(of_panels(self.panels[value]), layout)
+        if pooled := collectives.pooled(self.mover, self.held[value], layout):
+            return pooled
         padding = _padding(self.held[value].layout, layout)
         return self.mover.read(of_array(self.spill([value], padding)[0]), layout)
 

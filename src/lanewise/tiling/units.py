@@ -129,7 +129,8 @@ def _best_warps(
         return 4 * groups, "each warpgroup takes slabs of 64 rows"
     if units:
         few = "scalar" in units.values() and sums <= 4 * _SUMS_IN_A_WARP  # More warps hide latency.
-        bulky = any(square.groups == 1 for square in target.matrix_instructions)  # Their operands.
+        # Such operands take twice the registers. But a chain of products wants its rows whole.
+        bulky = len(units) == 1 and any(each.groups == 1 for each in target.matrix_instructions)
         each = _SUMS_IN_A_WARP // (2 if few or bulky else 1)
         warps = _power_of_two(max(sums / each, 1), 4, 16)
         return warps, f"each has at most {each:,} sums, if it can"
@@ -181,23 +182,23 @@ def _for_warpgroups(op: Op, warps: int) -> Product | None:
     return Product("warpgroup", result, operands, *spread, chunk, in_parts)
 
 
-def _follows_product(value: Value) -> bool:
+def _follows_product(value: Value, flow: Flow) -> bool:
     """Whether it is worked out, element by element, from the result of a product."""
     pending, seen = [value], {value}
     while pending:
-        if (op := pending.pop().op) is not None and op.kind is tile.DOT:
+        if (op := (last := pending.pop()).op) is not None and op.kind is tile.DOT:
             return True
-        for each in tile.tiles_of(op) if op and op.kind is tile.MAP else ():
+        for each in tile.tiles_of(op) if op and op.kind is tile.MAP else flow.sources.get(last, ()):
             if each not in seen and Tile(each).shape == Tile(value).shape:
                 pending.append(each)
                 seen.add(each)
     return False
 
 
-def _run_along_depth(op: Op, square: MatrixInstruction | None) -> int:
+def _run_along_depth(op: Op, square: MatrixInstruction | None, flow: Flow) -> int:
     """The sum takes K in any order, so the runs that lanes hold are ours to choose."""
     depth, size = Tile(op.operands[0]).shape[1], Tile(op.operands[0]).dtype.itemsize
-    if square and square.sum_run > 1 and _follows_product(op.operands[0]):
+    if square and square.sum_run > 1 and _follows_product(op.operands[0], flow):
         return square.sum_run  # It then stays in its registers.
     if square:
         return math.gcd(depth // square.groups, _LONGEST_RUN // size)
@@ -207,8 +208,9 @@ def _run_along_depth(op: Op, square: MatrixInstruction | None) -> int:
     return run
 
 
-def _for_warps(op: Op, warps: int, by_rows: bool, square: MatrixInstruction | None) -> Product:
-    shape, run = Tile(op.result).shape, _run_along_depth(op, square)
+def _for_warps(op: Op, warps: int, by_rows: bool, target: Target, flow: Flow) -> Product:
+    square = _instruction(op, target)
+    shape, run = Tile(op.result).shape, _run_along_depth(op, square, flow)
     down, columns = _split(shape, warps, (16, square.size if square else 8), by_rows)
     spread = down, warps // down, columns
 
@@ -263,6 +265,6 @@ def plan_products(
             reason = "wgmma needs whole warpgroups of 4 warps"
         if unit == "scalar":
             product = _for_threads(op, schedule.threads)
-        products[op] = product or _for_warps(op, warps, by_rows, _instruction(op, target))
+        products[op] = product or _for_warps(op, warps, by_rows, target, flow)
         schedule.note("matrix", products[op].unit, reason, op)
     return products
