@@ -48,9 +48,10 @@ def returns_and_sums(x, out):
         return
     for _ in range(len(out)):
         x[t] = gpu.block_sum(x[x[t]])
+        gpu.atomic_max(out.view(np.float32), 0, x[t])
         gpu.grid_barrier()
     if t == 0:
-        gpu.atomic_max(out.view(np.float32), 0, x[0])
+        out[0] = 2
         return
     out[t] = 1
 

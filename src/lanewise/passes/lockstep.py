@@ -47,13 +47,15 @@ def lanes_must_part(module: Module) -> bool:
         kernel.body.ops.index((*divergence.enclosing[op], op)[0]) for op in barriers + trip_ends
     )
     earlier = (op for top in kernel.body.ops[: last + 1] for op in top.walk())
-    return any(
-        region.ops[-1].kind in (core.EXIT, core.UNREACHABLE)
-        and divergence.is_guarded(region.ops[-1])
-        and any(inner.kind.effects & Effect.WRITES for inner in region.walk())
-        for op in earlier
-        for region in op.regions
-    )
+    regions = (region for op in earlier for region in op.regions)
+    return any(_writes_and_exits(each) and divergence.is_guarded(each.ops[-1]) for each in regions)
+
+
+def _writes_and_exits(region: Region) -> bool:
+    if region.ops[-1].kind not in (core.EXIT, core.UNREACHABLE):
+        return False
+    kinds = {op.kind for op in region.walk()}
+    return core.EXIT in kinds and any(kind.effects & Effect.WRITES for kind in kinds)
 
 
 @dataclass(eq=False)
