@@ -93,3 +93,10 @@ def test_each_operation_rounds(place, dtype):
     results = a + b, a * b, a / b, rounded(a + b) - b, -a, abs(a), a * rounded(0.3), a < b
     assert_same_bits(out.ravel(), np.stack(results, 1).astype(dtype).ravel())
     assert_assembles(f, x, y, out)
+
+
+@narrow_types
+@pytest.mark.parametrize("chip", ["gfx942", "gfx950"])
+def test_chips_that_each_have_their_own_float8(chip, dtype):
+    test_widening(f"sim:{chip}", dtype)
+    test_narrowing_float32(f"sim:{chip}", dtype)

@@ -1,0 +1,42 @@
+"""The functions for which a GPU has instructions, on a simulated chip of each vendor as well."""
+
+import math
+
+import numpy as np
+import pytest
+import test_real_functions
+from math_checks import HARDWARE_BOUND, Truth, errors_in_ulp, run
+
+import lanewise as lw
+from lanewise import gpu
+from tests.machine import GPUS
+
+pytestmark = pytest.mark.parametrize("place", ["sim:sm_80", "sim:gfx942", *GPUS])
+
+
+@pytest.mark.parametrize("name", ["exp", "exp2"])
+def test_powers(place, name):
+    test_real_functions.test_error_bound(place, name, np.float32)
+    test_real_functions.test_special_values(place, name, np.float32)
+
+
+def test_rsqrt_takes_subnormals(place):
+    x = np.geomspace(1.5e-45, 3e38, 2000).astype(np.float32)
+    errors = errors_in_ulp(run(place, gpu.rsqrt, x), Truth(x.astype(np.float64) ** -0.5))
+    assert errors.max() <= HARDWARE_BOUND
+    special = np.array([0.0, -0.0, np.inf, -1e-40, np.nan], np.float32)
+    expected = [np.inf, -np.inf, 0, np.nan, np.nan]
+    np.testing.assert_array_equal(run(place, gpu.rsqrt, special), expected)
+
+
+def test_the_rough_forms_are_the_same_functions(place):
+    def forms(v):
+        return math.exp(v), math.log(v), math.log2(v), math.sin(v), math.cos(v), v**v, 1 / v
+
+    @lw.kernel(fastmath=True)
+    def rough(x, out):
+        out[gpu.global_id(0), :] = forms(x[gpu.global_id(0)])
+
+    x, out = np.linspace(0.1, 3, 200, dtype=np.float32), np.zeros((200, 7), np.float32)
+    rough.on(place).over(200)(x, out)
+    np.testing.assert_allclose(out, list(map(forms, x.tolist())), rtol=1e-5, atol=1e-5)
