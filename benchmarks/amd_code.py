@@ -20,6 +20,7 @@ import lanewise as lw
 from benchmarks import table
 from benchmarks.measuring import interleaved, seconds
 from examples.tiles.matmul import matmul
+from lanewise.kernels.ahead_of_time import compile_job, make_job
 from tests.tiles.amd_isa import main_loop
 
 CHIPS = "gfx942", "gfx1201"
@@ -56,6 +57,12 @@ def theirs(chip, tile, **options):
 
 def ours(chip, tile):
     return lw.compile(matmul, *[lw.Array[lw.float16, 2]] * 3, *tile, target=chip)
+
+
+def as_for_a_launch(chip, tile):
+    """`lanewise.compile` would also make the text, which takes a second run of LLVM."""
+    arguments = *[lw.Array[lw.float16, 2]] * 3, *tile
+    return compile_job(make_job(matmul, arguments, {}, lw.target(chip))).binary
 
 
 def density(asm):
@@ -97,14 +104,16 @@ def measure():
         rivals = [density(text) for text in texts if "; ScratchSize: 0\n" in text]
         for k, unit in enumerate(("matrix instruction", "16 x 16 x 16 products")):
             best = min(each[k] for each in rivals)
-            measured = f"{title}: instructions per {unit}"
+            measured = f"{title}: per {unit}"
             wanted = (None, None) if k else (0.8, 1)
             yield table.comparison(measured, own[k], "Triton", best, *wanted, "{:.2f}".format)
     for chip in CHIPS:
         timers = {
-            "ours": partial(cold, lambda chip=chip: ours(chip, TILES[0]).binary),
+            "a code object": partial(cold, partial(as_for_a_launch, chip, TILES[0])),
+            "that and its text": partial(cold, lambda chip=chip: ours(chip, TILES[0]).binary),
             "Triton": partial(cold, partial(theirs, chip, TILES[0], num_warps=8)),
         }
         times = interleaved(timers, ROUNDS)
-        title = f"{chip}: compiling to a code object"
-        yield table.comparison(title, times["ours"], "Triton", times["Triton"], goal=2)
+        peer = times.pop("Triton")
+        for form, taken in times.items():
+            yield table.comparison(f"{chip}: compiling to {form}", taken, "Triton", peer, goal=2)

@@ -118,5 +118,6 @@ def test_script_runs_on_the_fastest_place(script, tmp_path, monkeypatch, capsys)
     monkeypatch.setattr("sys.argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
     place = lw.available_places()[0]
-    needs_gpu = script.stem.endswith("_gemm") and place == "cpu"
-    assert ("sim:" if needs_gpu else place) in capsys.readouterr().out
+    own = "hip" if script.stem.startswith("amd") else "cuda"
+    simulated = script.stem.endswith("_gemm") and place != own
+    assert ("sim:" if simulated else place) in capsys.readouterr().out

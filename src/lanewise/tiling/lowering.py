@@ -20,8 +20,8 @@ from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import BlockRewriter
 from lanewise.tiling.schedule import Schedule
 from lanewise.tiling.shortening import shorten_products
-from lanewise.tiling.staging import has_producers
 from lanewise.tiling.team import Team
+from lanewise.tiling.units import has_producers
 
 
 def most_words(module: Module) -> int:
@@ -39,16 +39,18 @@ def lower_tiles(
         )
     hazards, reserved, overrides = Hazards(module.kernel, facts), 0, tracer.options.tiles
     assert overrides is not None
-    cluster = tracer.options.cluster
+    options = tracer.options
     with entry.active(tracer):
         flow = Flow(module.kernel, hazards.is_stable)
-        if tracer.target.register_bytes:
-            room = tracer.target.shared_bytes - BARRIER_BYTES * has_producers(tracer.target)
-            if (shorter := shorten_products(module, flow, hazards.is_stable, room)) is not module:
-                return lower_tiles(tracer, remove_dead_code(shorter), facts, vectors)
+        room = tracer.target.shared_bytes - BARRIER_BYTES * has_producers(tracer.target)
         while True:
+            if tracer.target.register_bytes:
+                shorter = shorten_products(module, flow, hazards.is_stable, room - reserved)
+                if shorter is not module:
+                    tracer.options = options
+                    return lower_tiles(tracer, remove_dead_code(shorter), facts, vectors)
             tracer.start_over()
-            schedule = Schedule(overrides, cluster)
+            schedule = Schedule(overrides, options.cluster)
             if tracer.target.register_bytes:
                 _in_registers(
                     tracer, module, Plan(flow, hazards, tracer.target, facts, schedule, reserved)

@@ -45,7 +45,7 @@ class Plan:
         limits.require_room_in_block(flow, self.free, target, schedule.overrides.warps)
         self.products = units.plan_products(flow, target, schedule, self.free)
         self.buffers = buffers.operand_buffers(self.products, flow)
-        self.in_turns = not staging.has_producers(target)  # All warps then fill the rings.
+        self.in_turns = not units.has_producers(target)  # All warps then fill the rings.
         if self.in_turns:
             self.rings = turns.plan_rings(flow, hazards, self.buffers, schedule)
         else:

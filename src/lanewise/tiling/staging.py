@@ -68,11 +68,6 @@ class Ring(NamedTuple):
         return [op for group in self.groups for op in group.loads]
 
 
-def has_producers(target: Target) -> bool:
-    """Without asynchronous copies, warps of their own would only take registers."""
-    return target.has("cp_async")
-
-
 def _why_no_producers(flow: Flow, target: Target, schedule: Schedule) -> str:
     if schedule.overrides.copy == "plain":
         return "it was asked for"

@@ -42,7 +42,7 @@ class Places:
         layout: TileLayout,
         thread: Any,
         window: Window | None = None,
-        untested: Container[int] = (),
+        untested: Container[int | None] = (),
     ) -> None:
         """Along the `untested` axes, the edges of the window's array are of no concern."""
         self.layout, self._thread, self._window, self._untested = layout, thread, window, untested

@@ -27,6 +27,7 @@ GROUP_ROWS, _GROUP_COLUMNS = 64, 256  # Of one warpgroup instruction.
 _PARTIAL_COLUMNS = 128
 _SUMS_IN_A_WARP, _ELEMENTS_IN_A_WARP = 4096, 1024
 _SUMS_IN_A_GROUP = 64 * 400
+_HELD_IN_A_LANE = 180  # The sums, and the tiles that are loaded ahead.
 _LONGEST_RUN = 16
 
 
@@ -53,6 +54,11 @@ class Product(NamedTuple):
             return self.result.cover(axis)
         step = self.across * self.columns if axis else 16 * self.down
         return self.result.shape[axis] + -self.result.shape[axis] % step
+
+
+def has_producers(target: Target) -> bool:
+    """Without asynchronous copies, warps of their own would only take registers."""
+    return target.has("cp_async")
 
 
 def source_of(value: Value) -> tuple[Value, bool]:
@@ -132,7 +138,10 @@ def _best_warps(
         # Such operands take twice the registers. But a chain of products wants its rows whole.
         bulky = len(units) == 1 and any(each.groups == 1 for each in target.matrix_instructions)
         each = _SUMS_IN_A_WARP // (2 if few or bulky else 1)
-        warps = _power_of_two(max(sums / each, 1), 4, 16)
+        loaded = {v for op in units for v in op.operands[:2] if _is_loaded(v) and flow.loops(op)}
+        ahead = sum(math.prod(t.shape) * t.dtype.itemsize // 4 for t in map(Tile, loaded))
+        needed = 0 if has_producers(target) else (sums + ahead) / target.warp_size / _HELD_IN_A_LANE
+        warps = _power_of_two(max(sums / each, needed, 1), 4, 16)
         return warps, f"each has at most {each:,} sums, if it can"
     busy = (op for op in flow.tile_ops if not op.results or op.result not in free)
     held = (value for op in busy for value in (*op.results, *op.operands) if tile.is_tile(value))
