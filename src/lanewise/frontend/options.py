@@ -35,6 +35,9 @@ class Options(NamedTuple):
     block: Sizes | None = None
     cluster: Sizes | None = None
     dependent: bool = False
+    opt_level: int | None = None  # LLVM's, from 0 to 3. With None, the back end chooses.
+    max_registers: int | None = None
+    lineinfo: bool = False
     tiles: Overrides | None = None  # Only a tile kernel has them.
 
 
