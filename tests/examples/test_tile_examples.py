@@ -23,7 +23,9 @@ from tests.machine import GPUS
 HALF = 2.0**-10  # The spacing of float16 above 1.
 
 
-@pytest.fixture(params=[*lw.available_places(), "sim:sm_90a", "sim:sm_89", "sim:gfx942", "sim:gfx1201"])
+@pytest.fixture(
+    params=[*lw.available_places(), "sim:sm_90a", "sim:sm_89", "sim:gfx942", "sim:gfx1201"]
+)
 def where(request):
     return request.param
 
