@@ -1,6 +1,7 @@
 """Writes a lowered module as LLVM text. A back end subclasses this for what is particular to it.
 
-No name of the user's reaches the text except through `symbol`, which keeps only letters and digits.
+No name of the user's reaches the text except through `symbol`, which keeps only letters and digits,
+or as a quoted string in the line tables.
 """
 
 from __future__ import annotations
@@ -10,9 +11,11 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
 from lanewise.ir import Function, Module, Op, OpKind, Parameter, Region, Value
 from lanewise.ir.types import Pointer, Type, Vector
+from lanewise.llvm.line_tables import LineTables
 
 # Emits an op, and gives the text of its one result, or of each of its results.
 Lowering = Callable[[Any, Op], str | Sequence[str] | None]
@@ -28,8 +31,9 @@ class Emitter:
     address_spaces: ClassVar[Mapping[str, int]] = {}
     atomic_ordering = "seq_cst"
     atomic_metadata = ""
+    line_emission = "LineTablesOnly"
 
-    def __init__(self, unaliased: Mapping[int, bool] | None = None) -> None:
+    def __init__(self, unaliased: Mapping[int, bool] | None = None, lineinfo: bool = False) -> None:
         self.unaliased = unaliased or {}  # By launch word: whether the array is written.
         self.top_level: dict[str, str] = {}  # Declarations and data, by symbol.
         self.symbols: dict[Function, str] = {}
@@ -38,6 +42,8 @@ class Emitter:
         self.names: dict[Value, str] = {}
         self.label = ""
         self.function: Function
+        self._line_tables = LineTables(self.line_emission) if lineinfo else None
+        self._place = ""  # What follows an instruction to give its line.
         self._types: dict[Type, str] = {}
         self._count = 0
         self._ends: dict[Op, tuple[str, _Edges]] = {}
@@ -90,11 +96,11 @@ class Emitter:
     def emit(self, instruction: str) -> str:
         """Append an instruction that has a result, and give the result's name."""
         name = self.fresh()
-        self.lines.append(f"  {name} = {instruction}")
+        self.lines.append(f"  {name} = {instruction}{self._place}")
         return name
 
     def do(self, instruction: str) -> None:
-        self.lines.append(f"  {instruction}")
+        self.lines.append(f"  {instruction}{self._place}")
 
     def reserve(self, type_: str, alignment: int) -> str:
         """Stack memory that lasts as long as the function."""
@@ -127,8 +133,12 @@ class Emitter:
         self.function, self.lines, self.entry = function, [], []
         parameters = ", ".join(map(self.parameter, function.body.arguments))
         self.label = "entry"
+        if self._line_tables:
+            subprogram, first = self._line_tables.enter(function, self.symbols[function])
+            suffix, self._place = f"{suffix} !dbg {subprogram}", f", !dbg {first}"
         self.begin()
         self.region(function.body, None)
+        self._place = ""
         heading = f"define {prefix} {self.result_type()} @{self.symbols[function]}({parameters})"
         return "\n".join(
             [f"{heading} nounwind {suffix} {{", "entry:", *self.entry, *self.lines, "}\n"]
@@ -146,17 +156,21 @@ class Emitter:
         return "".join(self.define(helper, "internal", traits) for helper in module.helpers)
 
     def assemble(self, *definitions: str) -> str:
-        return "\n".join([*filter(None, self.top_level.values()), *definitions])
+        tables = [self._line_tables.text()] if self._line_tables else []
+        return "\n".join([*filter(None, self.top_level.values()), *definitions, *tables])
 
     def region(self, region: Region, parent: Op | None) -> None:
+        lowerings, tables = self.lowerings, self._line_tables
         for op in region.ops:
+            if tables and op.location and (place := tables.place(op.location)):
+                self._place = f", !dbg {place}"
             if op.regions:
                 self._control(op)
             elif op.kind is core.LEAVE:
                 self._jump(self._ends[op.attributes["target"]], op.operands)
             elif op.kind is core.YIELD and parent is not None:
                 self._jump(self._heads.get(parent) or self._ends[parent], op.operands)
-            elif isinstance(results := self.lowerings[op.kind](self, op), str):
+            elif isinstance(results := lowerings.get(op.kind, _own_lowering)(self, op), str):
                 self.names[op.results[0]] = results
             elif results:
                 self.names.update(zip(op.results, results, strict=True))
@@ -196,6 +210,27 @@ class Emitter:
         self.start(end)
         self.names.update((result, self.fresh() if edges else "poison") for result in op.results)
         self.lines += self._phis(op.results, edges) if edges else []
+
+
+def _own_lowering(out: Emitter, op: Op) -> Sequence[str]:
+    """For a kind of op that the back end does not know."""
+    if (lowering := getattr(op.kind, "lowering", None)) is None:
+        raise CompileError(
+            f"The op {op.kind.name} has no lowering for this target.",
+            "Declare it with one, or replace it in a pass or an overlay.",
+            op.location,
+        )
+    given = lowering(out, op)
+    results = [given] if isinstance(given, str) else given or []
+    is_text = isinstance(results, Sequence) and all(isinstance(each, str) for each in results)
+    if not is_text or len(results) != len(op.results):
+        raise CompileError(
+            f"The lowering of {op.kind.name} gave {given!r}, and the op has {len(op.results)} "
+            f"result{'s' * (len(op.results) != 1)}.",
+            "Return the text of each result, as `emit` gives it.",
+            op.location,
+        )
+    return results
 
 
 def _odds(op: Op) -> str:

@@ -1,4 +1,4 @@
-"""Runs LLVM outside this process, for a code generator that is known to fail on some valid input.
+"""Runs LLVM outside this process, for text that a package wrote or a code generator that may fail.
 
 LLVM ends its process when it fails, and llvmlite has no way to stop that. Workers stay for later
 requests, and there are as many as there have been threads compiling at once.
@@ -44,17 +44,24 @@ def _in_worker(name: str, text: str, chip: machine.Machine) -> Any:
     return reply
 
 
+def _failure(chip: machine.Machine, cause: Exception) -> CompileError:
+    return CompileError(
+        f"LLVM could not generate code for {chip.processor or chip.triple}:\n{str(cause)[:2000]}",
+        "Unless that names a limit of the chip, or comes from a declared op or a hook, it is a "
+        "fault in LLVM or in Lanewise. Please report it, with the kernel.",
+    )
+
+
 def _generate(name: str, text: str, chip: machine.Machine) -> Any:
     try:
         return _in_worker(name, text, chip)
     except Unavailable:
-        return getattr(machine, name)(text, chip)
+        try:
+            return getattr(machine, name)(text, chip)
+        except RuntimeError as error:
+            raise _failure(chip, error) from None
     except Died as death:
-        raise CompileError(
-            f"LLVM could not generate code for {chip.processor}:\n{str(death)[:2000]}",
-            "Unless that names a limit of the chip, it is a fault in LLVM or in Lanewise. Please "
-            "report it, with the kernel.",
-        ) from None
+        raise _failure(chip, death) from None
 
 
 def assembly(text: str, chip: machine.Machine) -> str:

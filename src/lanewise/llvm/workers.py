@@ -23,7 +23,10 @@ while True:
     marshal.dump(reply, replies)
     replies.flush()
     name, text, fields = marshal.load(requests)
-    reply = machine[name](text, machine["Machine"](*fields))
+    try:
+        reply = machine[name](text, machine["Machine"](*fields))
+    except RuntimeError as error:
+        sys.exit(str(error))
 """
 
 

@@ -171,10 +171,8 @@ class AmdEmitter(GpuEmitter):
         return " ".join([*traits, '"uniform-work-group-size"="true"'])
 
     def module(self, module: Module) -> str:
+        shape = ", ".join(f"i32 {size}" for size in self.options.block or ())
+        traits = f"#0 !reqd_work_group_size !{{{shape}}}" if shape else "#0"
         # Inlining a recursive function would copy its local arrays, past the checked limit.
-        text = self.define_all(module, "amdgpu_kernel", "#0", helpers="noinline")
-        block = self.options.block
-        if block:
-            shape = ", ".join(f"i32 {size}" for size in block)
-            text = text.replace(" #0 {", f" #0 !reqd_work_group_size !{{{shape}}} {{")
+        text = self.define_all(module, "amdgpu_kernel", traits, helpers="noinline")
         return f"{text}\nattributes #0 = {{ {self._traits()} }}\n{_VERSION}"

@@ -19,7 +19,7 @@ class GpuEmitter(Emitter):
     def __init__(
         self, target: Target, unaliased: Mapping[int, bool], geometry: Geometry, options: Options
     ) -> None:
-        super().__init__(unaliased)
+        super().__init__(unaliased, options.lineinfo)
         self.target = target
         self.geometry = geometry
         self.options = options

@@ -142,6 +142,7 @@ class NvidiaEmitter(GpuEmitter):
         "cluster": 7,
     }
     atomic_ordering = 'syncscope("device") monotonic'
+    line_emission = "DebugDirectivesOnly"  # Any more would mark the PTX as a debug build.
     lowerings: ClassVar[Mapping[OpKind, Lowering]] = {
         **emitter.LOWERINGS,
         **instructions.LOWERINGS,

@@ -9,6 +9,7 @@ from lanewise.ir import Op, Value
 from lanewise.ir.types import CLUSTER, SHARED, U32, Type
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter
+from lanewise.llvm.line_tables import quoted
 
 
 def _constraint(type_: Type) -> str:
@@ -38,12 +39,11 @@ def assembly(
 
     With `in_place`, the results are in the same registers as the last operands.
     """
-    escaped = re.sub(r"%(\d+)", r"${\1}", text.replace("$", "$$")).encode(errors="replace")
-    quoted = re.sub(rb'[^ -~]|["\\]', lambda odd: b"\\%02X" % odd[0][0], escaped).decode()
+    template = quoted(re.sub(r"%(\d+)", r"${\1}", text.replace("$", "$$")))
     operands, tied = [_as_register(out, value) for value in op.operands], len(op.results) * in_place
     constraints = [f"={_constraint(value.type)}" for value in op.results]
     constraints += [_constraint(value.type) for value in operands[: len(operands) - tied]]
     constraints += [*map(str, range(tied)), *["~{memory}"] * (not pure)]
-    callee = f'asm{"" if pure else " sideeffect"} "{quoted}", "{",".join(constraints)}"'
+    callee = f'asm{"" if pure else " sideeffect"} {template}, "{",".join(constraints)}"'
     traits = " memory(none) nounwind willreturn" * pure + " convergent" * converges
     return operations.invoke(out, op, callee, operands, traits)
