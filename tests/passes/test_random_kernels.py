@@ -1,7 +1,8 @@
 import pytest
 import random_kernels
 
-from lanewise.backends.cpu import backend
+from lanewise.backends.cpu.backend import BACKEND
+from lanewise.backends.strands import backend
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -17,6 +18,6 @@ def test_kernels_agree_with_python_without_vectors(monkeypatch, seed):
 
 @pytest.mark.parametrize("seed", range(25, 30))
 def test_kernels_agree_with_python_on_the_interior_path(monkeypatch, seed):
-    monkeypatch.setattr(backend, "_NATIVE_LANES", 2)
+    monkeypatch.setattr(BACKEND, "vectors", (16, 8))
     monkeypatch.setattr(backend, "mostly_streams", lambda _: True)
     random_kernels.check(seed, "cpu")

@@ -6,7 +6,7 @@ A simulated chip stands in for those whose 64 lanes run in lockstep. LLVM sees i
 import pytest
 
 import lanewise as lw
-from lanewise.backends.cpu import backend
+from lanewise.backends.strands import backend
 from lanewise.compiler.pipeline import Compiled
 from lanewise.runtime import places
 from tests.machine import PLACES

@@ -1,47 +1,18 @@
-"""The CPU back end. It chooses how threads form strands, and compiles them with their scheduler.
-
-Threads run as SIMD lanes unless they must make progress independently: in a spin-wait, at a barrier
-that only some of them reach, or in recursion. Then each thread is a strand of its own.
-That is so in a tile kernel too, whose loops LLVM vectorises.
-"""
+"""The CPU back end: strands, as wide as this machine's vectors."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
-
-from lanewise.backends.cpu import scheduler, strands
-from lanewise.backends.cpu.emitter import RUN, CpuEmitter
-from lanewise.backends.cpu.native import native_function
-from lanewise.backends.cpu.outputs import CpuOutputs
-from lanewise.backends.cpu.scheduler import Entry
-from lanewise.backends.protocols import Cached, Program, Request
-from lanewise.dialects import core, gpu
+from lanewise.backends.strands.backend import StrandBackend
 from lanewise.frontend.overlays import Overlays
-from lanewise.ir import Function, Module, Op, Region
 from lanewise.language import narrow_floats
 from lanewise.language.primitives import Float, Integer
 from lanewise.llvm import machine
-from lanewise.passes import polynomials as poly
-from lanewise.passes.closures import close_functions
-from lanewise.passes.dead_code import remove_dead_code
-from lanewise.passes.divergence import best_axis
-from lanewise.passes.interior import mostly_streams, vectorize_with_interior
-from lanewise.passes.masks import add_masks
-from lanewise.passes.reports import lower_reports
-from lanewise.passes.vectorize import Vectorizer, lane_strides
-from lanewise.targets import Target, launch_record
 
 OVERLAYS = Overlays()
 _FEATURES = machine.host().features.split(",")
 _HAS_FLOAT16 = "+f16c" in _FEATURES or machine.host().triple.startswith(("aarch64", "arm64"))
-_NATIVE_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
-_WARP_OPS = (gpu.BALLOT, gpu.SHUFFLE, gpu.SYNC_WARP)
-_WARP_IDS = (gpu.LANE_ID, gpu.WARP_ID)
-STRAND_STACK_BYTES = 256 * 1024
-_NARROW_BLOCK = 16  # Blocks are often only this wide, and a strand stays within a row.
-_COST_OF_A_LOOP, _USUAL_TRIPS, _MOST_COST = 1 << 12, 8, 1 << 40
+_VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
+_VECTOR_REGISTERS = 16 if "+sse2" in _FEATURES and _VECTOR_BYTES < 64 else 32
 
 
 @OVERLAYS.replace(narrow_floats.widen)
@@ -58,104 +29,4 @@ def narrow(value: Float, name: str) -> Integer:
     return narrow_floats.narrow(value, name)
 
 
-@cache
-def _scheduler(code: Any, **choices: Any) -> Function:
-    return native_function(code, **choices)
-
-
-def _rows_are_whole_warps(request: Request) -> bool:
-    """Whether it can be assumed that no warp spans two rows of a block."""
-    x, y, z = (poly.unknown(launch_record.BLOCK + axis) for axis in range(3))
-    size = request.target.warp_size
-    if (warps := request.facts.quotient(x, size)) is None:
-        return False
-    one_row = poly.gap(poly.ONE, poly.multiply(y, z))
-    return request.facts.assume(one_row, poly.add(poly.negated(x), poly.unknown(warps), size))
-
-
-def _vectorized(request: Request, entry: Entry, axis: int) -> tuple[Module, int, int | None] | None:
-    """The strand, its lanes, and the axis that they lie along. None if threads must be apart."""
-    survey, target = request.survey, request.target
-    if request.waits or request.module.helpers or request.options.tiles:
-        return None
-    knows_warps = not survey.kinds.isdisjoint(_WARP_OPS + _WARP_IDS)
-    along = None if knows_warps and not _rows_are_whole_warps(request) else axis
-    trimmed = survey.flat and request.exact_axes
-    module = strands.without_extent_guards(request.module) if trimmed else request.module
-    placed = strands.place_threads(module, entry, along, in_lanes=True)
-    streams = mostly_streams(placed.kernel)
-    # Several vectors at once spread the cost of a strand, and hide the latency of a loop's trips.
-    vectors = 2 if not survey.kinds.isdisjoint(core.LOOPS) else 4 if streams else 1
-    most = target.warp_size if survey.flat else _NARROW_BLOCK
-    lanes = target.warp_size if knows_warps else min(_NATIVE_LANES * vectors, most)
-    strides = lane_strides(placed.kernel, lanes)
-    if survey.local_bytes * lanes > STRAND_STACK_BYTES or any(
-        op.kind in gpu.BARRIERS and strides.is_guarded(op) for op in strides.enclosing
-    ):
-        return None
-    if streams:
-        return vectorize_with_interior(placed, strides, lanes), lanes, along
-    return Vectorizer(strides, lanes).module(placed), lanes, along
-
-
-def _cost(region: Region, tiles: bool) -> int:
-    """Roughly the instructions that a thread runs."""
-    total = 0
-    for op in region.ops:
-        inner = max((_cost(each, tiles) for each in op.regions), default=1)
-        bounds = [getattr(each, "number", None) for each in op.operands[:3]]
-        if tiles and op.kind is core.FOR:
-            inner *= _USUAL_TRIPS if None in bounds else len(range(*bounds))  # type: ignore[arg-type]
-        elif op.kind in (*core.LOOPS, core.CALL):
-            inner += _COST_OF_A_LOOP
-        total += inner
-    return total
-
-
-class CpuBackend:
-    overlays = OVERLAYS
-    vectors = (
-        16 if _NATIVE_LANES == 8 or ("+sse2" in _FEATURES and _NATIVE_LANES == 4) else 32,
-        4 * _NATIVE_LANES,
-    )
-
-    def prepare(self, request: Request) -> Program:
-        survey, target, module = request.survey, request.target, request.module
-        flat = survey.flat and not request.waits
-        entry, arguments = strands.new_entry()
-        first_axis = best_axis(module.kernel) if flat else 0
-        vectorized = _vectorized(request, entry, first_axis)
-        has_warp_ops = not vectorized and not survey.kinds.isdisjoint(_WARP_OPS)
-        final, lanes, axis = vectorized or (
-            strands.place_threads(add_masks(module, target.warp_size), entry, first_axis),
-            1,
-            first_axis,
-        )
-        final = lower_reports(final, target)
-        cooperative = gpu.GRID_BARRIER in survey.kinds
-        resumable = request.waits or has_warp_ops or not survey.kinds.isdisjoint(gpu.BARRIERS)
-        if resumable:
-            final = strands.suspend_at_waits(final, entry)
-        final = remove_dead_code(close_functions(final))
-        final.kernel.body.arguments += arguments
-
-        def llvm() -> str:
-            if flat:
-                run = _scheduler(scheduler.run_flat, lanes=lanes, axis=axis)
-            else:
-                choices = {"in_rows": axis is not None, "resumable": resumable}
-                choices["cooperative"] = cooperative
-                run = _scheduler(scheduler.run_blocks, lanes=lanes, waits=request.waits, **choices)
-            advance = _scheduler(scheduler.advance, warps=has_warp_ops) if resumable else None
-            emitter = CpuEmitter(final, request.unaliased, resumable)
-            return emitter.text(run, advance, request.shared_bytes)
-
-        cost = min(_cost(survey.kernel.body, bool(request.options.tiles)), _MOST_COST)
-        outputs = CpuOutputs(llvm, request.cached, vectorize=bool(request.options.tiles))
-        return Program(final, RUN, outputs, cost=cost, cooperative=cooperative)
-
-    def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:
-        return None
-
-
-BACKEND = CpuBackend()
+BACKEND = StrandBackend(machine.host(), (_VECTOR_REGISTERS, _VECTOR_BYTES), OVERLAYS)

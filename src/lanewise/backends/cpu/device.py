@@ -10,39 +10,30 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends import channels
-from lanewise.backends.cpu import pool, scheduler
+from lanewise.backends.cpu import pool
 from lanewise.backends.protocols import Cached, Loaded, Program
-from lanewise.diagnostics import KernelError
+from lanewise.backends.strands import scheduler
+from lanewise.backends.strands.outcomes import check_outcome
 from lanewise.llvm import machine
-from lanewise.targets import launch_record
+from lanewise.targets import Target, launch_record
 from lanewise.targets.table import CPU
 
 _OF_THREE_WORDS = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 
 
 def raise_failure(outcome: int, fault_channel: int) -> None:
-    """Raise what went wrong in a launch, if anything did."""
-    words = (ctypes.c_int64 * launch_record.FAULT_WORDS).from_address(fault_channel)
-    if words[launch_record.CLAIMED] and (error := channels.fault(list(words))):
-        raise error
-    if outcome == scheduler.OUT_OF_MEMORY:
-        raise KernelError("There is not enough memory for the local arrays of a block.")
-    if outcome == scheduler.DEADLOCK:
-        raise KernelError(
-            "Deadlock: threads at a barrier wait for others that are in a warp operation or at "
-            "another kind of barrier.",
-            "Make all threads reach barriers, grid barriers and warp operations in the same order.",
-        )
+    words: Any = (ctypes.c_int64 * launch_record.FAULT_WORDS).from_address(fault_channel)
+    check_outcome(outcome, words)
 
 
 class CpuDevice:
-    name = "cpu"
-    target = CPU
-    shared_bytes = CPU.shared_bytes
+    """Runs, in this process, the objects that a `StrandBackend` makes for this kind of machine."""
+
     sees_host_memory = True
     runs_ir = False
 
-    def __init__(self, cached: Cached) -> None:
+    def __init__(self, cached: Cached, name: str = "cpu", target: Target = CPU) -> None:
+        self.name, self.target, self.shared_bytes = name, target, target.shared_bytes
         self._pool = pool.Pool(cached)
         self._addresses: dict[bytes, int] = {}
 
@@ -51,9 +42,8 @@ class CpuDevice:
             (self._addresses[code],) = machine.load(code, [program.symbol])
         words = {parameter.word for parameter in program.parameters}
         reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
-        return Loaded(
-            self._addresses[code], program, CPU.block_threads, shared_bytes, reports, prints
-        )
+        threads = self.target.block_threads
+        return Loaded(self._addresses[code], program, threads, shared_bytes, reports, prints)
 
     def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
         faults = (ctypes.c_int64 * (launch_record.FAULT_WORDS + 1))()

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise.backends.cpu import scheduler
-from lanewise.backends.cpu.scheduler import Entry
+from lanewise.backends.strands import scheduler
+from lanewise.backends.strands.scheduler import Entry
 from lanewise.dialects import core, gpu, simd
 from lanewise.ir import Constant, Function, Module, Op, Parameter, Value
 from lanewise.ir.types import BOOL, GLOBAL, I32, I64, SHARED, U32

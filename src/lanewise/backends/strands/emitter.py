@@ -1,17 +1,16 @@
-"""The LLVM module of a CPU kernel: the strand, the scheduler, and the function that joins them."""
+"""The LLVM module of a kernel: the strand, the scheduler, and the function that joins them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from lanewise.backends.cpu import scheduler
-from lanewise.backends.cpu.native import HostEmitter
+from lanewise.backends.strands import scheduler
 from lanewise.dialects import core, simd
 from lanewise.ir import Constant, Function, Module, Op, OpKind, Parameter
 from lanewise.ir.types import I32, Vector
 from lanewise.llvm import operations
-from lanewise.llvm.emitter import Lowering
+from lanewise.llvm.emitter import Emitter, Lowering
 
 RUN = "lanewise_run"
 _RESUME = """
@@ -23,25 +22,25 @@ define internal void @resume(i64 %frame) alwaysinline {
 """
 
 
-def _suspend(out: CpuEmitter, _: Op) -> None:
+def _suspend(out: StrandEmitter, _: Op) -> None:
     onward = out.fresh("resumed")
     choice = out.emit("call i8 @llvm.coro.suspend(token none, i1 false)")
     out.do(f"switch i8 {choice}, label %suspended [i8 0, label %{onward} i8 1, label %destroyed]")
     out.start(onward)
 
 
-def _exit(out: CpuEmitter, _: Op) -> None:
+def _exit(out: StrandEmitter, _: Op) -> None:
     out.do("br label %suspended" if out.resumable else "ret i64 0")
 
 
-def _slice(out: CpuEmitter, op: Op) -> str:
+def _slice(out: StrandEmitter, op: Op) -> str:
     to: Any = op.result.type
     start, (vector,) = op.attributes["start"], op.operands
     lanes = Constant(Vector(I32, to.lanes), tuple(range(start, start + to.lanes)))
     return out.emit(f"shufflevector {out.typed(vector, vector, lanes)}")
 
 
-class CpuEmitter(HostEmitter):
+class StrandEmitter(Emitter):
     lowerings: ClassVar[Mapping[OpKind, Lowering]] = {
         **operations.COMMON,
         core.EXIT: _exit,

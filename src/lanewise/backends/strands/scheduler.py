@@ -1,4 +1,4 @@
-"""The loops around a kernel on the CPU, in the kernel language. They are compiled with it.
+"""The loops around a kernel on a processor, in the kernel language. They are compiled with it.
 
 A strand is the threads that run as the lanes of one SIMD program. `run(words, part, parts)` runs
 one share of a launch. A resumable strand is a coroutine, which suspends where it has to wait.

@@ -1,4 +1,4 @@
-"""From a CPU kernel's LLVM text to its object file."""
+"""From a kernel's LLVM text to its object file."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from lanewise.backends.protocols import Cached, Resources
 from lanewise.llvm import machine, parallel
 
 
-class CpuOutputs:
-    def __init__(self, write: Callable[[], str], cached: Cached, vectorize: bool = False) -> None:
-        self._machine = machine.host()._replace(vectorize=vectorize, unroll=not vectorize)
+class ObjectOutputs:
+    def __init__(self, write: Callable[[], str], chip: machine.Machine, cached: Cached) -> None:
+        self._machine = chip
         self._write = write
         self._cached = cached
 
