@@ -214,13 +214,13 @@ class Emitter:
 
 def _own_lowering(out: Emitter, op: Op) -> Sequence[str]:
     """For a kind of op that the back end does not know."""
-    if (lowering := getattr(op.kind, "lowering", None)) is None:
+    if op.kind.lowering is None:
         raise CompileError(
             f"The op {op.kind.name} has no lowering for this target.",
             "Declare it with one, or replace it in a pass or an overlay.",
             op.location,
         )
-    given = lowering(out, op)
+    given: Any = op.kind.lowering(out, op)
     results = [given] if isinstance(given, str) else given or []
     is_text = isinstance(results, Sequence) and all(isinstance(each, str) for each in results)
     if not is_text or len(results) != len(op.results):

@@ -40,7 +40,5 @@ def generator_for(chip: machine.Machine, options: Options, kinds: Iterable[OpKin
     """
     if options.opt_level is not None:
         chip = chip._replace(level=options.opt_level, passes="")
-    foreign = getattr(options, "hooks", None) or any(
-        getattr(kind, "lowering", None) for kind in kinds
-    )
+    foreign = options.hooks or any(kind.lowering for kind in kinds)
     return Generator(chip, bool(foreign))

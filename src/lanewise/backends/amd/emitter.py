@@ -157,6 +157,12 @@ class AmdEmitter(GpuEmitter):
     def grid_dim(self, axis: int) -> str:
         return self.word(launch_record.GRID + axis)
 
+    def _register_cap(self) -> list[str]:
+        if (cap := self.options.max_registers) is None:
+            return []
+        # LLVM doubles the number on a chip that has accumulation registers too.
+        return [f'"amdgpu-num-vgpr"="{max(cap // 2, 1) if self.target.has("mfma") else cap}"']
+
     def _traits(self) -> str:
         """The largest block decides how many registers a thread may have."""
         block, tiles = self.options.block, self.options.tiles
@@ -167,12 +173,15 @@ class AmdEmitter(GpuEmitter):
             waves = tiles.occupancy * sizes[1] // (self.target.warp_size * 4)  # On 4 SIMDs.
             traits += [f'"amdgpu-waves-per-eu"="{waves}"'] * (waves > 1)
         # Matrix instructions then sum in ordinary registers, with no copies to and from the others.
-        traits.append('"amdgpu-agpr-alloc"="0"')
+        traits += ['"amdgpu-agpr-alloc"="0"', *self._register_cap()]
         return " ".join([*traits, '"uniform-work-group-size"="true"'])
 
     def module(self, module: Module) -> str:
         shape = ", ".join(f"i32 {size}" for size in self.options.block or ())
         traits = f"#0 !reqd_work_group_size !{{{shape}}}" if shape else "#0"
         # Inlining a recursive function would copy its local arrays, past the checked limit.
-        text = self.define_all(module, "amdgpu_kernel", traits, helpers="noinline")
+        helpers = ["noinline", *self._register_cap()]
+        if self.options.max_registers:
+            helpers.append('"amdgpu-agpr-alloc"="0"')
+        text = self.define_all(module, "amdgpu_kernel", traits, " ".join(helpers))
         return f"{text}\nattributes #0 = {{ {self._traits()} }}\n{_VERSION}"

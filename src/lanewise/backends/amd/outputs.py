@@ -9,9 +9,12 @@ import re
 from collections.abc import Callable
 from functools import cached_property, partial
 
+from lanewise.backends.gpu.registers import blaming_cap, check_cap
 from lanewise.backends.lazy import concurrent_property
-from lanewise.backends.protocols import Cached, Resources
-from lanewise.llvm import isolated, machine
+from lanewise.backends.protocols import Cached, Request, Resources
+from lanewise.frontend.options import Options
+from lanewise.llvm import machine
+from lanewise.llvm.generators import generator_for
 from lanewise.targets import Target
 
 # For unrolled code, the code generator's own passes find what is common or invariant. The usual
@@ -19,33 +22,52 @@ from lanewise.targets import Target
 _BRIEF_PASSES = "sroa simplify_cfg loop_rotate"
 
 
+def _figures(asm: str) -> dict[str, int]:
+    metadata = asm.rpartition("\t.amdgpu_metadata\n")[2]
+    return {name: int(text) for name, text in re.findall(r"\.(\w+): +(\d+)\n", metadata)}
+
+
 class AmdOutputs:
     def __init__(
-        self, write: Callable[[], str], target: Target, cached: Cached, unrolled: bool
+        self,
+        write: Callable[[], str],
+        target: Target,
+        cached: Cached,
+        unrolled: bool,
+        request: Request | None = None,
     ) -> None:
         self._write = write
         self._cached = cached
         passes = _BRIEF_PASSES if unrolled else ""
         # With neither xnack nor sramecc named, the code loads whichever way a card has them set.
-        self._chip = machine.Machine("amdgcn-amd-amdhsa", target.name, "", 2, passes=passes)
+        chip = machine.Machine("amdgcn-amd-amdhsa", target.name, "", 2, passes=passes)
+        options = request.options if request else Options()
+        self._generator = generator_for(chip, options, ())._replace(is_isolated=True)
+        self._cap = options.max_registers
 
     @cached_property
     def llvm(self) -> str:
         return self._write()
 
     def _made(self, form: str, make: Callable[[], bytes]) -> bytes:
-        return self._cached((form, machine.VERSION, self._chip, self.llvm), make, counted=True)
+        key = form, machine.VERSION, self._generator.chip, self.llvm
+        with blaming_cap(self._cap, "ran out of registers", "no registers from class"):
+            return self._cached(key, make, counted=True)
 
     @concurrent_property
     def asm(self) -> str:
-        text = self._made("amdgcn", lambda: isolated.assembly(self.llvm, self._chip).encode())
-        return text.decode()
+        text = self._made("amdgcn", lambda: self._generator.assembly(self.llvm).encode()).decode()
+        if self._cap:
+            check_cap(self._cap, _figures(text)["vgpr_count"])
+        return text
 
     @concurrent_property
     def code(self) -> bytes:
         from lanewise.backends.amd.linker import link
 
-        generate = partial(isolated.object_code, self.llvm, self._chip)
+        if self._cap:
+            self.generate()
+        generate = partial(self._generator.object_code, self.llvm)
         return self._made("hsaco", lambda: link(generate))
 
     @property
@@ -60,8 +82,7 @@ class AmdOutputs:
         self.asm  # noqa: B018
 
     def resources(self, known: Resources) -> Resources:
-        metadata = self.asm.rpartition(".amdgpu_metadata")[2]
-        figures = {name: int(text) for name, text in re.findall(r"\.(\w+): +(\d+)\n", metadata)}
+        figures = _figures(self.asm)
         return Resources(
             shared_bytes=known.shared_bytes + figures["group_segment_fixed_size"],
             local_bytes=figures["private_segment_fixed_size"],

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from lanewise.backends.nvidia import binaries, toolkit
 from lanewise.backends.nvidia.binaries import Binary
+from lanewise.backends.nvidia.ptx_settings import Settings
 from lanewise.backends.protocols import Cached
 from lanewise.diagnostics import CompileError
 
@@ -53,6 +54,7 @@ def _run_ptxas(program: str, ptx: bytes, architecture: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_bytes(ptx)
         command = [program, f"-arch={architecture}", "-v", "kernel.ptx", "-o", "kernel.cubin"]
+        command += Settings.of(ptx).flags
         done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
         log = done.stdout + done.stderr
         if done.returncode:
@@ -102,7 +104,11 @@ def _options(inputs: Sequence[Binary], architecture: str) -> list[str]:
 
 
 def link(inputs: Sequence[Binary], architecture: str, cached: Cached) -> Output:
-    return Output.unpack(cached(*_linker(inputs, _options(inputs, architecture))))
+    """The first of `inputs` is the kernel's PTX."""
+    settings = Settings.of(inputs[0].data)
+    flags = [f"-Xptxas={flag}" for flag in settings._replace(lineinfo=False).flags]
+    flags += ["-lineinfo"] * settings.lineinfo
+    return Output.unpack(cached(*_linker(inputs, [*_options(inputs, architecture), *flags])))
 
 
 def lower_lto_ir(inputs: Sequence[Binary], architecture: str, cached: Cached) -> bytes:

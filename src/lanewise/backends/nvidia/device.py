@@ -10,6 +10,7 @@ from typing import Any
 from lanewise.backends.gpu.device import GpuDevice
 from lanewise.backends.gpu.drivers import Driver, DriverError
 from lanewise.backends.nvidia import launch_config, tensor_maps
+from lanewise.backends.nvidia.ptx_settings import Settings
 from lanewise.backends.protocols import Loaded, Program
 from lanewise.diagnostics import CompileError, LaunchError
 from lanewise.dialects.nvgpu import TensorMapParameter
@@ -18,7 +19,7 @@ from lanewise.targets import nvidia, target
 # The numbers of cuda.h.
 _PROCESSORS, _COMPUTE_MAJOR, _COMPUTE_MINOR, _SHARED_OPT_IN = 16, 75, 76, 97
 _MAX_DYNAMIC_SHARED = 8
-_ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
+_ERROR_LOG, _ERROR_LOG_SIZE, _OPTIMIZATION_LEVEL, _GENERATE_LINE_INFO = 5, 6, 7, 13
 _UNSUPPORTED_PTX = 222
 
 
@@ -39,10 +40,14 @@ class CudaDevice(GpuDevice):
 
     def _load_module(self, code: bytes) -> int:
         log = ctypes.create_string_buffer(1 << 14)
-        options = (ctypes.c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE)
-        values = (ctypes.c_uint64 * 2)(ctypes.addressof(log), len(log))
+        given = {_ERROR_LOG: ctypes.addressof(log), _ERROR_LOG_SIZE: len(log)}
+        level, lineinfo = Settings.of(code)
+        given |= {} if level is None else {_OPTIMIZATION_LEVEL: level}
+        given |= {_GENERATE_LINE_INFO: 1} if lineinfo else {}
+        options = (ctypes.c_int * len(given))(*given)
+        values = (ctypes.c_uint64 * len(given))(*given.values())
         try:
-            return self._fetch("cuModuleLoadDataEx", code, 2, options, values)
+            return self._fetch("cuModuleLoadDataEx", code, len(given), options, values)
         except DriverError as error:
             from lanewise.backends.nvidia.assemblers import quote_lines
 

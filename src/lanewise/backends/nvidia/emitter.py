@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from lanewise.backends.gpu import emitter
 from lanewise.backends.gpu.emitter import GpuEmitter
 from lanewise.backends.gpu.passes import Geometry
+from lanewise.backends.gpu.registers import cannot_cap
 from lanewise.backends.nvidia import instructions
 from lanewise.backends.nvidia.inline_assembly import assembly
 from lanewise.dialects import core, gpu, nvgpu
@@ -16,10 +18,12 @@ from lanewise.ir import Module, Op, OpKind, Value
 from lanewise.ir.types import F32
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering
+from lanewise.passes.survey import Survey
 from lanewise.targets import Target
 
 _SHUFFLE_MODES = {"index": "idx", "xor": "bfly", "up": "up", "down": "down"}
 _FLOAT8 = {"float8_e4m3fn": "e4m3x2", "float8_e5m2": "e5m2x2"}
+_FEWEST_REGISTERS, _MOST_REGISTERS = 24, 255  # ptxas takes no cap outside these.
 
 
 def _register(out: Emitter, name: str) -> str:
@@ -203,7 +207,25 @@ class NvidiaEmitter(GpuEmitter):
         traits = f'byval([{8 * nvgpu.TENSOR_MAP_WORDS} x i8]) align 64 "nvvm.grid_constant"'
         return f"ptr readonly {traits} {self.names[value]}"
 
-    def _launch_bounds(self) -> str:
+    def _register_cap(self, module: Module) -> int | None:
+        """None if the block or the chip is the tighter limit, which the cap would override."""
+        if (cap := self.options.max_registers) is None:
+            return None
+        if cap < _FEWEST_REGISTERS:
+            raise cannot_cap(cap, f"NVIDIA's assembler takes no cap below {_FEWEST_REGISTERS}.")
+        allowed = _MOST_REGISTERS
+        if block := self.options.block or (self.linked and self.linked.block):
+            # Warps are dealt out to four schedulers, each of which has its own registers.
+            threads = -(-math.prod(block) // 128) * 128
+            allowed = min(self.target.register_bytes // 4 // threads // 8 * 8, allowed)
+        if cap >= allowed:
+            return None
+        if "setmaxnreg" in Survey(module).needs(self.linked.needs if self.linked else {}):
+            # A warpgroup would wait for ever for registers that the block was never given.
+            raise cannot_cap(cap, f"It uses setmaxnreg, and so needs {allowed} to start with.")
+        return cap
+
+    def _launch_bounds(self, module: Module) -> str:
         block, cluster, bounds = self.options.block, self.options.cluster, dict[str, str]()
         if block:
             # With both, ptxas knows how many registers a thread starts with, as setmaxnreg needs.
@@ -211,7 +233,9 @@ class NvidiaEmitter(GpuEmitter):
             bounds |= {"reqntid": ",".join(map(str, block)), "minctasm": str(least)}
         if cluster and max(cluster) > 1:
             bounds["cluster_dim"] = ",".join(map(str, cluster))
+        if cap := self._register_cap(module):
+            bounds["maxnreg"] = str(cap)
         return " ".join(f'"nvvm.{name}"="{value}"' for name, value in bounds.items())
 
     def module(self, module: Module) -> str:
-        return self.define_all(module, "ptx_kernel", self._launch_bounds())
+        return self.define_all(module, "ptx_kernel", self._launch_bounds(module))

@@ -111,7 +111,7 @@ class Linked:
         self.machine_code = inputs.machine_code
         self.version = min(max((module.version for module in modules), default=0), _NEWEST_PTX)
         self._library = Library(modules)
-        self._block = next(filter(None, (each.block(target) for each in self._first_calls)), None)
+        self.block = next(filter(None, (each.block(target) for each in self._first_calls)), None)
         for extern in self._each_extern():
             self._survey(extern)
         if not all(map(target.has, self.needs)):
@@ -144,7 +144,7 @@ class Linked:
             self.inlined[extern] = self._inline(extern, library.items.get(extern.name))
             roots |= ptx_modules.mentions(self.inlined[extern].text)
         self.text = "\n".join([*prototypes.values(), ptx_modules.render(library.reachable(roots))])
-        parts = f"{self._block}{self.text}".encode(), *(each.data for each in self.machine_code)
+        parts = f"{self.block}{self.text}".encode(), *(each.data for each in self.machine_code)
         self.digest = hashlib.blake2b(b"".join(parts), digest_size=16).hexdigest()
 
     def _inline(self, extern: Extern, item: Item | None) -> Inlined:
@@ -167,9 +167,10 @@ class Linked:
     def merge(self, ptx: str) -> str:
         """The kernel's own PTX, with the linked PTX before its code."""
         heading, marker, rest = ptx.partition(".address_size 64\n")
-        if self._block and not re.search(r"\.(?:max|req)ntid\b", rest):
+        code = re.sub(r"(?m)^\s*\.file\s.*", "", rest)  # A file may have any name.
+        if self.block and not re.search(r"\.(?:max|req)ntid\b", code):
             # ptxas then keeps to the registers that such a block can have, which setmaxnreg needs.
-            bounds = f".maxntid {', '.join(map(str, self._block))}\n"
-            bounds += ".minnctapersm 1\n" * ("setmaxnreg" in rest or "setmaxnreg" in self.text)
+            bounds = f".maxntid {', '.join(map(str, self.block))}\n"
+            bounds += ".minnctapersm 1\n" * ("setmaxnreg" in code or "setmaxnreg" in self.text)
             rest = re.sub(r"\.entry\b[^{]*", lambda found: found[0] + bounds, rest, count=1)
         return f"{heading}{marker}\n{self.text}\n{rest}"

@@ -7,10 +7,14 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from lanewise.backends.gpu.registers import blaming_cap, check_cap
 from lanewise.backends.lazy import concurrent_property
 from lanewise.backends.nvidia import ptx_repairs
-from lanewise.backends.protocols import Cached, Resources
-from lanewise.llvm import machine, parallel
+from lanewise.backends.nvidia.ptx_settings import Settings
+from lanewise.backends.protocols import Cached, Request, Resources
+from lanewise.frontend.options import Options
+from lanewise.llvm import machine
+from lanewise.llvm.generators import generator_for
 from lanewise.targets import Target, nvidia
 
 if TYPE_CHECKING:
@@ -21,6 +25,8 @@ _OLDEST_PTX = 85  # That of CUDA 12.5, which has every instruction that we use b
 _PTX_FOR_ASM = 88  # The first that has every feature of the target table.
 # Unrolled code needs only tidying, since ptxas optimises it again.
 _BRIEF_PASSES = "sroa simplify_cfg loop_rotate instruction_combine simplify_cfg"
+_REGISTERS = r"used (\d+) registers"
+_TOO_FEW_REGISTERS = "Insufficient registers", "Register allocation failed", "max regcount"
 
 
 class NvidiaOutputs:
@@ -32,14 +38,20 @@ class NvidiaOutputs:
         cached: Cached,
         has_asm: bool,
         brief: bool,
+        request: Request | None = None,
     ) -> None:
         self._write = write
         self._target = target
         self._linked = linked
         self._cached = cached
-        self._brief = brief
+        self._options = request.options if request else Options()
         first = nvidia.CHIPS[nvidia.Architecture.parse(target.name).number].ptx
         self._version = max(first, _OLDEST_PTX, _PTX_FOR_ASM * has_asm)
+        chip = machine.Machine("nvptx64-nvidia-cuda", target.name, f"+ptx{self._version}")
+        chip = chip._replace(passes=_BRIEF_PASSES if brief else "")
+        self._generator = generator_for(
+            chip, self._options, request.survey.kinds if request else ()
+        )
 
     @cached_property
     def llvm(self) -> str:
@@ -47,13 +59,12 @@ class NvidiaOutputs:
 
     @concurrent_property
     def asm(self) -> str:
-        chip = machine.Machine("nvptx64-nvidia-cuda", self._target.name, f"+ptx{self._version}")
-        chip = chip._replace(passes=_BRIEF_PASSES if self._brief else "")
-        key = "ptx", machine.VERSION, chip, self.llvm
+        key = "ptx", machine.VERSION, self._generator.chip, self.llvm
         ptx = self._cached(
-            key, lambda: parallel.assembly(self.llvm, chip).encode(), counted=True
+            key, lambda: self._generator.assembly(self.llvm).encode(), counted=True
         ).decode()
-        ptx = ptx_repairs.repair(ptx)
+        settings = Settings(self._options.opt_level, self._options.lineinfo)
+        ptx = settings.mark(ptx_repairs.repair(ptx))
         if self._linked is None:
             return ptx
         major, minor = divmod(max(self._version, self._linked.version), 10)
@@ -63,6 +74,13 @@ class NvidiaOutputs:
 
     @cached_property
     def _assembled(self) -> Output:
+        cap = self._options.max_registers
+        with blaming_cap(cap, *_TOO_FEW_REGISTERS):
+            output = self._assemble()
+        check_cap(cap, output.figure(_REGISTERS))
+        return output
+
+    def _assemble(self) -> Output:
         from lanewise.backends.nvidia import assemblers, binaries
 
         ptx, name = self.asm.encode(), self._target.name
@@ -97,6 +115,6 @@ class NvidiaOutputs:
         return Resources(
             shared_bytes=known.shared_bytes + figure(r"(\d+) bytes smem"),
             local_bytes=figure(r"(\d+) bytes stack frame"),
-            registers=figure(r"used (\d+) registers"),
+            registers=figure(_REGISTERS),
             spill_bytes=figure(r"(\d+) bytes spill stores"),
         )
