@@ -15,6 +15,7 @@ from lanewise.diagnostics import (
 )
 from lanewise.frontend import dtypes
 from lanewise.frontend.annotations import Array, Const
+from lanewise.frontend.hooks import Hooks
 from lanewise.frontend.overlays import Overlays
 from lanewise.kernels.ahead_of_time import compile
 from lanewise.kernels.kernel import Kernel, device, kernel
@@ -40,6 +41,7 @@ __all__ = [
     "Const",
     "ConstPointer",
     "CudaSource",
+    "Hooks",
     "Kernel",
     "KernelError",
     "LaunchError",

@@ -139,6 +139,14 @@ def _trim(shards: Sequence[str], allowance: int) -> None:
             _remove(path)
 
 
+def uncached(key: Sequence[object], build: Callable[[], bytes], *, counted: bool = False) -> bytes:
+    """As `cached`, but it neither reads nor keeps anything."""
+    data = build()
+    with _lock:
+        _counts["compiled"] += counted
+    return data
+
+
 def cached(key: Sequence[object], build: Callable[[], bytes], *, counted: bool = False) -> bytes:
     """What `build` gives. With `counted`, it is a kernel, and shows in `cache_info`."""
     digest = hashlib.blake2b(

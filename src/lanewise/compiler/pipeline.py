@@ -6,16 +6,17 @@ program. Everything from LLVM on is made on first use, and cached under its inpu
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.backends import backend_for
-from lanewise.backends.protocols import Outputs, Request, Resources
+from lanewise.backends.protocols import Backend, Cached, Outputs, Request, Resources
 from lanewise.compiler import collector, requirements
-from lanewise.compiler.cache import cached
+from lanewise.compiler.cache import cached, uncached
+from lanewise.compiler.hooking import Hooking
 from lanewise.diagnostics import CompileError, PromotionWarning
 from lanewise.frontend import entry
 from lanewise.frontend.options import Options
@@ -24,7 +25,7 @@ from lanewise.frontend.tracer import Tracer
 from lanewise.ir import Module
 from lanewise.ir.printer import show
 from lanewise.language.definition import LANGUAGE
-from lanewise.passes import shared_memory, survey
+from lanewise.passes import forbidden, shared_memory, survey
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.facts import Clause, Everything, Facts
 from lanewise.passes.global_ids import recognise_global_ids
@@ -58,6 +59,18 @@ class Job(NamedTuple):
     embedded: bool = False  # Whether others' kernels will run the code, with no launcher of ours.
 
 
+def _cache_for(job: Job, backend: Backend) -> Cached:
+    """One whose entries no job with other options, and no other back end, ever sees."""
+    if not job.options.cache:
+        return uncached
+    own = getattr(backend, "name", ""), getattr(backend, "version", ""), job.options.signature()
+
+    def apart(key: Sequence[object], build: Callable[[], bytes], *, counted: bool = False) -> bytes:
+        return cached((*own, *key), build, counted=counted)
+
+    return apart
+
+
 class Compiled:
     """A kernel compiled for one target and one sort of arguments. It keeps no argument alive."""
 
@@ -71,57 +84,23 @@ class Compiled:
             tracer, job.function, job.arguments, job.keywords, job.exact_axes
         )
         self.schedule: Schedule | None = None  # What was chosen for a tile kernel.
-        doubts = Everything() if job.embedded else job.doubts
+        self.stages: dict[str, Module] = {}
+        self._hooks = Hooking(job.options.hooks, job.target)
         try:
-            module = remove_dead_code(
-                trace.module if job.options.tiles else recognise_global_ids(trace.module)
-            )
-            self.stages: dict[str, Module] = {"traced": module}
-            if job.options.tiles:
-                from lanewise.tiling import lowering
-
-                facts = Facts(min(trace.words + lowering.most_words(module), CAPACITY // 2), doubts)
-                module, self.schedule = lowering.lower_tiles(tracer, module, facts, backend.vectors)
-                job, self.stages["threads"] = job._replace(options=tracer.options), module
-            else:
-                facts = Facts(trace.words, doubts)
-            self.facts = facts
-            self.survey = found = survey.Survey(module)
-            waits = found.mark_waiting_loops()
-            implied = requirements.features_of_options(job.options, trace.location)
-            target, self.features, linkage = requirements.settle(
-                found, implied | trace.required, [job.target, *job.fallbacks]
-            )
-            self.target = target
-            survey.check_limits(module, found, target)
-            requirements.of_options(job.options, module.kernel.name, found, target, facts)
-            linked_bytes = requirements.of_externs(found, linkage, target, facts)
-            in_memory = job.options.tiles and not target.register_bytes
-            limit = _TILE_MEMORY if in_memory else target.shared_bytes
-            self.shared = shared_memory.allocate(module, found.ops, target, linked_bytes, limit)
-            analyse = functools.partial(
-                Ranges, target=target, facts=facts, exact=job.exact_axes > 0
-            )
-            awaited = bool(self.schedule) or found.is_awaited
-            lowered = lower(*(persevere(module, analyse) if awaited else (module, analyse(module))))
-            shared_bytes, unaliased = self.shared.static_bytes, found.unaliased(facts)
-            request = Request(
-                lowered,
-                target,
-                found,
-                facts,
-                unaliased,
-                job.exact_axes,
-                shared_bytes,
-                waits,
-                linkage,
-                cached,
-                job.embedded,
-                job.options._replace(dependent=requirements.starts_early(job.options, target)),
-            )
-            self.program = backend.prepare(request)
+            module = self._stage("clean", partial(self._clean, job), trace.module)
+            self.stages["traced"] = module
+            module = self._stage("tiles", partial(self._tiles, job, tracer, backend), module)
+            module, job = self._hooks.at("op", module), job._replace(options=tracer.options)
+            cache = _cache_for(job, backend)
+            module = self._stage("memory", partial(self._settle, job, cache), module)
+            module = self._stage("lower", partial(self._lower, job), module)
+            self.program = backend.prepare(self._request(job, cache, module))
+            self._hooks.in_place("after backend", self.program.module)
         except RecursionError:
             raise entry.too_deep(trace.location) from None
+        except CompileError as error:
+            error.locate(trace.location if job.options.hooks else None)
+            raise
         self.stages["final"] = self.program.module
         if len(self.program.parameters) > _MOST_PARAMETERS:
             raise CompileError(
@@ -130,6 +109,69 @@ class Compiled:
                 "Gather many numbers, or many small arrays, into one array.",
                 trace.location,
             )
+
+    def _stage(self, name: str, run: Callable[[Module], Module], module: Module) -> Module:
+        return self._hooks.at(f"after {name}", run(self._hooks.at(f"before {name}", module)))
+
+    def _clean(self, job: Job, module: Module) -> Module:
+        forbid = job.options.forbid
+        if forbid:
+            forbidden.refuse_ops(module, forbid)
+        module = remove_dead_code(module if job.options.tiles else recognise_global_ids(module))
+        if "float64" in forbid:
+            forbidden.refuse_float64(module)
+        return module
+
+    def _tiles(self, job: Job, tracer: Tracer, backend: Backend, module: Module) -> Module:
+        words, doubts = self.trace.words, Everything() if job.embedded else job.doubts
+        if not job.options.tiles:
+            self.facts = Facts(words, doubts)
+            return module
+        from lanewise.tiling import lowering
+
+        self.facts = Facts(min(words + lowering.most_words(module), CAPACITY // 2), doubts)
+        module, self.schedule = lowering.lower_tiles(tracer, module, self.facts, backend.vectors)
+        self.stages["threads"] = module
+        return module
+
+    def _settle(self, job: Job, cache: Cached, module: Module) -> Module:
+        """Choose the target, check that it can do all this, and lay out its shared memory."""
+        self.survey = self._hooks.survey = found = survey.Survey(module)
+        self._waits, facts = found.mark_waiting_loops(), self.facts
+        implied = requirements.features_of_options(job.options, self.trace.location)
+        target, self.features, self._linkage = requirements.settle(
+            found, implied | self.trace.required, [job.target, *job.fallbacks], cache
+        )
+        self.target = self._hooks.target = target
+        survey.check_limits(module, found, target)
+        requirements.of_options(job.options, module.kernel.name, found, target, facts)
+        linked_bytes = requirements.of_externs(found, self._linkage, target, facts)
+        in_memory = job.options.tiles and not target.register_bytes
+        limit = _TILE_MEMORY if in_memory else target.shared_bytes
+        self.shared = shared_memory.allocate(module, found.ops, target, linked_bytes, limit)
+        return module
+
+    def _lower(self, job: Job, module: Module) -> Module:
+        analyse = partial(Ranges, target=self.target, facts=self.facts, exact=job.exact_axes > 0)
+        awaited = bool(self.schedule) or self.survey.is_awaited
+        return lower(*(persevere(module, analyse) if awaited else (module, analyse(module))))
+
+    def _request(self, job: Job, cache: Cached, module: Module) -> Request:
+        module = self._hooks.at("before backend", module)
+        return Request(
+            module,
+            self.target,
+            self.survey,
+            self.facts,
+            self.survey.unaliased(self.facts),
+            job.exact_axes,
+            self.shared.static_bytes,
+            self._waits,
+            self._linkage,
+            cache,
+            job.embedded,
+            job.options._replace(dependent=requirements.starts_early(job.options, self.target)),
+        )
 
     def warn(self, already: set[Hashable]) -> None:
         """Give the warnings of this compilation, except those in `already`."""

@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 
 from lanewise.backends import backend_for
-from lanewise.backends.protocols import Linkage
-from lanewise.compiler.cache import cached
+from lanewise.backends.protocols import Cached, Linkage
 from lanewise.diagnostics import (
     CompileError,
     LanewiseError,
@@ -25,7 +24,9 @@ from lanewise.targets import Target, launch_record
 from lanewise.targets.table import VENDOR_FEATURES
 
 
-def _check(survey: Survey, needs: Needs, target: Target) -> tuple[frozenset[str], Linkage | None]:
+def _check(
+    survey: Survey, needs: Needs, target: Target, cached: Cached
+) -> tuple[frozenset[str], Linkage | None]:
     linkage = None
     if survey.linked_calls:
         try:
@@ -40,16 +41,16 @@ def _check(survey: Survey, needs: Needs, target: Target) -> tuple[frozenset[str]
 
 
 def settle(
-    survey: Survey, required: Needs, targets: Sequence[Target]
+    survey: Survey, required: Needs, targets: Sequence[Target], cached: Cached
 ) -> tuple[Target, frozenset[str], Linkage | None]:
     """The first of `targets` that suffices, the features that are needed, and the linked code."""
     needs = survey.needs(required)
     for target in targets[:-1]:
         try:
-            return target, *_check(survey, needs, target)
+            return target, *_check(survey, needs, target, cached)
         except UnsupportedFeature:
             pass
-    return targets[-1], *_check(survey, needs, targets[-1])
+    return targets[-1], *_check(survey, needs, targets[-1], cached)
 
 
 def _require_block(block: Sequence[int], who: str, location: Location | None, facts: Facts) -> None:

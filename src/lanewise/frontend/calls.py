@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lanewise.diagnostics import CompileError, NeedsConstant, SourceText
-from lanewise.frontend import objects, recursion, statements
+from lanewise.frontend import hooks, inference, objects, recursion, statements
 from lanewise.frontend.context import DeadEnd, Macro
 from lanewise.frontend.frames import Closure, Frame
+from lanewise.frontend.hooks import Call
 from lanewise.frontend.joins import RESULT, Bindings, Join
 from lanewise.frontend.liveness import Scope
 from lanewise.frontend.reads import Step
@@ -56,6 +57,24 @@ def is_library_function(item: Any) -> bool:
     return isinstance(item, FunctionType) and is_internal(item.__code__)
 
 
+def written_call(
+    tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bindings
+) -> Any:
+    """A call or an operator that stands in the source, where hooks and options may change it."""
+    if tracer.intervenes and tracer.in_user_code:
+        for hook in tracer.call_hooks:
+            # The hook may choose by identity, so launches must check that.
+            own = tracer.recorder.pin(callee) if _is_function(callee) else callee
+            seen = Call(own, arguments, dict(keywords), tracer.target, tracer.build.location)
+            callee = callee if (chosen := hooks.run(hook, seen)) is None else chosen
+        callee, arguments = inference.retyped(tracer, callee, arguments)
+    return call(tracer, callee, arguments, keywords)
+
+
+def _is_function(item: Any) -> bool:
+    return isinstance(item, Tracked) and isinstance(item.object, FunctionType)
+
+
 def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bindings) -> Any:
     tracer.step()
     if tracer.options.tiles is not None:
@@ -77,6 +96,8 @@ def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bind
     if isinstance(target, Closure) or (isinstance(target, FunctionType) and not _on_host(target)):
         body = body_of(tracer, callee)
         bound = bind(body, arguments, keywords, "" if written is callee else written.__name__)
+        if not body.source.internal:
+            recursion.keep_limits(tracer, body, bound)
         if recursion.must_outline(tracer, body, bound):
             return recursion.call_outlined(tracer, body, bound, inline)
         return inline(tracer, body, bound)

@@ -58,8 +58,11 @@ def trace(
         build, body = tracer.build, calls.body_of(tracer, function)
         location = build.location = Location(body.source, Span(body.node.lineno))
         tracer.require(tracer.options.requires, function.__name__)
-        if tracer.options.overlays is not None:
-            tracer.recorder.read(tracer.options.overlays.revision, Step.ITEM, 0)
+        for revision in (
+            *(table.revision for table in tracer.options.overlays),
+            *(table.revision for table in tracer.options.hooks),
+        ):
+            tracer.recorder.read(revision, Step.ITEM, 0)
         variables = _bind(tracer, function, body, arguments, keywords)
         _skip_surplus_threads(tracer, exact_axes)
         scope = Scope.of(body.node)

@@ -220,7 +220,7 @@ def _call(frame: Frame, node: ast.Call) -> Any:
                 raise CompileError(f"The keyword {name!r} is given twice, or is not a string.")
         keywords |= more
     frame.at(node)
-    return frame.tracer.call(callee, *arguments, **keywords)
+    return frame.tracer.call_as_written(callee, arguments, keywords)
 
 
 def closure(frame: Frame, node: FunctionNode) -> Closure:
@@ -304,7 +304,8 @@ def _scopes(frame: Frame, clauses: Sequence[ast.comprehension], first: Any) -> I
     clause, rest = clauses[0], clauses[1:]
     frame.at(clause.iter)
     inner = frame.child({})
-    for item in unroll(frame.tracer, first):
+    frame.tracer.unrolling(len(items := unroll(frame.tracer, first)))
+    for item in items:
         assign(inner, clause.target, item)
         if all(_constant_test(inner, test) for test in clause.ifs):
             yield from _scopes(inner, rest, evaluate(inner, rest[0].iter)) if rest else [inner]

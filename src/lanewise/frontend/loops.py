@@ -80,7 +80,9 @@ class _Loop:
                 unrolled = map(items.at, counters)
             else:
                 raise
-        for item in unrolled:
+        for trips, item in enumerate(unrolled, 1):
+            self.frame.at(self.node)
+            self.tracer.unrolling(trips)
             self.tracer.step()
             visit(item)
 

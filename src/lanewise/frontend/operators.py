@@ -36,7 +36,7 @@ def operate(frame: Frame, node: ast.AST, operation: type, *operands: Any) -> Any
             return tracer.call(method, *operands[1:])
         if method := objects.special_method(tracer, operands[-1], mirror):
             return tracer.call(method, operands[0])
-    return tracer.call(function, *operands)
+    return tracer.call_as_written(function, operands, {})
 
 
 def store(frame: Frame, node: ast.AST, owner: Any, index: Any, item: Any) -> None:

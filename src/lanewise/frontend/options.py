@@ -6,6 +6,7 @@ import operator
 from typing import Any, NamedTuple
 
 from lanewise.diagnostics import CompileError
+from lanewise.frontend.hooks import Hooks
 from lanewise.frontend.overlays import Overlays
 
 Sizes = tuple[int, int, int]
@@ -30,15 +31,29 @@ class Overrides(NamedTuple):
 class Options(NamedTuple):
     fastmath: bool = False
     boundscheck: bool = True
-    overlays: Overlays | None = None
+    overlays: tuple[Overlays, ...] = ()  # The first has precedence.
+    hooks: tuple[Hooks, ...] = ()
+    forbid: frozenset[str] = frozenset()
+    cache: bool = True
     requires: frozenset[str] = frozenset()
     block: Sizes | None = None
     cluster: Sizes | None = None
     dependent: bool = False
+    literals: str = "weak"
+    integers: str = "numpy"
+    inline_limit: int | None = None
+    unroll_limit: int | None = None
+    recursion_limit: int | None = None
     opt_level: int | None = None  # LLVM's, from 0 to 3. With None, the back end chooses.
     max_registers: int | None = None
     lineinfo: bool = False
     tiles: Overrides | None = None  # Only a tile kernel has them.
+
+    def signature(self) -> tuple[Any, ...]:
+        """The same in every process. The text of its functions is not part of it."""
+        tables = [table.names() for table in self.overlays], [each.names() for each in self.hooks]
+        plain = self._replace(overlays=(), hooks=(), forbid=frozenset(), requires=frozenset())
+        return *plain, *tables, sorted(self.forbid), sorted(self.requires)
 
 
 def three_sizes(given: Any, what: str) -> Sizes | None:

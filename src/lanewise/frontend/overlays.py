@@ -7,6 +7,7 @@ from typing import Any
 
 from lanewise.diagnostics import CompileError
 from lanewise.frontend.context import Body
+from lanewise.frontend.hooks import name_of
 from lanewise.targets import Target, all_targets, known_features
 from lanewise.targets.records import unknown_name
 
@@ -33,6 +34,10 @@ class Overlays:
 
         return register
 
+    def names(self) -> list[tuple[str, str | None, str]]:
+        entries = (entry for group in self._entries.values() for entry in group)
+        return [(name_of(function), when, name_of(body)) for function, when, body in entries]
+
     def __contains__(self, function: Any) -> bool:
         return id(function) in self._entries
 
@@ -42,7 +47,7 @@ class Overlays:
         for conditions in ({target.name}, target.features, {target.vendor}, {None}):
             found = [(when, body) for _, when, body in entries if when in conditions]
             if len(found) > 1:
-                rivals = " and ".join(f"{body.__name__} (when={when!r})" for when, body in found)
+                rivals = " and ".join(f"{name_of(body)} (when={when!r})" for when, body in found)
                 raise CompileError(
                     f"The overlays {rivals} tie on {target}.",
                     f"Remove one, or add one with when={target.name!r}.",

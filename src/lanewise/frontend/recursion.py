@@ -6,6 +6,7 @@ iteration: at first its recursive calls are taken never to return.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from lanewise.frontend.context import DeadEnd
 from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import Bindings
 from lanewise.ir import Function, Region, Value
+from lanewise.passes import forbidden
 
 if TYPE_CHECKING:
     from lanewise.frontend.calls import Body
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 # Recursion on constants is unrolled to this depth, which keeps the branching sort small enough.
 _UNROLLED_DEPTH = 10
+_DEPTH = "<depth>"
 
 
 class _Outline:
@@ -33,6 +36,27 @@ class _Outline:
 
 def _key(body: Body, arguments: Bindings) -> tuple[Hashable, Any]:
     return body.identity, shapes.shape_of(dict(sorted(arguments.items())), loose=True)
+
+
+def keep_limits(tracer: Tracer, body: Body, arguments: Bindings) -> None:
+    """For a call of the user's function. Its depth becomes one more of its `arguments`."""
+    options = tracer.options
+    if not (options.forbid or options.inline_limit is not None or options.recursion_limit):
+        return
+    active = [each for each in tracer.activations if not each.body.source.internal]
+    if "recursion" in options.forbid and any(each.body.node is body.node for each in active):
+        raise forbidden.refusal("recursion", tracer.build.location)
+    depth = len({each.body.node for each in active} | {body.node})
+    if options.inline_limit is not None and depth > options.inline_limit:
+        raise CompileError(
+            f"This call is {depth} functions deep, and the inline_limit is {options.inline_limit}."
+        )
+    if limit := options.recursion_limit:
+        arguments[_DEPTH] = tracer.call(
+            operator.add, active[-1].arguments[_DEPTH] if active else 0, 1
+        )
+        allowed = tracer.language.truth(tracer.call(operator.le, arguments[_DEPTH], limit))
+        tracer.fail_unless(allowed, "RecursionError", lambda: [f"calls went over {limit:,} deep"])
 
 
 def must_outline(tracer: Tracer, body: Body, arguments: Bindings) -> bool:

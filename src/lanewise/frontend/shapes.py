@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.inference import literal_type
 from lanewise.frontend.reads import Step, same_value
 from lanewise.frontend.values import (
     Array,
@@ -191,8 +192,12 @@ def _join_numbers(first: Any, second: Any, accumulate: bool) -> NumberType | Non
     left, right = (_runtime_type(s.item) if isinstance(s, Fixed) else s for s in (first, second))
     if not isinstance(left, NumberType) or not isinstance(right, NumberType):
         return None
+    if (tracer := current()).intervenes and (
+        left.weak != right.weak or "f" in (left.dtype.kind, right.dtype.kind)
+    ):
+        left, right = literal_type(tracer, left), literal_type(tracer, right)
     merged = dtypes.promote(left, right)
-    current().warn_of_promotion((left, right), merged)
+    tracer.warn_of_promotion((left, right), merged)
     if accumulate and left.weak and not merged.weak:
         merged = NumberType(dtypes.accumulator(merged.dtype))
     part = merged.dtype.part

@@ -124,6 +124,8 @@ def _jump(frame: Frame, node: ast.Break | ast.Continue) -> None:
 
 
 def _assert(frame: Frame, node: ast.Assert) -> None:
+    frame.at(node)
+    frame.tracer.permit("assert")
     if not __debug__ and not frame.source.internal:
         return
 
@@ -138,6 +140,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
 def _raise(frame: Frame, node: ast.Raise) -> None:
     item = evaluate(frame, node.exc) if node.exc else None
     frame.at(node)
+    frame.tracer.permit("raise")
     if isinstance(item, type):
         item = frame.tracer.call(item)
     if not isinstance(item, Raised):

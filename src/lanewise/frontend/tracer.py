@@ -20,6 +20,7 @@ from lanewise.frontend.reads import ArraySignature, Recorder
 from lanewise.frontend.values import Iteration, Number, Tile
 from lanewise.ir import Builder, OpKind, Region, Value
 from lanewise.ir.types import F64, TileType, Type
+from lanewise.passes import forbidden
 from lanewise.targets import Target
 
 STEP_LIMIT = 100_000
@@ -58,7 +59,10 @@ class Tracer:
         self.target = target
         self.options = options
         # The user's overlays come before the target's.
-        self.overlays = [table for table in (options.overlays, overlays) if table is not None]
+        self.overlays = [*options.overlays, overlays]
+        self.call_hooks = [hook for table in options.hooks for hook in table.at("call")]
+        usual = (options.literals, options.integers) == ("weak", "numpy")
+        self.intervenes = bool(self.call_hooks) or not usual  # In the user's own calls.
         self.build = Builder()
         self.body = self.build.region
         self.prologue = Builder()  # Its values are visible in the whole kernel.
@@ -93,6 +97,28 @@ class Tracer:
     def call(self, callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return calls.call(self, callee, arguments, keywords)
 
+    def call_as_written(
+        self, callee: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        return calls.written_call(self, callee, arguments, keywords)
+
+    @property
+    def in_user_code(self) -> bool:
+        return self.build.location is not None and not self.build.location.source.internal
+
+    def permit(self, feature: str) -> None:
+        """Refuse this part of the language if the user has forbidden it, and wrote this line."""
+        if feature in self.options.forbid and self.in_user_code:
+            raise forbidden.refusal(feature, self.build.location)
+
+    def unrolling(self, trips: int) -> None:
+        """Refuse to unroll a loop of the user's this far, if there is a limit."""
+        if (limit := self.options.unroll_limit) is not None and trips > limit and self.in_user_code:
+            raise CompileError(
+                f"This would be unrolled more than {limit:,} times, which is the unroll_limit.",
+                "Loop over a range or an array, which is compiled once.",
+            )
+
     def step(self, count: int = 1) -> None:
         """Count work, so that a kernel that unrolls without end is refused promptly."""
         self._steps += count
@@ -116,7 +142,7 @@ class Tracer:
             self.required.setdefault(feature, (what, self.build.location))
 
     def warn_of_promotion(self, operands: Sequence[NumberType], result: NumberType) -> None:
-        if result.dtype.part is F64 and not result.weak:
+        if result.dtype.part is F64 and not result.weak and self.options.literals != "wide":
             if not any(each.dtype.part is F64 and not each.weak for each in operands):
                 self.warn(
                     f"{' and '.join(map(str, operands))} promote to {result}, which is slow on "

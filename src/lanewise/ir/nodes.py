@@ -78,7 +78,16 @@ class OpKind:
     `fold` may return an existing value or a constant to stand in for the op.
     """
 
-    __slots__ = ("effects", "feature", "fold", "name", "operands", "result")
+    __slots__ = (
+        "effects",
+        "feature",
+        "fold",
+        "lowering",
+        "name",
+        "operands",
+        "result",
+        "simulation",
+    )
 
     def __init__(
         self, name: str, operands: str, result: str, effects: int = 0, feature: str = ""
@@ -89,6 +98,9 @@ class OpKind:
         self.effects = effects
         self.feature = feature
         self.fold: Callable[[Sequence[Value], Any, dict[str, Any]], Value | None] | None = None
+        # An op that a package declares brings these along, since no back end's table has it.
+        self.lowering: Callable[[Any, Op], Sequence[str]] | None = None
+        self.simulation: Callable[..., list[Any]] | None = None
 
     def __repr__(self) -> str:
         return self.name

@@ -110,11 +110,16 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 
     fastmath: allow reordered and approximate float arithmetic.
     boundscheck: False removes the index checks that could not be proved.
-    overlays: a table of other bodies for functions.
     requires: the features that it needs, beyond those that are inferred.
     block: the only shape of block that it can be launched with.
     cluster: the shape, in blocks, of the clusters that it runs in.
     dependent: let it start before the previous kernel has ended, on chips that can.
+    overlays, hooks: tables of other bodies for functions, and of functions that the compiler calls.
+    forbid: the parts of the language that it may not use, such as "float64" or "print".
+    literals, integers: how Python's numbers, and arithmetic on integers, are typed.
+    inline_limit, unroll_limit, recursion_limit: how deep calls may go, and how far loops unroll.
+    opt_level, max_registers, lineinfo: how its code is generated.
+    cache: False keeps it out of the cache.
     """
     return _decorated(function, changed_options(Options(), options))
 
@@ -126,7 +131,7 @@ def tile_kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
 def tile_kernel(function: Any = None, /, **options: Any) -> Any:
     """Make a kernel of a function that says what one block computes. Launch it as kernel[grid].
 
-    It takes fastmath, boundscheck, overlays, requires and cluster, as `lanewise.kernel` does. Its
+    It takes the options of `lanewise.kernel`, except block, dependent, literals and integers. Its
     other options override the schedule, which `lanewise.compile(...).schedule` shows.
     """
     return _decorated(function, changed_options(Options(tiles=Overrides()), options))

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from lanewise.diagnostics import CompileError
+from lanewise.frontend.hooks import Hooks
 from lanewise.frontend.options import Options, Overrides, three_sizes
 from lanewise.frontend.overlays import Overlays
+from lanewise.passes.forbidden import FEATURES
 from lanewise.targets.records import unknown_name
 from lanewise.targets.table import feature_set
 
 _LARGEST_CLUSTER = 8  # The most that every chip with clusters allows.
-_COMMON = frozenset({"fastmath", "boundscheck", "overlays", "requires", "cluster"})
+_ONLY_FOR_THREADS = frozenset({"block", "dependent", "literals", "integers"})
 _ALLOWED: dict[str, Any] = {
     "warps": range(1, 33),
     "stages": range(1, 17),
@@ -27,37 +30,63 @@ _ALLOWED: dict[str, Any] = {
     "multicast": (False, True),
     "band": range(1, 1 << 10),
     "occupancy": range(1, 17),
+    "literals": ("weak", "wide", "narrow"),
+    "integers": ("numpy", "wide"),
+    "inline_limit": range(1 << 10),
+    "unroll_limit": range(1 << 17),
+    "recursion_limit": range(1, 1 << 31),
+    "opt_level": range(4),
+    "max_registers": range(1, 513),
 }
 
 
 def option_names(options: Options) -> frozenset[str]:
     """What a kernel of this sort takes."""
-    if options.tiles is None:
-        return frozenset(Options._fields) - {"tiles"}
-    return _COMMON.union(Overrides._fields)
+    names = frozenset(Options._fields) - {"tiles"}
+    return names if options.tiles is None else (names - _ONLY_FOR_THREADS).union(Overrides._fields)
 
 
-def _override(name: str, value: Any) -> Any:
+def _one_of(name: str, value: Any) -> Any:
     allowed = _ALLOWED[name]
-    if value is None:
+    if value is None and Options._field_defaults.get(name) is None:
         return None
-    if isinstance(value, str | int | np.integer | np.bool_) and value in allowed:
-        return allowed[allowed.index(value)]
+    if (
+        isinstance(value, str | int | np.integer | np.bool_)
+        and (value if isinstance(value, str) else int(value)) in allowed
+    ):
+        return allowed[allowed.index(value if isinstance(value, str) else int(value))]
     if isinstance(allowed, range):
         raise CompileError(f"{name}= takes {allowed[0]} to {allowed[-1]:,}, not {value!r}.")
     raise CompileError(f"{name}= takes {' or '.join(map(repr, allowed))}, not {value!r}.")
 
 
+def _tables(name: str, given: Any, cls: type) -> tuple[Any, ...]:
+    tables = tuple(given) if isinstance(given, list | tuple) else (given,) * (given is not None)
+    if not all(isinstance(each, cls) for each in tables):
+        raise CompileError(f"{name}= takes a lanewise.{cls.__name__} or several, not {given!r}.")
+    return tables
+
+
+def _forbidden(given: Any) -> frozenset[str]:
+    if not isinstance(given, Iterable):
+        raise CompileError(f"forbid= takes a set of names, not {given!r}.")
+    names = [given] if isinstance(given, str) else list(given)
+    for name in (name for name in names if not isinstance(name, str) or name not in FEATURES):
+        raise unknown_name("part of the language to forbid", name, FEATURES)
+    return frozenset(names)
+
+
 def changed_options(options: Options, changes: dict[str, Any]) -> Options:
     for name in sorted(changes.keys() - option_names(options)):
         raise unknown_name("kernel option", name, option_names(options))
-    chosen = options._replace(**{key: changes[key] for key in changes.keys() - _ALLOWED.keys()})
-    if options.tiles is not None:
-        overrides = {key: _override(key, changes[key]) for key in changes.keys() & _ALLOWED.keys()}
-        chosen = chosen._replace(tiles=options.tiles._replace(**overrides))
-    if not isinstance(chosen.overlays, Overlays | None):
-        raise CompileError(f"overlays= takes a lanewise.Overlays, not {chosen.overlays!r}.")
-    for name in ("fastmath", "boundscheck", "dependent"):
+    changes = {
+        key: _one_of(key, item) if key in _ALLOWED else item for key, item in changes.items()
+    }
+    overrides = {key: changes.pop(key) for key in Overrides._fields if key in changes}
+    chosen = options._replace(
+        **changes, tiles=options.tiles and options.tiles._replace(**overrides)
+    )
+    for name in ("fastmath", "boundscheck", "dependent", "lineinfo", "cache"):
         if not isinstance(getattr(chosen, name), int | np.bool_):
             raise CompileError(f"{name}= takes True or False, not {getattr(chosen, name)!r}.")
     block, cluster = three_sizes(chosen.block, "block="), three_sizes(chosen.cluster, "cluster=")
@@ -66,4 +95,9 @@ def changed_options(options: Options, changes: dict[str, Any]) -> Options:
             f"cluster={chosen.cluster} has {math.prod(cluster)} blocks, and a cluster can have "
             f"{_LARGEST_CLUSTER}."
         )
+    chosen = chosen._replace(
+        overlays=_tables("overlays", chosen.overlays, Overlays),
+        hooks=_tables("hooks", chosen.hooks, Hooks),
+        forbid=_forbidden(chosen.forbid),
+    )
     return chosen._replace(requires=feature_set(chosen.requires), block=block, cluster=cluster)

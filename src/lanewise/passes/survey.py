@@ -37,6 +37,13 @@ class Survey:
             op.attributes["bytes"] for op in self.ops if op.kind is core.ALLOCATE
         )
 
+    def absorb(self, later: Survey) -> None:
+        """Learn what a package's pass has added since."""
+        self.kinds |= later.kinds
+        self.written = later.written | self.written
+        self.cooperation = self.cooperation or later.cooperation
+        self.local_bytes = max(self.local_bytes, later.local_bytes)
+
     @property
     def flat(self) -> bool:
         """Whether threads know only their global ids, so that any grouping into blocks will do."""

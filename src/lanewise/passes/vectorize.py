@@ -107,6 +107,8 @@ class Vectorizer(Rewriter):
         return self.build(simd.MASK_BITS, mask, to=U32)
 
     def copy(self, op: Op) -> Any:
+        if op.kind.lowering and (op.kind.effects or any(self.stride(v) != 0 for v in op.operands)):
+            return self.lane_by_lane(op)  # A package lowers its op for one thread.
         attributes = {key: item for key, item in op.attributes.items() if key != "exact"}
         if op.kind is core.OFFSET and op.result.type is LOCAL:
             attributes["unit"] *= self.lanes

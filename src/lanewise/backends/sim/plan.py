@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.backends.sim import accumulators, arithmetic, spinning, turns
+from lanewise.backends.sim.batch import Here
 from lanewise.backends.sim.instructions import STAGES, Gate
 from lanewise.backends.sim.lanes import Data
-from lanewise.diagnostics import LaunchError
+from lanewise.diagnostics import KernelError, LaunchError
 from lanewise.dialects import core, gpu, simd
 from lanewise.ir import Constant, Function, Module, Op, Region, Value
 from lanewise.ir.types import Vector
@@ -59,6 +60,16 @@ class Segment:
 
 def _same(*values: Data) -> Any:
     return list(values)
+
+
+def _declared(here: Here, *operands: Data) -> list[Data]:
+    """An op of a package's, which brings its own simulation."""
+    assert here.op.kind.simulation is not None
+    try:
+        return here.op.kind.simulation(here.lanes.size, *map(here.lanes.spread, operands))
+    except Exception as error:
+        message = f"The simulation of {here.op.kind.name} raised {error!r}."
+        raise KernelError(message, location=here.op.location) from error
 
 
 class Plan:
@@ -141,6 +152,9 @@ class Plan:
             self._add(accumulators.require_complete, tags, (), op)
         if (pure := arithmetic.function_of(op)) is not None:
             self._add(*pure, op.results, None)
+            return
+        if op.kind.simulation:
+            self._add(_declared, op.operands, op.results, op)
             return
         if op.kind not in STAGES:
             raise _refusal(op)
