@@ -29,4 +29,4 @@ def narrow(value: Float, name: str) -> Integer:
     return narrow_floats.narrow(value, name)
 
 
-BACKEND = StrandBackend(machine.host(), (_VECTOR_REGISTERS, _VECTOR_BYTES), OVERLAYS)
+BACKEND = StrandBackend("cpu", machine.host(), (_VECTOR_REGISTERS, _VECTOR_BYTES), OVERLAYS)

@@ -14,6 +14,7 @@ from lanewise.backends.cpu import pool
 from lanewise.backends.protocols import Cached, Loaded, Program
 from lanewise.backends.strands import scheduler
 from lanewise.backends.strands.outcomes import check_outcome
+from lanewise.diagnostics import CompileError
 from lanewise.llvm import machine
 from lanewise.targets import Target, launch_record
 from lanewise.targets.table import CPU
@@ -39,7 +40,10 @@ class CpuDevice:
 
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
         if code not in self._addresses:
-            (self._addresses[code],) = machine.load(code, [program.symbol])
+            try:
+                (self._addresses[code],) = machine.load(code, [program.symbol])
+            except RuntimeError as error:  # A declared op may call what this process lacks.
+                raise CompileError(f"The kernel could not be linked: {error}") from None
         words = {parameter.word for parameter in program.parameters}
         reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
         threads = self.target.block_threads

@@ -20,6 +20,7 @@ from lanewise.backends.strands.scheduler import Entry
 from lanewise.dialects import core, gpu
 from lanewise.frontend.overlays import Overlays
 from lanewise.ir import Function, Module, Op, Region
+from lanewise.llvm.generators import Generator, generator_for
 from lanewise.llvm.machine import Machine
 from lanewise.passes import polynomials as poly
 from lanewise.passes.closures import close_functions
@@ -103,16 +104,21 @@ class StrandBackend:
     """
 
     emitter = StrandEmitter
+    version = "1"
 
     def __init__(
-        self, machine: Machine, vectors: tuple[int, int], overlays: Overlays | None = None
+        self,
+        name: str,
+        machine: Machine,
+        vectors: tuple[int, int],
+        overlays: Overlays | None = None,
     ) -> None:
-        self.machine, self.vectors = machine, vectors
+        self.name, self.machine, self.vectors = name, machine, vectors
         self.overlays = Overlays() if overlays is None else overlays
 
-    def outputs(self, write: Callable[[], str], machine: Machine, cached: Cached) -> Outputs:
+    def outputs(self, write: Callable[[], str], generator: Generator, cached: Cached) -> Outputs:
         """The forms of the kernel whose LLVM text `write` gives."""
-        return ObjectOutputs(write, machine, cached)
+        return ObjectOutputs(write, generator, cached)
 
     def prepare(self, request: Request) -> Program:
         survey, target, module = request.survey, request.target, request.module
@@ -142,13 +148,15 @@ class StrandBackend:
                 choices["cooperative"] = cooperative
                 run = _scheduler(scheduler.run_blocks, lanes=lanes, waits=request.waits, **choices)
             advance = _scheduler(scheduler.advance, warps=has_warp_ops) if resumable else None
-            emitter = self.emitter(final, request.unaliased, resumable)
+            emitter = self.emitter(final, request.unaliased, resumable, request.options.lineinfo)
             return emitter.text(run, advance, request.shared_bytes)
 
         tiles = bool(request.options.tiles)
         cost = min(_cost(survey.kernel.body, tiles), _MOST_COST)
         machine = self.machine._replace(vectorize=tiles, unroll=not tiles)
-        outputs = self.outputs(llvm, machine, request.cached)
+        outputs = self.outputs(
+            llvm, generator_for(machine, request.options, survey.kinds), request.cached
+        )
         return Program(final, RUN, outputs, cost=cost, cooperative=cooperative)
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:

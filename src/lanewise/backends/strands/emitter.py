@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from lanewise.backends.strands import scheduler
@@ -47,9 +47,12 @@ class StrandEmitter(Emitter):
         simd.SLICE: _slice,
         simd.SUSPEND: _suspend,
     }
+    run_linkage = ""
 
-    def __init__(self, module: Module, unaliased: Mapping[int, bool], resumable: bool) -> None:
-        super().__init__(unaliased)
+    def __init__(
+        self, module: Module, unaliased: Mapping[int, bool], resumable: bool, lineinfo: bool
+    ) -> None:
+        super().__init__(unaliased, lineinfo)
         self.module = module
         self.resumable = resumable
 
@@ -105,12 +108,16 @@ class StrandEmitter(Emitter):
             self._enter(),
             f"define internal i64 @static_shared() alwaysinline {{ ret i64 {shared_bytes} }}",
             # Unrolling loops that only make calls would cost compile time and gain nothing.
-            self.define(run, "", "optsize" if self.resumable else width),
+            self.define(run, self.run_linkage, "optsize" if self.resumable else width),
         ]
         if advance:
             self.symbols[advance] = "advance"
             definitions += [_RESUME, self.define(advance, "internal", "optsize")]
-        return self.assemble(*definitions)
+        return self.assemble(*definitions, *self.support())
+
+    def support(self) -> Sequence[str]:
+        """The text of any further functions, once the kernel's own have been emitted."""
+        return ()
 
 
 def _listed(items: list[str]) -> str:

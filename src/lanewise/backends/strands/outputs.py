@@ -7,12 +7,13 @@ from functools import cached_property
 
 from lanewise.backends.lazy import concurrent_property
 from lanewise.backends.protocols import Cached, Resources
-from lanewise.llvm import machine, parallel
+from lanewise.llvm import machine
+from lanewise.llvm.generators import Generator
 
 
 class ObjectOutputs:
-    def __init__(self, write: Callable[[], str], chip: machine.Machine, cached: Cached) -> None:
-        self._machine = chip
+    def __init__(self, write: Callable[[], str], generator: Generator, cached: Cached) -> None:
+        self._generator = generator
         self._write = write
         self._cached = cached
 
@@ -22,14 +23,12 @@ class ObjectOutputs:
 
     @cached_property
     def asm(self) -> str:
-        return machine.assembly(self.llvm, self._machine)
+        return self._generator.assembly(self.llvm)
 
     @concurrent_property
     def code(self) -> bytes:
-        key = "far object", machine.VERSION, self._machine, self.llvm
-        return self._cached(
-            key, lambda: parallel.object_code(self.llvm, self._machine), counted=True
-        )
+        key = "far object", machine.VERSION, self._generator.chip, self.llvm
+        return self._cached(key, lambda: self._generator.object_code(self.llvm), counted=True)
 
     @property
     def binary(self) -> bytes:
