@@ -8,8 +8,8 @@ from ctypes import POINTER, c_int, c_int64, c_uint, c_uint64, c_void_p
 
 import numpy as np
 
+from lanewise.backends.amd import driver as hip_driver
 from lanewise.backends.amd import hip_library
-from lanewise.backends.gpu import drivers
 from lanewise.backends.nvidia import driver as cuda_driver
 from lanewise.runtime import places
 from tests.runtime.code_objects import kernels_of, read_code_object
@@ -86,8 +86,8 @@ class FakeDriver:
         monkeypatch.setattr(hip_library, "load", lambda: self if is_hip else None)
         monkeypatch.setattr(hip_library, "could_reach_a_gpu", lambda: is_hip)
         monkeypatch.setattr(hip_library, "has_been_started", lambda: is_hip)
-        for kind in drivers.KINDS:
-            monkeypatch.setattr(drivers.driver_for(kind), "_started", None)
+        for driver in (cuda_driver.DRIVER, hip_driver.DRIVER):
+            monkeypatch.setattr(driver, "_started", None)
         monkeypatch.setattr(places, "_devices", {})
         return self
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +11,8 @@ from lanewise.frontend.overlays import Overlays
 from lanewise.ir import Module, Op, Parameter
 from lanewise.passes.facts import Facts
 from lanewise.passes.survey import Needs, Survey
-from lanewise.targets import Target
+from lanewise.targets import Target, launch_record
+from lanewise.targets.plugins import Place
 
 # Queues a kernel that waits until the word at an address has reached a number.
 Gate = Callable[[int, int], None]
@@ -80,7 +82,7 @@ class Resources(NamedTuple):
 
 
 class Outputs(Protocol):
-    """The forms of a kernel from LLVM on. Each is made on first use."""
+    """The forms of a kernel from LLVM on, each made on first use. A subclass gets the defaults."""
 
     @property
     def llvm(self) -> str: ...
@@ -89,29 +91,43 @@ class Outputs(Protocol):
     def asm(self) -> str: ...
 
     @property
-    def binary(self) -> bytes: ...
-
-    @property
-    def disassembly(self) -> str: ...
-
-    @property
     def code(self) -> bytes:
         """What a device loads."""
 
+    @property
+    def binary(self) -> bytes:
+        return self.code
+
+    @property
+    def disassembly(self) -> str:
+        return self.asm
+
     def generate(self) -> None:
         """Run LLVM, with no tool that the kernel's own source does not call for."""
+        self.code  # noqa: B018
 
-    def resources(self, known: Resources) -> Resources: ...
+    def resources(self, known: Resources) -> Resources:
+        return known
 
 
-class Backend(Protocol):
-    overlays: Overlays
-    vectors: tuple[int, int]  # How many vector registers a thread has, and their bytes.
+class Backend(ABC):
+    """The compiler of some targets, from where the shared passes end."""
+
+    name: str  # These two are in every cache key. Change the version whenever the code would.
+    version: str
+    overlays = Overlays()
+    vectors = 0, 0  # How many vector registers a thread has, and their bytes.
+
+    def __init_subclass__(cls) -> None:
+        if cls.overlays is Backend.overlays:  # What one adds to its table must not reach the rest.
+            cls.overlays = Overlays()
+
+    @abstractmethod
+    def prepare(self, request: Request) -> Program: ...
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> Linkage | None:
         """Find the code behind calls of externs. None if the target cannot link any."""
-
-    def prepare(self, request: Request) -> Program: ...
+        return None
 
 
 class Loaded(NamedTuple):
@@ -126,63 +142,90 @@ class Loaded(NamedTuple):
     linked_shared_bytes: int = 0  # The static arrays of linked code, which come on top.
 
 
-class Device(Protocol):
-    """Somewhere that kernels run. A stream is the driver's handle, and 0 the default one."""
+class Device(ABC):
+    """Somewhere that kernels run, on the host's memory. A stream is a driver's handle, or 0."""
 
-    name: str
-    target: Target
-    shared_bytes: int
-    sees_host_memory: bool
-    runs_ir: bool  # It needs the program alone, and is given no code.
+    sees_host_memory = True
+    runs_ir = False  # If so, it needs the program alone, and is given no code.
 
+    def __init__(self, place: Place, cached: Cached) -> None:
+        self.name = place.name
+        self.target = place.target
+        self.shared_bytes = place.target.shared_bytes
+
+    @abstractmethod
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded: ...
 
-    def launch(self, kernel: Loaded, words: list[int], stream: int) -> None: ...
+    @abstractmethod
+    def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
+        """Run `kernel` on a launch record, in which this fills in the channels' addresses."""
+
+    def loaded(self, handle: Any, program: Program, shared_bytes: int) -> Loaded:
+        """The result of `load`, for a kernel that can have any block that the target allows."""
+        words = {parameter.word for parameter in program.parameters}
+        reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
+        return Loaded(handle, program, self.target.block_threads, shared_bytes, reports, prints)
 
     def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
         """How many blocks run at once, if a launch asks for `shared_bytes` for each."""
+        return 1
 
-    def report(self, stream: int) -> None:
-        """Print and raise what earlier launches have reported so far."""
+    def report(self, stream: int) -> None:  # noqa: B027
+        """Print and raise what earlier launches have reported, if `launch` does not."""
 
     def synchronize(self) -> None:
         """Wait for all work, and then report."""
+        self.report(0)
 
     def shortcut(self, kernel: Loaded) -> Mapping[str, Any] | None:
         """What the native launcher needs in order to launch `kernel`, if it can."""
+        return None
 
 
-class DeviceWithMemory(Device, Protocol):
-    """A device that does not see host memory."""
+class DeviceWithMemory(Device):
+    """A device that does not see host memory. The defaults suit one that queues nothing."""
 
-    def allocate(self, size: int) -> int: ...
+    sees_host_memory = False
 
+    @abstractmethod
+    def allocate(self, size: int) -> int:
+        """The address of `size` bytes, aligned to 16."""
+
+    @abstractmethod
     def free(self, address: int) -> None: ...
 
+    @abstractmethod
     def copy_in(self, address: int, host_address: int, size: int, stream: int) -> None: ...
 
+    @abstractmethod
     def copy_out(self, host_address: int, address: int, size: int, stream: int) -> None: ...
 
-    def wait(self, stream: int) -> None: ...
+    def wait(self, stream: int) -> None:
+        """Wait for what is queued on `stream`."""
 
     def order(self, earlier: int, later: int) -> None:
         """Make the stream `later` wait for what is queued on `earlier`."""
 
-    def keep_until_done(self, stream: int, owners: Sequence[object]) -> None: ...
+    def keep_until_done(self, stream: int, owners: Sequence[object]) -> None:
+        """Keep `owners` alive until what is queued on `stream` has run."""
 
 
-class Gpu(DeviceWithMemory, Protocol):
-    """A real device with its own memory, on which kernels can be timed."""
+class Gpu(DeviceWithMemory):
+    """A device with streams and a clock of its own, by which kernels are timed."""
 
     model: str  # Two devices of one model are equally fast.
 
+    @abstractmethod
     def preload(self, code: bytes) -> None:
         """Do the slow part of `load`. Several threads may call this at once."""
 
+    @abstractmethod
     def may_be_capturing(self, stream: int) -> bool: ...
 
+    @abstractmethod
     def copy_within(self, address: int, source: int, size: int, stream: int) -> None: ...
 
+    @abstractmethod
     def time_runs(
         self,
         run: Callable[[], object],
@@ -192,3 +235,29 @@ class Gpu(DeviceWithMemory, Protocol):
         stream: int,
     ) -> list[float]:
         """The seconds of each `run`, which is queued after a `prepare` and behind a `gate`."""
+
+
+class Driver(ABC):
+    """Finds and opens the devices of a `NumberedPlace`. A LaunchError says what is missing."""
+
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def open(self, ordinal: int) -> Device: ...
+
+    def may_have_devices(self) -> bool:
+        """False if there is surely none. This is quick, and starts nothing."""
+        return True
+
+    def current_ordinal(self) -> int:
+        """The device that this thread's frameworks are using, or else the first."""
+        return 0
+
+    def ordinals_in_use(self) -> list[int]:
+        """Where any library in this process may have work. Asking starts nothing."""
+        return []
+
+    def ordinal_of(self, pointer: int) -> int | None:
+        """The device that holds an array of the CUDA array interface, if it can be one of these."""
+        return None

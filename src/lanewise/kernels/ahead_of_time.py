@@ -19,6 +19,7 @@ from lanewise.kernels.variants import Variant
 from lanewise.runtime import arrays
 from lanewise.runtime.binding import Binding
 from lanewise.targets import Target, launch_record
+from lanewise.targets.built_in import HOST
 from lanewise.targets.table import targets_of_chip
 
 
@@ -116,7 +117,7 @@ def compile(
     """
     if target is not None and chip is not None:
         raise CompileError("compile() takes target= or chip=, not both.")
-    choices = [targets.target(target or "cpu")] if chip is None else targets_of_chip(chip)
+    choices = [targets.target(target or HOST)] if chip is None else targets_of_chip(chip)
     job = make_job(function, arguments, keywords, choices[0])
     enough = [each for each in choices if all(map(each.has, job.options.requires))]
     compiled = _compile_for_chip(job, enough or choices[-1:])

@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.backends.gpu import drivers
 from lanewise.diagnostics import LaunchError
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.reads import ArraySignature
-from lanewise.runtime import dlpack, record, torch_layout
+from lanewise.runtime import dlpack, places, record, torch_layout
 from lanewise.targets import launch_record
 
 _LEGACY_STREAM = 1  # What the CUDA array interface calls the stream that a driver calls 0.
@@ -254,5 +253,5 @@ def _of_cuda_interface(item: Any, interface: Mapping[str, Any]) -> View:
     (pointer, readonly), shape = interface["data"], tuple(map(int, interface["shape"]))
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     stream = 0 if interface.get("stream") == _LEGACY_STREAM else interface.get("stream")
-    place = drivers.place_of(pointer or 0)
+    place = places.holding(pointer or 0)
     return View(pointer or 0, shape, strides, dtype, place, readonly, stream, item)

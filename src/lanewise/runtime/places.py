@@ -4,38 +4,70 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import re
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
-from lanewise.backends.gpu.drivers import KINDS, driver_for, likely_drivers
-from lanewise.backends.protocols import Device
+from lanewise.backends.protocols import Device, Driver
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, LanewiseError, LaunchError
-from lanewise.runtime.arrays import View
-from lanewise.targets import Target
-from lanewise.targets.table import all_targets
+from lanewise.targets import registry
+from lanewise.targets.built_in import HOST
+from lanewise.targets.plugins import NumberedPlace, Place, Reference, resolve
+
+if TYPE_CHECKING:
+    from lanewise.runtime.arrays import View
 
 DEFAULT_VARIABLE = "LANEWISE_PLACE"
-_REAL_PLACES = rf"cpu|({'|'.join(KINDS)})(:(0|[1-9][0-9]{{0,3}}))?"
+_ORDINAL = r"0|[1-9][0-9]{0,3}"
 _devices: dict[str, Device] = {}
-_lock = threading.Lock()
+_lock = threading.RLock()  # A device may open another as it is made.
 
 
-def check_name(place: object, source: str = "") -> str:
-    if isinstance(place, str) and (re.fullmatch(_REAL_PLACES, place) or place in _simulated()):
-        return place
+def _declared(name: object, source: str = "") -> Place | NumberedPlace:
+    if isinstance(name, str):
+        kind, _, ordinal = name.partition(":")
+        for plugin in registry.plugins():
+            known: Mapping[str, Place | NumberedPlace] = plugin.names["place"]
+            if name in known:
+                return known[name]
+            if isinstance(known.get(kind), NumberedPlace) and re.fullmatch(_ORDINAL, ordinal):
+                return known[kind]
     raise LaunchError(
-        f"{source}{place!r} is not a place where kernels can run.",
-        'The places are "cpu", "cuda" for NVIDIA and "hip" for AMD, "cuda:0", "hip:0" and so on, '
-        'and "sim:" followed by the name of a GPU target, as in "sim:sm_90a".',
+        f"{source}{name!r} is not a place where kernels can run.",
+        "\n".join([f"The places are {_in_words()}.", *registry.problems()]),
     )
 
 
-def _simulated() -> dict[str, Target]:
-    return {f"sim:{each}": each for each in all_targets() if each.register_bytes}
+def _in_words() -> str:
+    groups: dict[str, list[str]] = {}
+    for name, place in registry.everything("place").items():
+        spellings = [name, f"{name}:0", f"{name}:1"] if isinstance(place, NumberedPlace) else [name]
+        groups.setdefault(name.partition(":")[0], []).extend(f'"{each}"' for each in spellings)
+    return "; ".join(
+        ", ".join(names[:2]) + " and so on" * (len(names) > 2) for names in groups.values()
+    )
+
+
+def check_name(place: Any, source: str = "") -> str:
+    _declared(place, source)
+    return str(place)
+
+
+def _import(name: str, reference: Reference) -> Any:
+    try:
+        return resolve(reference)
+    except LaunchError:
+        raise
+    except Exception as error:
+        raise LaunchError(
+            f"The device behind {name!r}, {reference}, could not be loaded.",
+            f"{type(error).__name__}: {error}",
+        ) from error
 
 
 def default() -> str:
@@ -43,27 +75,38 @@ def default() -> str:
     return os.environ.get(DEFAULT_VARIABLE, "")
 
 
-def device(place: str) -> Device:
-    if place in KINDS:
-        place = f"{place}:{driver_for(place).current_ordinal()}"
-    if place not in _devices:
-        with _lock:
-            if place not in _devices:
-                _devices[place] = _open(place)
-    return _devices[place]
+def device(name: str, source: str = "") -> Device:
+    """`source` says where a name that may be wrong came from."""
+    if name in _devices:
+        return _devices[name]
+    place = _declared(name, source)
+    if isinstance(place, Place):
+        make = functools.partial(_import(name, place.device), place, cached)
+    elif name == place.name:
+        return device(f"{name}:{_import(name, place.driver).current_ordinal()}")
+    else:
+        make = functools.partial(_import(name, place.driver).open, int(name.partition(":")[2]))
+    with _lock:
+        if name not in _devices:
+            _devices[name] = make()
+        return _devices[name]
 
 
-def _open(place: str) -> Device:
-    if place == "cpu":
-        from lanewise.backends.cpu.device import CpuDevice
+def _likely_drivers() -> Iterator[tuple[str, Driver]]:
+    for plugin in registry.plugins():
+        for place in (each for each in plugin.places if isinstance(each, NumberedPlace)):
+            try:
+                driver: Driver = _import(place.name, place.driver)
+            except LaunchError:  # Whoever names this place will be told.
+                continue
+            if driver.may_have_devices():
+                yield place.name, driver
 
-        return CpuDevice(cached)
-    if place.startswith("sim:"):
-        from lanewise.backends.sim.device import SimulatedDevice
 
-        return SimulatedDevice(_simulated()[place])
-    kind, _, ordinal = place.partition(":")
-    return driver_for(kind).open(int(ordinal))
+def _listed() -> list[str]:
+    """The single places that are offered unasked. The host comes last."""
+    known = registry.everything("place").values()
+    return sorted((e.name for e in known if isinstance(e, Place) and e.listed), key=HOST.__eq__)
 
 
 def _works(place: str) -> bool:
@@ -77,32 +120,48 @@ def _works(place: str) -> bool:
 def local_devices() -> list[Device]:
     """Every device of this machine that kernels can run on, fastest first."""
     names: list[str] = []
-    for driver in likely_drivers():
+    for kind, driver in _likely_drivers():
         with contextlib.suppress(LaunchError):
-            names += (f"{driver.kind}:{ordinal}" for ordinal in range(driver.count()))
-    return [device(name) for name in (*filter(_works, names), "cpu")]
+            names += (f"{kind}:{ordinal}" for ordinal in range(driver.count()))
+    return [device(name) for name in filter(_works, (*names, *_listed()))]
 
 
 def available_places() -> list[str]:
     """The places where kernels can run on this machine, fastest first."""
-    return [*filter(_works, (driver.kind for driver in likely_drivers())), "cpu"]
+    kinds = [kind for kind, _ in _likely_drivers()]
+    return [name for name in (*kinds, *_listed()) if name == HOST or _works(name)]
 
 
 def gpus_in_use() -> list[Device]:
     """Those on which any library in this process may have work. Asking starts no driver."""
     return [
-        device(f"{driver.kind}:{ordinal}")
-        for driver in likely_drivers()
+        device(f"{kind}:{ordinal}")
+        for kind, driver in _likely_drivers()
         for ordinal in driver.ordinals_in_use()
     ]
 
 
 def current_gpu() -> Device:
     """The current one of the first kind that is in use, or else of the first that there is."""
-    in_use = (each.name.partition(":")[0] for each in gpus_in_use())
-    if (kind := next(in_use, None) or available_places()[0]) not in KINDS:
-        raise LaunchError("A stream belongs to a GPU, and there is none here.", "Leave it out.")
-    return device(kind)
+    in_use = [each.name.partition(":")[0] for each in gpus_in_use()]
+    for kind in in_use or filter(_works, (kind for kind, _ in _likely_drivers())):
+        return device(kind)
+    raise LaunchError("A stream belongs to a GPU, and there is none here.", "Leave it out.")
+
+
+def holding(pointer: int) -> str:
+    """Where a device's pointer lies, when nothing says whose device that is."""
+    refusal = LaunchError(
+        "The array says that it is on a GPU, and there is no driver for one here.",
+        "Pass a host array.",
+    )
+    for kind, driver in _likely_drivers():
+        try:
+            if (ordinal := driver.ordinal_of(pointer)) is not None:
+                return f"{kind}:{ordinal}"
+        except LaunchError as error:
+            refusal = error
+    raise refusal
 
 
 def choose(bound: str | None, passed: Mapping[str, View], captured: Mapping[str, View]) -> Device:
@@ -111,7 +170,7 @@ def choose(bound: str | None, passed: Mapping[str, View], captured: Mapping[str,
         view.place: name for name, view in (*captured.items(), *passed.items()) if view.place
     }
     if not on_devices:
-        return device(bound or check_name(default() or "cpu", f"{DEFAULT_VARIABLE}="))
+        return device(bound or default() or HOST, f"{DEFAULT_VARIABLE}=")
     (place, name), *others = on_devices.items()
     if others:
         raise LaunchError(
@@ -148,8 +207,8 @@ def _last_reports() -> None:
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.Lock()
-    for name in [name for name in _devices if name != "cpu"]:
+    _lock = threading.RLock()
+    for name in [name for name, each in _devices.items() if not each.sees_host_memory]:
         del _devices[name]
 
 

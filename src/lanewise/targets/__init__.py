@@ -1,4 +1,4 @@
-"""Chips and their features as data, and what a back end and its driver must provide."""
+"""Chips and their features as data, and the registry of the back ends that declare them."""
 
 from lanewise.targets.records import Target
 from lanewise.targets.table import all_targets, known_features, target

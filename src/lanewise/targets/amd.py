@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lanewise.layout.banks import Banks
 from lanewise.layout.instructions import MatrixInstruction
+from lanewise.targets.plugins import NumberedPlace, Plugin
 from lanewise.targets.records import Target
 
 
@@ -101,7 +102,6 @@ def _target(name: str, chip: Chip) -> Target:
     return Target(
         name=name,
         vendor="amd",
-        backend="amd",
         generation=chip.generation,
         features=features,
         shared_bytes=chip.shared_kib * 1024,
@@ -117,5 +117,9 @@ def _target(name: str, chip: Chip) -> Target:
     )
 
 
-def targets() -> list[Target]:
-    return [_target(name, chip) for name, chip in CHIPS.items()]
+PLUGIN = Plugin(
+    targets=[_target(name, chip) for name, chip in CHIPS.items()],
+    backend="lanewise.backends.amd.backend:BACKEND",
+    places=[NumberedPlace("hip", "lanewise.backends.amd.driver:DRIVER")],
+    families={"amdgpu": "an AMD GPU"},
+)

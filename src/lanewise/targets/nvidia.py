@@ -7,8 +7,10 @@ family one (`f`) on later chips with the same major version, and code for the ar
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
+from lanewise.targets.plugins import NumberedPlace, Plugin
 from lanewise.targets.records import Target
 
 
@@ -89,6 +91,15 @@ class Architecture(NamedTuple):
         return self.number <= other.number
 
 
+class NvidiaTarget(Target):
+    def runs_on(self, chip: str, *, as_ptx: bool = False) -> bool:
+        if not re.fullmatch(r"sm_\d+", chip):
+            return chip == self.name
+        built, number = Architecture.parse(self.name), Architecture.parse(chip).number
+        same_major = built.number // 10 == number // 10
+        return built.fits_in(Architecture(number, "a")) and (as_ptx or same_major)
+
+
 def _target(architecture: Architecture) -> Target:
     groups = [names for first, names in _SINCE.items() if first <= architecture.number]
     if architecture.suffix:
@@ -96,10 +107,9 @@ def _target(architecture: Architecture) -> Target:
             if any(Architecture.parse(owner).fits_in(architecture) for owner in owners.split()):
                 groups.append(names)
     chip = CHIPS[architecture.number]
-    return Target(
+    return NvidiaTarget(
         name=str(architecture),
         vendor="nvidia",
-        backend="nvidia",
         generation=chip.generation,
         features=frozenset(" ".join(groups).split()),
         shared_bytes=chip.shared_kib * 1024,
@@ -120,21 +130,9 @@ def targets() -> list[Target]:
     ]
 
 
-def first_with(feature: str) -> str | None:
-    """The oldest chip that has `feature`, if all later ones have it too."""
-    return next((f"sm_{n}" for n, names in _SINCE.items() if feature in names.split()), None)
-
-
 def targets_of_chip(number: int) -> list[str]:
     """The targets of one chip, from the most portable to the least."""
     return [str(Architecture(number, suffix)) for suffix in ("", *CHIPS[number].suffixes[::-1])]
-
-
-def runs_on(name: str, number: int, *, as_ptx: bool) -> bool:
-    """Whether a device runs code built for the target `name`: as PTX, or else as a cubin."""
-    built = Architecture.parse(name)
-    same_major = built.number // 10 == number // 10
-    return built.fits_in(Architecture(number, "a")) and (as_ptx or same_major)
 
 
 def best_for_device(number: int) -> str | None:
@@ -143,3 +141,13 @@ def best_for_device(number: int) -> str | None:
         return str(Architecture(number, CHIPS[number].suffixes[:1]))
     older = [known for known in CHIPS if known < number]
     return str(Architecture(max(older))) if older else None
+
+
+PLUGIN = Plugin(
+    targets=targets(),
+    backend="lanewise.backends.nvidia.backend:BACKEND",
+    places=[NumberedPlace("cuda", "lanewise.backends.nvidia.driver:DRIVER")],
+    chips={f"sm_{number}": targets_of_chip(number) for number in CHIPS},
+    since={name: f"sm_{number}" for number, names in _SINCE.items() for name in names.split()},
+    families={"baseline": "an NVIDIA GPU"},
+)

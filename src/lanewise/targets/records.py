@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 
 from lanewise.diagnostics import CompileError
@@ -16,13 +15,12 @@ class Target:
 
     name: str
     vendor: str
-    backend: str
-    generation: str
-    features: frozenset[str]
-    shared_bytes: int  # The most that one block can have.
-    local_bytes: int  # The most that the local arrays of one thread can have.
-    stack_bytes: int  # What the recursive calls of one thread may use.
-    processors: int  # How many a typical chip has. Only the speed of code may depend on it.
+    generation: str  # What messages say of it, after its name.
+    features: frozenset[str] = frozenset()
+    shared_bytes: int = 256 * 1024  # The most that one block can have.
+    local_bytes: int = 480 * 1024  # The most that the local arrays of one thread can have.
+    stack_bytes: int = 384 * 1024  # What the recursive calls of one thread may use.
+    processors: int = 1  # How many a typical chip has. Only the speed of code may depend on it.
     warp_size: int = 32
     register_bytes: int = 0  # Those that a block can have. With none, its tiles stay in memory.
     block_threads: int = 1024
@@ -36,19 +34,14 @@ class Target:
         """Whether the target has `feature`. A name that no target knows is an error."""
         if feature in self.features:
             return True
-        from lanewise.targets.table import known_features
+        from lanewise.targets.table import require
 
-        if feature not in known_features():
-            raise unknown_name("feature", feature, known_features())
+        require(feature, "feature")
         return False
 
     def runs_on(self, chip: str, *, as_ptx: bool = False) -> bool:
         """Whether a device such as "sm_103" runs this target's binary, or with `as_ptx` its PTX."""
-        from lanewise.targets import nvidia
-
-        if self.vendor != "nvidia" or not re.fullmatch(r"sm_\d+", chip):
-            return chip == self.name
-        return nvidia.runs_on(self.name, nvidia.Architecture.parse(chip).number, as_ptx=as_ptx)
+        return chip == self.name
 
     def __str__(self) -> str:
         return self.name

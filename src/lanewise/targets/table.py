@@ -1,76 +1,77 @@
-"""Every target, by name."""
+"""Targets, chips and features by name, whichever back end declares them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache
+from typing import Any
 
 from lanewise.diagnostics import CompileError
-from lanewise.targets import amd, nvidia
+from lanewise.targets import registry
+from lanewise.targets.cpu import CPU as CPU
+from lanewise.targets.plugins import Plugin
 from lanewise.targets.records import Target, unknown_name
 
-CPU = Target(
-    name="cpu",
-    vendor="cpu",
-    backend="cpu",
-    generation="this machine's processor",
-    features=frozenset(),
-    shared_bytes=256 * 1024,
-    local_bytes=480 * 1024,
-    stack_bytes=384 * 1024,
-    processors=16,
-)
-
-# The features that every chip of one vendor has, and no other.
 VENDOR_FEATURES = {"baseline": "an NVIDIA GPU", "amdgpu": "an AMD GPU"}
 
 
-@cache
-def _by_name() -> dict[str, Target]:
-    return {each.name: each for each in (CPU, *nvidia.targets(), *amd.targets())}
+def require(name: object, *sorts: str) -> Any:
+    """What `name` means as one of `sorts`: "target", "chip", "feature" or "vendor"."""
+    if isinstance(name, str):
+        for plugin in registry.plugins():
+            for sort in sorts:
+                if name in plugin.names[sort]:
+                    return plugin.names[sort][name]
+    known = frozenset(each for sort in sorts for each in registry.everything(sort))
+    what = " or ".join(filter(None, (", ".join(sorts[:-1]), sorts[-1])))
+    error = unknown_name(what, name, known)
+    raise CompileError(error.message, "\n".join([error.remedy, *registry.problems()]))
+
+
+def target(name: str | Target) -> Target:
+    """The target called `name`, such as "sm_90a" or "cpu"."""
+    found: Target = name if isinstance(name, Target) else require(name, "target")
+    return found
 
 
 def all_targets() -> list[Target]:
-    return list(_by_name().values())
+    return list(registry.everything("target").values())
 
 
-@cache
+def targets_of_chip(name: str) -> list[Target]:
+    """The targets that a chip such as "sm_100" has, from the most portable to the least."""
+    return list(require(str(name), "chip"))
+
+
+def plugin_of(chosen: Target) -> Plugin:
+    require(chosen.name, "target")
+    return next(each for each in registry.plugins() if chosen.name in each.names["target"])
+
+
 def known_features() -> frozenset[str]:
-    return frozenset().union(*(each.features for each in all_targets()))
-
-
-def availability(feature: str) -> str:
-    """Which targets have `feature`, in words."""
-    if first := nvidia.first_with(feature):
-        return f"from {first} on"
-    return "on " + ", ".join(each.name for each in all_targets() if feature in each.features)
+    return frozenset(registry.everything("feature"))
 
 
 def feature_set(names: Iterable[str]) -> frozenset[str]:
     """What a `requires=` argument names."""
     if not isinstance(names, Iterable):
         raise CompileError(f"requires= takes a set of feature names, not {names!r}.")
-    features = frozenset([names] if isinstance(names, str) else names)
-    for name in sorted(features - known_features() if features else (), key=str):
-        raise unknown_name("feature", name, known_features())
-    return features
+    listed = [names] if isinstance(names, str) else list(names)
+    for name in sorted(listed, key=str):
+        require(name, "feature")
+    return frozenset(listed)
 
 
-def targets_of_chip(name: str) -> list[Target]:
-    """The targets that a chip such as "sm_100" has, from the most portable to the least."""
-    chips = {f"sm_{number}": number for number in nvidia.CHIPS}
-    alone = {CPU.name, *amd.CHIPS}
-    if str(name) in alone:
-        return [target(str(name))]
-    if str(name) not in chips:
-        raise unknown_name("chip", str(name), frozenset({*chips, *alone}))
-    return list(map(target, nvidia.targets_of_chip(chips[str(name)])))
+def family_of(feature: str) -> str | None:
+    """If `feature` only says that a target is of some family, that family in words."""
+    plugin: Plugin = require(feature, "feature")
+    return plugin.families.get(feature)
 
 
-def target(name: str | Target) -> Target:
-    """The target called `name`, such as "sm_90a" or "cpu"."""
-    if isinstance(name, Target):
-        return name
-    if not isinstance(name, str) or name not in _by_name():
-        raise unknown_name("target", name, frozenset(_by_name()))
-    return _by_name()[name]
+def availability(feature: str) -> str:
+    """Which targets have `feature`, in words."""
+    ways = []
+    for plugin in (each for each in registry.plugins() if feature in each.names["feature"]):
+        names = ", ".join(each.name for each in plugin.targets if feature in each.features)
+        first = plugin.since.get(feature)
+        ways.append(f"from {first} on" if first else f"on {names}")
+    return ", and ".join(ways)

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lanewise.backends.amd.emitter import AmdEmitter, launch_words
 from lanewise.backends.amd.outputs import AmdOutputs
 from lanewise.backends.amd.overlays import OVERLAYS
 from lanewise.backends.gpu import passes
-from lanewise.backends.protocols import Cached, Program, Request
-from lanewise.ir import Op
+from lanewise.backends.protocols import Backend, Program, Request
 from lanewise.llvm import isolated
-from lanewise.targets import Target
+from lanewise.version import __version__
 
 
-class AmdBackend:
+class AmdBackend(Backend):
+    name, version = "amd", __version__
     overlays = OVERLAYS
-    vectors = 0, 0
 
     def __init__(self) -> None:
         isolated.start_early()
-
-    def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:
-        return None
 
     def prepare(self, request: Request) -> Program:
         target, options = request.target, request.options

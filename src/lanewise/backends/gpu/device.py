@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,14 +19,12 @@ import numpy as np
 from lanewise.backends import channels
 from lanewise.backends.gpu.drivers import Driver, DriverError, Numbers
 from lanewise.backends.gpu.stopwatch import Stopwatch
-from lanewise.backends.protocols import Gate, Loaded, Program
+from lanewise.backends.protocols import Gate, Gpu, Loaded, Program
 from lanewise.diagnostics import KernelError, LaunchError
 from lanewise.targets import Target, launch_record
 
 
-class GpuDevice(ABC):
-    sees_host_memory = False
-    runs_ir = False
+class GpuDevice(Gpu):
     # A subclass sets these.
     target: Target
     shared_bytes: int
@@ -99,8 +97,7 @@ class GpuDevice(ABC):
                 self._modules.setdefault(code, self._load_module(code))
 
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
-        words = {parameter.word for parameter in program.parameters}
-        reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
+        kernel = self.loaded(None, program, shared_bytes)
         names, symbol = self._names, program.symbol.encode()
         with self._lock, self._setting_up():
             self.preload(code)
@@ -111,13 +108,15 @@ class GpuDevice(ABC):
                 frame = self._fetch(names.function_attribute, Numbers.LOCAL_BYTES, function)
                 if self._fetch(names.get_limit, Numbers.STACK_LIMIT) < frame + program.stack_bytes:
                     self._call(names.set_limit, Numbers.STACK_LIMIT, frame + program.stack_bytes)
-            if reports and not self._faults:
+            if kernel.reports and not self._faults:
                 self._open_fault_channel()
-            if prints and not self._output:
+            if kernel.prints and not self._output:
                 self._output = self.allocate(8 * channels.OUTPUT_ALLOCATION)
                 self._write(self._output, [0])
             threads = self._fetch(names.function_attribute, Numbers.MOST_THREADS, function)
-        return Loaded(function, program, threads, shared_bytes, reports, prints, linked_shared)
+        return kernel._replace(
+            handle=function, block_threads=threads, linked_shared_bytes=linked_shared
+        )
 
     def _open_fault_channel(self) -> None:
         self._doorbell.contents, on_device = self._driver.shared_word()

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import importlib
 import os
-from abc import ABC, abstractmethod
-from functools import cache
+from abc import abstractmethod
 from typing import Any, NamedTuple
 
-from lanewise.backends.protocols import Gpu
+from lanewise.backends import protocols
 from lanewise.diagnostics import LaunchError
-
-# The name of each kind of place, and the package that has its driver.
-KINDS = {"cuda": "nvidia", "hip": "amd"}
 
 
 class Numbers:
@@ -73,8 +67,8 @@ class DriverError(LaunchError):
     code = 0
 
 
-class Driver(ABC):
-    kind: str  # One of KINDS.
+class Driver(protocols.Driver):
+    kind: str  # The name of its place.
     maker: str
     functions: Functions
     no_context: int  # What `get_context` gives in a thread that has none.
@@ -84,26 +78,11 @@ class Driver(ABC):
         self._started: tuple[ctypes.CDLL, int] | None = None  # With the process that started it.
 
     @abstractmethod
-    def may_have_devices(self) -> bool:
-        """False if there is surely none. This is quick, and does not start the library."""
-
-    @abstractmethod
     def _start(self) -> ctypes.CDLL:
         """The library, ready for use. A LaunchError says what is missing."""
 
     @abstractmethod
     def _describe(self, library: ctypes.CDLL, code: int) -> str: ...
-
-    @abstractmethod
-    def open(self, ordinal: int) -> Gpu: ...
-
-    @abstractmethod
-    def current_ordinal(self) -> int:
-        """The device that this thread's frameworks are using, or else the first."""
-
-    @abstractmethod
-    def ordinals_in_use(self) -> list[int]:
-        """Where any library in this process may have work. Asking does not start the driver."""
 
     def _forked(self) -> LaunchError:
         name = self.kind.upper()
@@ -143,12 +122,10 @@ class Driver(ABC):
     def count(self) -> int:
         return self.fetch(self.functions.count_devices)
 
-    def place_of(self, pointer: int) -> str:
-        """That of the device that holds `pointer`."""
+    def ordinal_of(self, pointer: int) -> int:
         if not pointer:
-            return f"{self.kind}:{self.current_ordinal()}"
-        ordinal = self.fetch(self.functions.pointer_attribute, Numbers.ORDINAL, pointer)
-        return f"{self.kind}:{ordinal}"
+            return self.current_ordinal()
+        return self.fetch(self.functions.pointer_attribute, Numbers.ORDINAL, pointer)
 
     def shared_word(self) -> tuple[ctypes.c_int64, int]:
         """A zero in host memory that the current device sees too, and its address there."""
@@ -157,22 +134,3 @@ class Driver(ABC):
         word = ctypes.c_int64.from_address(host)
         word.value = 0
         return word, self.fetch(self.functions.map_to_device, host, 0)
-
-
-@cache
-def driver_for(kind: str) -> Driver:
-    driver: Driver = importlib.import_module(f"lanewise.backends.{KINDS[kind]}.driver").DRIVER
-    return driver
-
-
-def likely_drivers() -> list[Driver]:
-    return [each for each in map(driver_for, KINDS) if each.may_have_devices()]
-
-
-def place_of(pointer: int) -> str:
-    """Where a device's pointer lies, when nothing says whose device that is."""
-    *others, last = likely_drivers() or [driver_for(next(iter(KINDS)))]
-    for driver in others:
-        with contextlib.suppress(LaunchError):
-            return driver.place_of(pointer)
-    return last.place_of(pointer)

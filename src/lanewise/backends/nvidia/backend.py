@@ -8,15 +8,16 @@ from lanewise.backends.gpu import passes
 from lanewise.backends.nvidia.emitter import NvidiaEmitter
 from lanewise.backends.nvidia.outputs import NvidiaOutputs
 from lanewise.backends.nvidia.overlays import OVERLAYS
-from lanewise.backends.protocols import Cached, Linkage, Program, Request
+from lanewise.backends.protocols import Backend, Cached, Linkage, Program, Request
 from lanewise.dialects import nvgpu
 from lanewise.ir import Op
 from lanewise.targets import Target
+from lanewise.version import __version__
 
 
-class NvidiaBackend:
+class NvidiaBackend(Backend):
+    name, version = "nvidia", __version__
     overlays = OVERLAYS
-    vectors = 0, 0
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> Linkage:
         from lanewise.backends.nvidia.linking import Linked
