@@ -112,6 +112,7 @@ def _target(name: str, chip: Chip) -> Target:
         register_bytes=256 * 1024,
         grid_limits=(2**31 - 1, 65535, 65535),
         banks=_BANKS[chip.generation],
+        simulated=True,
         in_lockstep=True,
         matrix_instructions=tuple(each for each in INSTRUCTIONS if each.feature in features),
     )

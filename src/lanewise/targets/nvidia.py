@@ -117,6 +117,7 @@ def _target(architecture: Architecture) -> Target:
         stack_bytes=8 * 1024,
         processors=chip.processors,
         register_bytes=256 * 1024,
+        simulated=True,
         block_limits=(1024, 1024, 64),
         grid_limits=(2**31 - 1, 65535, 65535),
     )

@@ -28,6 +28,7 @@ class Target:
     grid_limits: tuple[int, int, int] = (2**31 - 1,) * 3
     banks: Banks = field(default_factory=Banks)  # Those of shared memory.
     in_lockstep: bool = False  # Whether a warp has one program counter for all its lanes.
+    simulated: bool = False  # Whether the simulator runs its code, and so may meet a breakpoint.
     matrix_instructions: tuple[MatrixInstruction, ...] = ()  # Those that are square.
 
     def has(self, feature: str) -> bool:
