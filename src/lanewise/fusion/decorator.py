@@ -11,6 +11,7 @@ from typing import Any, overload
 from lanewise import targets
 from lanewise.compiler import collector
 from lanewise.diagnostics import CompileError, LanewiseError, PromotionWarning
+from lanewise.frontend.options import Options
 from lanewise.fusion.numpy_api import convolution
 from lanewise.fusion.plans import Plan, traced_call
 from lanewise.fusion.replays import Replay, device_for, never_matches, replay_for
@@ -18,11 +19,13 @@ from lanewise.fusion.script import MISSED
 from lanewise.fusion.strategies.choice import STRATEGIES
 from lanewise.fusion.tracing.recording import ACTIVE, location_in
 from lanewise.fusion.tracing.trace import Trace
+from lanewise.kernels.options import changed_options
 from lanewise.kernels.placing import Placed
 from lanewise.targets import Target
 from lanewise.targets.records import unknown_name
 
 _MOST_SHAPES, _MOST_REPLAYS = 1024, 32
+_KERNEL_OPTIONS = frozenset({"opt_level", "max_registers", "lineinfo"})
 
 
 def _missing(*_: Any) -> Any:
@@ -38,17 +41,19 @@ class Fused(Placed):
         self,
         function: Callable[..., Any],
         strategy: str | None,
+        options: dict[str, Any],
         place: str | None = None,
         unbound: Fused | None = None,
     ) -> None:
         super().__init__(function, place, unbound)
         self.function, self.strategy = function, strategy
+        self.options = options  # Those of its kernels.
         self._latest: Replay = _missing
         self._replays: dict[Hashable, list[Replay]] = {}
         self._warned: set[Hashable] = set()
 
     def _at(self, place: str, unbound: Fused) -> Fused:
-        return Fused(self.function, self.strategy, place, unbound)
+        return Fused(self.function, self.strategy, self.options, place, unbound)
 
     def __get__(self, owner: Any, cls: Any = None) -> Any:
         return self if owner is None else MethodType(self, owner)
@@ -78,9 +83,8 @@ class Fused(Placed):
     def _new_replay(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Replay:
         with self._tracing(arguments, keywords) as traced:
             device = device_for(traced, self.place)
-            return replay_for(
-                traced, Plan(traced, device.target, self.strategy), device, self.place
-            )
+            plan = Plan(traced, device.target, self.strategy, self.options)
+            return replay_for(traced, plan, device, self.place)
 
     @contextmanager
     def _tracing(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Iterator[Trace]:
@@ -108,7 +112,7 @@ class Fused(Placed):
         """
         with self._tracing(arguments, keywords) as traced:
             chosen = targets.target(target) if target else device_for(traced, self.place).target
-            return Plan(traced, chosen, self.strategy)
+            return Plan(traced, chosen, self.strategy, self.options)
 
     def __repr__(self) -> str:
         name = getattr(self, "__name__", "function")
@@ -116,24 +120,33 @@ class Fused(Placed):
 
 
 @overload
-def fuse(function: Callable[..., Any], /, *, strategy: str | None = None) -> Fused: ...
+def fuse(
+    function: Callable[..., Any], /, *, strategy: str | None = None, **options: Any
+) -> Fused: ...
 @overload
-def fuse(*, strategy: str | None = None) -> Callable[[Callable[..., Any]], Fused]: ...
-def fuse(function: Any = None, /, *, strategy: str | None = None) -> Any:
+def fuse(
+    *, strategy: str | None = None, **options: Any
+) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Any = None, /, *, strategy: str | None = None, **options: Any) -> Any:
     """Compile a function that is written with NumPy. It gives arrays of the kind that it is given.
 
     strategy: "TileAndFuse", "VectorDistribute" or "Distribute", for every dispatch. By default each
     takes the first of those that can take it.
+    opt_level, max_registers, lineinfo: as for `lanewise.kernel`, for each of its kernels.
     """
     if strategy is not None and (not isinstance(strategy, str) or strategy not in STRATEGIES):
         raise unknown_name("strategy", strategy, frozenset(STRATEGIES))
+    for name in sorted(options.keys() - _KERNEL_OPTIONS):
+        raise unknown_name("option of fuse", name, _KERNEL_OPTIONS | {"strategy"})
+    checked = changed_options(Options(), options)
+    options = {name: getattr(checked, name) for name in sorted(options)}
 
     def decorate(item: Any) -> Fused:
         if not callable(item):
             raise CompileError(
                 f"@fuse takes a function, not {item!r}.", "Give its options by keyword."
             )
-        return Fused(item.function if isinstance(item, Fused) else item, strategy)
+        return Fused(item.function if isinstance(item, Fused) else item, strategy, options)
 
     return decorate if function is None else decorate(function)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lanewise.compiler.pipeline import Compiled, Job
@@ -41,9 +41,11 @@ def form_of(array: Region | Workspace, place: str | None) -> Form:
 class Step:
     """One dispatch of a fused function."""
 
-    def __init__(self, dispatch: Dispatch, target: Target, forced: str | None) -> None:
+    def __init__(
+        self, dispatch: Dispatch, target: Target, forced: str | None, options: Mapping[str, Any]
+    ) -> None:
         self.strategy, self.schedule, self.declined = choose(dispatch, target, forced)
-        self.written = write(dispatch, self.schedule, target)
+        self.written = write(dispatch, self.schedule, target, options)
         self.source = self.written.text
         self.bytes, self.flops = dispatch.bytes(), dispatch.flops()
         self.sizes = tuple(axis.size for axis in numbered(dispatch))
@@ -86,7 +88,13 @@ class Step:
 class Plan:
     """The dispatches of a call, in order. Printing it says why each has its strategy."""
 
-    def __init__(self, traced: Trace, target: Target, forced: str | None) -> None:
+    def __init__(
+        self,
+        traced: Trace,
+        target: Target,
+        forced: str | None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
         recording, wanted = traced.recording, [*traced.results, *traced.updates]
         self.target = target
         views = [each.view._replace(borrowed=None) for each in recording.inputs]
@@ -95,7 +103,8 @@ class Plan:
             self.structure.read_first(position)
         judge = functools.partial(keeps_on_chip, target=target, forced=forced)
         self.dispatches = [
-            Step(each, target, forced) for each in split(self.structure, wanted, judge)
+            Step(each, target, forced, options or {})
+            for each in split(self.structure, wanted, judge)
         ]
         results = set(map(self.structure.buffer, traced.results))
         regions = (

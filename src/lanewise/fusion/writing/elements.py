@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -83,11 +84,15 @@ class Elements:
 
     def value(self, expression: Expression, space: Space) -> Value:
         """A narrow float comes as it is in memory, or else as float32."""
-        for each in in_order([expression], lambda e: e.op in HEAVY or self.recall(e, space)):
+        order = in_order([expression], lambda e: e.op in HEAVY or self.recall(e, space))
+        for position, each in enumerate(order):
             if self.recall(each, space) is None and (
                 each.op is not Op.NUMBER or each is expression
             ):
-                self.remember(each, space, self._write(each, space))
+                # A load belongs to the line that uses it.
+                user = next((e for e in islice(order, position, None) if e.op is not Op.LOAD), None)
+                with self.source.at(user.node.location if user else None):
+                    self.remember(each, space, self._write(each, space))
         found = self.recall(expression, space)
         assert found is not None
         return found
@@ -96,7 +101,8 @@ class Elements:
         for needed in (needed for each in stores for needed in each.needs):
             self.value(needed, space)  # One store may overwrite what another is made from.
         for each in stores:
-            self.memory.store(each, space)
+            with self.source.at(each.value.node.location):
+                self.memory.store(each, space)
 
     def typed(self, expression: Expression, space: Space, dtype: DType) -> Value:
         return self.source.converted(self.value(expression, space), dtype)

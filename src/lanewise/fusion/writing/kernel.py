@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lanewise.fusion.graph import Number
@@ -83,8 +84,10 @@ def _place_block(
     return Space(tuple(sides), tuple((axis, places[axis]) for axis in others)), share, tuple(sizes)
 
 
-def write(dispatch: Dispatch, schedule: Schedule, target: Target) -> Written:
-    source = Source()
+def _write_body(
+    source: Source, dispatch: Dispatch, schedule: Schedule, target: Target
+) -> tuple[int, ...]:
+    """This gives the grid."""
     space, share, grid = _place_block(source, dispatch, schedule, target)
     elements, attends = Elements(source, bool(target.register_bytes)), dispatch.of(Op.ATTEND)
     if schedule.realigned:
@@ -97,7 +100,8 @@ def write(dispatch: Dispatch, schedule: Schedule, target: Target) -> Written:
     products = Products(elements, dispatch.of(Op.DOT), depth, schedule.precision == "split")
 
     if attends:
-        value = attention.write(elements, products, attends[0], space, schedule.depth, share)
+        with source.at(attends[0].node.location):
+            value = attention.write(elements, products, attends[0], space, schedule.depth, share)
         elements.remember(attends[0], space, value)
     if attends or not dispatch.columns:
         products.share = share
@@ -107,5 +111,16 @@ def write(dispatch: Dispatch, schedule: Schedule, target: Target) -> Written:
         if schedule.depth and not schedule.resident:
             products.hold_rows(space)
         Rows(elements, dispatch, schedule, space, along, share).write()
+    return grid
+
+
+def write(
+    dispatch: Dispatch, schedule: Schedule, target: Target, given: Mapping[str, Any]
+) -> Written:
+    """`given` are the user's options for the kernel."""
+    source = Source(given.get("lineinfo", False))
+    with source.at(dispatch.stores[0].value.node.location):
+        grid = _write_body(source, dispatch, schedule, target)
     options = {name: getattr(schedule, name) for name in ("warps", "occupancy", "cluster")}
+    options |= given
     return Written(source.text(), source.objects, options, list(source.arguments.values()), grid)

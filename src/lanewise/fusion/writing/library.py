@@ -30,6 +30,13 @@ _LARGEST_TF32 = (2 - 2**-10) * 2.0**127
 
 
 @macro
+def at(location: Any) -> None:
+    """What the kernel does next counts as called from this line of the user's."""
+    frame: Any = current().frame
+    frame.caller = location
+
+
+@macro
 def cast(value: Any, dtype: str) -> Any:
     if isinstance(value, Tile):
         return converted(value, dtype)

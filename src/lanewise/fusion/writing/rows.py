@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from lanewise.frontend import dtypes
 from lanewise.fusion.planning.expressions import Dispatch, Expression, Op, Store, in_order
@@ -115,15 +115,19 @@ class Rows:
         else:
             elements.store(single, self._space)
 
+    def _at(self, reduction: Reduction) -> AbstractContextManager[None]:
+        return self._source.at(next(filter(None, reduction.results)).node.location)
+
     def _reduce(self, stores: Sequence[Store]) -> None:
         for group in self._passes:
-            found = (
-                {each: self._in_one_tile(each) for each in group}
-                if self._once
-                else self._in_trips(group, stores)
-            )
-            if self._share and not self._once:
-                found = self._with_other_parts(found, self._share)
+            with self._at(group[0]):
+                found = (
+                    {each: self._in_one_tile(each) for each in group}
+                    if self._once
+                    else self._in_trips(group, stores)
+                )
+                if self._share and not self._once:
+                    found = self._with_other_parts(found, self._share)
             for reduction, name in found.items():
                 if reduction.operation.endswith("logsum"):
                     self._source.line(f"{name} = library.settled(*{name})")
@@ -138,7 +142,8 @@ class Rows:
     def _in_one_tile(self, reduction: Reduction) -> str:
         source, terms = self._source, self._terms(reduction, self._space)
         if self._schedule.cluster == 1:
-            return source.changing(self._collapsed(reduction, _tuple(terms)))
+            with self._at(reduction):
+                return source.changing(self._collapsed(reduction, _tuple(terms)))
         given = f"'{reduction.operation}', {_tuple(terms)}, {self._slots}, {self._exchanges}"
         self._exchanges += len(terms)
         if (pair := self._dispatch.online_sums.get(reduction.results[-1])) is None:  # type: ignore[arg-type]
@@ -163,9 +168,9 @@ class Rows:
             for each, name in sums.items():
                 terms = _tuple(self._terms(each, space))
                 terms = self._collapsed(each, terms) if early else terms
-                source.line(
-                    f"{name} = library.combine('{each.operation}', {name}, {terms}, {in_order})"
-                )
+                combined = f"library.combine('{each.operation}', {name}, {terms}, {in_order})"
+                with self._at(each):
+                    source.line(f"{name} = {combined}")
             self._elements.store(stores, space)
         if early:
             return sums

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from lanewise.diagnostics import Location
 from lanewise.frontend.dtypes import FLOAT32, DType
 from lanewise.fusion.graph import Number
 from lanewise.fusion.planning.expressions import Buffer
@@ -102,19 +103,32 @@ def spelt(value: Any) -> str:
 
 
 class Source:
-    def __init__(self) -> None:
+    """With `lineinfo`, the text says which line of the user's each of its own comes from."""
+
+    def __init__(self, lineinfo: bool = False) -> None:
         self.arguments: dict[str, Region | Workspace | Number] = {}
         self.objects: dict[str, Any] = {}  # Its globals: the user's functions and lines.
         self.known: ChainMap[Hashable, Any] = ChainMap()  # What has been written, and is in scope.
         self._names: dict[Hashable, str] = {}
         self._lines: list[str] = []
         self._depth, self._count = 1, 0
+        self._lineinfo = lineinfo
+        self._origin: Location | None = None
 
     def text(self) -> str:
         return "\n".join([f"def fused({', '.join(self.arguments)}):", *self._lines, ""])
 
     def line(self, text: str, first: bool = False) -> None:
-        self._lines.insert(0 if first else len(self._lines), "    " * (first or self._depth) + text)
+        position, indent = (0, 1) if first else (len(self._lines), self._depth)
+        mark = [f"library.at({self.object(self._origin)})"] if self._origin else []
+        self._lines[position:position] = ["    " * indent + each for each in (*mark, text)]
+
+    @contextmanager
+    def at(self, location: Location | None) -> Iterator[None]:
+        """What is written meanwhile comes from `location`, if that is known."""
+        outer, self._origin = self._origin, (location or self._origin) if self._lineinfo else None
+        yield
+        self._origin = outer
 
     def name(self, prefix: str = "t") -> str:
         self._count += 1
