@@ -25,7 +25,7 @@ class AmdBackend(Backend):
         final.kernel.body.arguments += words.values()
         emitter = AmdEmitter(target, request.unaliased, geometry, options, words)
         unrolled = passes.is_unrolled(request, final)
-        outputs = AmdOutputs(lambda: emitter.module(final), target, request.cached, unrolled)
+        outputs = AmdOutputs(lambda: emitter.module(final), request, unrolled)
         return passes.program(request, final, geometry, outputs)
 
 

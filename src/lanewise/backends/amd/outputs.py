@@ -11,11 +11,9 @@ from functools import cached_property, partial
 
 from lanewise.backends.gpu.registers import blaming_cap, check_cap
 from lanewise.backends.lazy import concurrent_property
-from lanewise.backends.protocols import Cached, Request, Resources
-from lanewise.frontend.options import Options
+from lanewise.backends.protocols import Outputs, Request, Resources
 from lanewise.llvm import machine
 from lanewise.llvm.generators import generator_for
-from lanewise.targets import Target
 
 # For unrolled code, the code generator's own passes find what is common or invariant. The usual
 # pipeline doubles the time, and its instcombine lengthens the main loop of a product by a tenth.
@@ -27,23 +25,16 @@ def _figures(asm: str) -> dict[str, int]:
     return {name: int(text) for name, text in re.findall(r"\.(\w+): +(\d+)\n", metadata)}
 
 
-class AmdOutputs:
-    def __init__(
-        self,
-        write: Callable[[], str],
-        target: Target,
-        cached: Cached,
-        unrolled: bool,
-        request: Request | None = None,
-    ) -> None:
+class AmdOutputs(Outputs):
+    def __init__(self, write: Callable[[], str], request: Request, unrolled: bool) -> None:
         self._write = write
-        self._cached = cached
+        self._cached = request.cached
+        self._cap = request.options.max_registers
         passes = _BRIEF_PASSES if unrolled else ""
         # With neither xnack nor sramecc named, the code loads whichever way a card has them set.
-        chip = machine.Machine("amdgcn-amd-amdhsa", target.name, "", 2, passes=passes)
-        options = request.options if request else Options()
-        self._generator = generator_for(chip, options, ())._replace(is_isolated=True)
-        self._cap = options.max_registers
+        chip = machine.Machine("amdgcn-amd-amdhsa", request.target.name, "", 2, passes=passes)
+        # This code generator can end its process on valid input too.
+        self._generator = generator_for(chip, request.options, ())._replace(is_isolated=True)
 
     @cached_property
     def llvm(self) -> str:
@@ -65,18 +56,10 @@ class AmdOutputs:
     def code(self) -> bytes:
         from lanewise.backends.amd.linker import link
 
-        if self._cap:
+        if self._cap:  # Only the text says whether it was kept to.
             self.generate()
         generate = partial(self._generator.object_code, self.llvm)
         return self._made("hsaco", lambda: link(generate))
-
-    @property
-    def binary(self) -> bytes:
-        return self.code
-
-    @property
-    def disassembly(self) -> str:
-        return self.asm
 
     def generate(self) -> None:
         self.asm  # noqa: B018

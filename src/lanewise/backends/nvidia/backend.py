@@ -9,7 +9,6 @@ from lanewise.backends.nvidia.emitter import NvidiaEmitter
 from lanewise.backends.nvidia.outputs import NvidiaOutputs
 from lanewise.backends.nvidia.overlays import OVERLAYS
 from lanewise.backends.protocols import Backend, Cached, Linkage, Program, Request
-from lanewise.dialects import nvgpu
 from lanewise.ir import Op
 from lanewise.targets import Target
 from lanewise.version import __version__
@@ -30,11 +29,8 @@ class NvidiaBackend(Backend):
         # A load from an array that is taken for constant could move above the wait for its writer.
         unaliased = {} if options.dependent else request.unaliased
         emitter = NvidiaEmitter(target, unaliased, geometry, options, linked)
-        has_asm = not request.survey.kinds.isdisjoint((nvgpu.ASM, nvgpu.PURE_ASM))
         brief = passes.is_unrolled(request, final)
-        outputs = NvidiaOutputs(
-            lambda: emitter.module(final), target, linked, request.cached, has_asm, brief
-        )
+        outputs = NvidiaOutputs(lambda: emitter.module(final), request, brief)
         return passes.program(request, final, geometry, outputs)
 
 

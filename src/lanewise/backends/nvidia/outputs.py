@@ -11,11 +11,11 @@ from lanewise.backends.gpu.registers import blaming_cap, check_cap
 from lanewise.backends.lazy import concurrent_property
 from lanewise.backends.nvidia import ptx_repairs
 from lanewise.backends.nvidia.ptx_settings import Settings
-from lanewise.backends.protocols import Cached, Request, Resources
-from lanewise.frontend.options import Options
+from lanewise.backends.protocols import Outputs, Request, Resources
+from lanewise.dialects import nvgpu
 from lanewise.llvm import machine
 from lanewise.llvm.generators import generator_for
-from lanewise.targets import Target, nvidia
+from lanewise.targets import nvidia
 
 if TYPE_CHECKING:
     from lanewise.backends.nvidia.assemblers import Output
@@ -29,29 +29,20 @@ _REGISTERS = r"used (\d+) registers"
 _TOO_FEW_REGISTERS = "Insufficient registers", "Register allocation failed", "max regcount"
 
 
-class NvidiaOutputs:
-    def __init__(
-        self,
-        write: Callable[[], str],
-        target: Target,
-        linked: Linked | None,
-        cached: Cached,
-        has_asm: bool,
-        brief: bool,
-        request: Request | None = None,
-    ) -> None:
+class NvidiaOutputs(Outputs):
+    def __init__(self, write: Callable[[], str], request: Request, brief: bool) -> None:
+        target, kinds = request.target, request.survey.kinds
         self._write = write
         self._target = target
-        self._linked = linked
-        self._cached = cached
-        self._options = request.options if request else Options()
+        self._linked: Linked | None = request.linkage
+        self._cached = request.cached
+        self._options = request.options
         first = nvidia.CHIPS[nvidia.Architecture.parse(target.name).number].ptx
+        has_asm = any(kind in (nvgpu.ASM, nvgpu.PURE_ASM) or kind.lowering for kind in kinds)
         self._version = max(first, _OLDEST_PTX, _PTX_FOR_ASM * has_asm)
         chip = machine.Machine("nvptx64-nvidia-cuda", target.name, f"+ptx{self._version}")
         chip = chip._replace(passes=_BRIEF_PASSES if brief else "")
-        self._generator = generator_for(
-            chip, self._options, request.survey.kinds if request else ()
-        )
+        self._generator = generator_for(chip, request.options, kinds)
 
     @cached_property
     def llvm(self) -> str:
@@ -106,9 +97,6 @@ class NvidiaOutputs:
         from lanewise.backends.nvidia.disassembly import disassemble
 
         return disassemble(self.binary)
-
-    def generate(self) -> None:
-        self.code  # noqa: B018
 
     def resources(self, known: Resources) -> Resources:
         figure = self._assembled.figure
