@@ -69,6 +69,13 @@ from lanewise.passes.reports import lower_reports as lower_reports
 # What overlays replace, and the types of the kernel language.
 from lanewise.language import narrow_floats as narrow_floats
 from lanewise.language import primitives as primitives
+from lanewise.language.math import double_word as double_word
+from lanewise.language.math import exponential as exponential
+from lanewise.language.math import formats as formats
+from lanewise.language.math import logarithm as logarithm
+from lanewise.language.math import trigonometric as trigonometric
+from lanewise.frontend.context import current as current
+from lanewise.frontend.context import macro as macro
 
 # LLVM.
 from lanewise.llvm import machine as machine
@@ -82,5 +89,8 @@ from lanewise.llvm.machine import Machine as Machine
 # A whole back end for any processor that LLVM knows.
 from lanewise.backends.strands.backend import StrandBackend as StrandBackend
 from lanewise.backends.strands.emitter import StrandEmitter as StrandEmitter
+from lanewise.backends.strands.native import native_function as native_function
+from lanewise.backends.strands.scheduler import resident_blocks as resident_blocks
+from lanewise.backends.strands.host_device import HostDevice as HostDevice
 from lanewise.backends.strands.outcomes import check_outcome as check_outcome
 from lanewise.backends.strands.outputs import ObjectOutputs as ObjectOutputs

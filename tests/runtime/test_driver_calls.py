@@ -10,7 +10,7 @@ from fake_driver import DeviceArray, fake_cupy
 from launch_kit import REPEATS, copy, copy_2d, fresh, is_native, saxpy
 
 import lanewise as lw
-from lanewise.backends.cpu.device import CpuDevice
+from lanewise.backends.strands.host_device import HostDevice
 from lanewise.compiler.cache import cached
 from lanewise.runtime import places, record
 
@@ -18,7 +18,7 @@ WORD, SIZE = ctypes.c_int64, ctypes.c_uint32
 CONTEXT = 0x7000
 
 
-class StandIn(CpuDevice):
+class StandIn(HostDevice):
     """Keeps a list of its launches. Only those from Python run."""
 
     name = "cuda:0"

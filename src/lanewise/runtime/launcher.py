@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.cpu import pool
 from lanewise.backends.nvidia import launch_config
-from lanewise.backends.strands import scheduler
+from lanewise.backends.strands import pool, scheduler
 from lanewise.language.native import address_of, foreign, memory
 from lanewise.language.primitives import Bool, Integer
 from lanewise.language.threads import local

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.backends.cpu.native import load_native
 from lanewise.backends.protocols import Device, Loaded
+from lanewise.backends.strands.host_functions import load_native
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, Location
 from lanewise.frontend.reads import Check, Read, Step, same_value

@@ -8,5 +8,5 @@ CPU = Target(name="cpu", vendor="cpu", generation="this machine's processor", pr
 PLUGIN = Plugin(
     targets=[CPU],
     backend="lanewise.backends.cpu.backend:BACKEND",
-    places=[Place("cpu", CPU, "lanewise.backends.adaptors:cpu", listed=True)],
+    places=[Place("cpu", CPU, "lanewise.backends.strands.host_device:HostDevice", listed=True)],
 )

@@ -7,6 +7,7 @@ from lanewise.frontend.overlays import Overlays
 from lanewise.language import narrow_floats
 from lanewise.language.primitives import Float, Integer
 from lanewise.llvm import machine
+from lanewise.version import __version__
 
 OVERLAYS = Overlays()
 _FEATURES = machine.host().features.split(",")
@@ -29,4 +30,6 @@ def narrow(value: Float, name: str) -> Integer:
     return narrow_floats.narrow(value, name)
 
 
-BACKEND = StrandBackend("cpu", machine.host(), (_VECTOR_REGISTERS, _VECTOR_BYTES), OVERLAYS)
+BACKEND = StrandBackend(
+    "cpu", __version__, machine.host(), (_VECTOR_REGISTERS, _VECTOR_BYTES), OVERLAYS
+)

@@ -7,19 +7,19 @@ That is so in a tile kernel too, whose loops LLVM vectorises.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from lanewise.backends.protocols import Cached, Outputs, Program, Request
+from lanewise.backends.protocols import Backend, Cached, Outputs, Program, Request
 from lanewise.backends.strands import placement, scheduler
-from lanewise.backends.strands.emitter import RUN, StrandEmitter
+from lanewise.backends.strands.emitter import StrandEmitter
 from lanewise.backends.strands.native import native_function
 from lanewise.backends.strands.outputs import ObjectOutputs
 from lanewise.backends.strands.scheduler import Entry
 from lanewise.dialects import core, gpu
 from lanewise.frontend.overlays import Overlays
-from lanewise.ir import Function, Module, Op, Region
+from lanewise.ir import Function, Module, Region
 from lanewise.llvm.generators import Generator, generator_for
 from lanewise.llvm.machine import Machine
 from lanewise.passes import polynomials as poly
@@ -30,7 +30,7 @@ from lanewise.passes.interior import mostly_streams, vectorize_with_interior
 from lanewise.passes.masks import add_masks
 from lanewise.passes.reports import lower_reports
 from lanewise.passes.vectorize import Vectorizer, lane_strides
-from lanewise.targets import Target, launch_record
+from lanewise.targets import launch_record
 
 _WARP_OPS = (gpu.BALLOT, gpu.SHUFFLE, gpu.SYNC_WARP)
 _WARP_IDS = (gpu.LANE_ID, gpu.WARP_ID)
@@ -95,7 +95,7 @@ def _cost(region: Region, tiles: bool) -> int:
     return total
 
 
-class StrandBackend:
+class StrandBackend(Backend):
     """Compiles for `machine`, whose `vectors` are how many such registers it has, and their bytes.
 
     The object that it makes exports `i64 lanewise_run(i64 record, i64 part, i64 parts)`, which runs
@@ -104,16 +104,17 @@ class StrandBackend:
     """
 
     emitter = StrandEmitter
-    version = "1"
 
     def __init__(
         self,
         name: str,
+        version: str,
         machine: Machine,
         vectors: tuple[int, int],
         overlays: Overlays | None = None,
     ) -> None:
-        self.name, self.machine, self.vectors = name, machine, vectors
+        self.name, self.version = name, version
+        self.machine, self.vectors = machine, vectors
         self.overlays = Overlays() if overlays is None else overlays
 
     def outputs(self, write: Callable[[], str], generator: Generator, cached: Cached) -> Outputs:
@@ -157,7 +158,4 @@ class StrandBackend:
         outputs = self.outputs(
             llvm, generator_for(machine, request.options, survey.kinds), request.cached
         )
-        return Program(final, RUN, outputs, cost=cost, cooperative=cooperative)
-
-    def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> None:
-        return None
+        return Program(final, self.emitter.run_symbol, outputs, cost=cost, cooperative=cooperative)

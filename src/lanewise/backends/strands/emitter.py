@@ -12,7 +12,6 @@ from lanewise.ir.types import I32, Vector
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering
 
-RUN = "lanewise_run"
 _RESUME = """
 define internal void @resume(i64 %frame) alwaysinline {
   %handle = inttoptr i64 %frame to ptr
@@ -47,7 +46,7 @@ class StrandEmitter(Emitter):
         simd.SLICE: _slice,
         simd.SUSPEND: _suspend,
     }
-    run_linkage = ""
+    run_symbol, run_linkage = "lanewise_run", ""
 
     def __init__(
         self, module: Module, unaliased: Mapping[int, bool], resumable: bool, lineinfo: bool
@@ -97,7 +96,7 @@ class StrandEmitter(Emitter):
         return "\n".join([heading, record, *self.lines, "}\n"])
 
     def text(self, run: Function, advance: Function | None, shared_bytes: int) -> str:
-        self.symbols |= {self.module.kernel: "strand", run: RUN}
+        self.symbols |= {self.module.kernel: "strand", run: self.run_symbol}
         self.top_level |= dict.fromkeys(("enter", "resume", "static_shared", "advance"), "")
         # Without this, LLVM splits the widest vectors in two on some processors.
         width = '"min-legal-vector-width"="512"'

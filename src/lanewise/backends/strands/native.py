@@ -18,7 +18,7 @@ from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.facts import Everything, Facts
 from lanewise.passes.lowering import lower
 from lanewise.passes.ranges import Ranges
-from lanewise.targets.table import CPU
+from lanewise.targets.cpu import CPU
 
 
 def native_function(code: Any, **constants: Any) -> Function:

@@ -11,8 +11,8 @@ import time
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, cast
 
-from lanewise.backends.cpu.pool import usable_cores
 from lanewise.backends.protocols import Device, Gpu
+from lanewise.backends.strands.pool import usable_cores
 from lanewise.compiler.cache import cached, fork_safe
 from lanewise.diagnostics import CompileError
 from lanewise.kernels.tuning import contest, size_classes

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
-from lanewise.backends.cpu.pool import usable_cores
 from lanewise.backends.protocols import Gpu, Loaded
+from lanewise.backends.strands.pool import usable_cores
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.kernels import residency
 from lanewise.kernels.kernel import subscript_parser

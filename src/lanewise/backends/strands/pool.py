@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.cpu.native import load_native
 from lanewise.backends.protocols import Cached
+from lanewise.backends.strands.host_functions import load_native
 from lanewise.diagnostics import LaunchError
 from lanewise.language.atomics import (
     atomic_add,

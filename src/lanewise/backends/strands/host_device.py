@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends import channels
-from lanewise.backends.cpu import pool
-from lanewise.backends.protocols import Cached, Loaded, Program
-from lanewise.backends.strands import scheduler
+from lanewise.backends.protocols import Cached, Device, Loaded, Program
+from lanewise.backends.strands import pool, scheduler
 from lanewise.backends.strands.outcomes import check_outcome
 from lanewise.diagnostics import CompileError
 from lanewise.llvm import machine
-from lanewise.targets import Target, launch_record
-from lanewise.targets.table import CPU
+from lanewise.targets import launch_record
+from lanewise.targets.plugins import Place
 
 _OF_THREE_WORDS = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 
@@ -27,14 +26,11 @@ def raise_failure(outcome: int, fault_channel: int) -> None:
     check_outcome(outcome, words)
 
 
-class CpuDevice:
+class HostDevice(Device):
     """Runs, in this process, the objects that a `StrandBackend` makes for this kind of machine."""
 
-    sees_host_memory = True
-    runs_ir = False
-
-    def __init__(self, cached: Cached, name: str = "cpu", target: Target = CPU) -> None:
-        self.name, self.target, self.shared_bytes = name, target, target.shared_bytes
+    def __init__(self, place: Place, cached: Cached) -> None:
+        super().__init__(place, cached)
         self._pool = pool.Pool(cached)
         self._addresses: dict[bytes, int] = {}
 
@@ -44,10 +40,7 @@ class CpuDevice:
                 (self._addresses[code],) = machine.load(code, [program.symbol])
             except RuntimeError as error:  # A declared op may call what this process lacks.
                 raise CompileError(f"The kernel could not be linked: {error}") from None
-        words = {parameter.word for parameter in program.parameters}
-        reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
-        threads = self.target.block_threads
-        return Loaded(self._addresses[code], program, threads, shared_bytes, reports, prints)
+        return self.loaded(self._addresses[code], program, shared_bytes)
 
     def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
         faults = (ctypes.c_int64 * (launch_record.FAULT_WORDS + 1))()
@@ -85,9 +78,3 @@ class CpuDevice:
 
     def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
         return int(scheduler.resident_blocks(threads, kernel.shared_bytes + shared_bytes))
-
-    def report(self, stream: int) -> None:
-        pass
-
-    def synchronize(self) -> None:
-        pass
