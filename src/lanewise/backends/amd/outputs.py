@@ -18,6 +18,7 @@ from lanewise.llvm.generators import generator_for
 # For unrolled code, the code generator's own passes find what is common or invariant. The usual
 # pipeline doubles the time, and its instcombine lengthens the main loop of a product by a tenth.
 _BRIEF_PASSES = "sroa simplify_cfg loop_rotate"
+_TOO_FEW_REGISTERS = "ran out of registers", "no registers from class", "free scratch register"
 
 
 def _figures(asm: str) -> dict[str, int]:
@@ -42,7 +43,7 @@ class AmdOutputs(Outputs):
 
     def _made(self, form: str, make: Callable[[], bytes]) -> bytes:
         key = form, machine.VERSION, self._generator.chip, self.llvm
-        with blaming_cap(self._cap, "ran out of registers", "no registers from class"):
+        with blaming_cap(self._cap, *_TOO_FEW_REGISTERS):
             return self._cached(key, make, counted=True)
 
     @concurrent_property

@@ -55,6 +55,7 @@ class NvidiaOutputs(Outputs):
             key, lambda: self._generator.assembly(self.llvm).encode(), counted=True
         ).decode()
         settings = Settings(self._options.opt_level, self._options.lineinfo)
+        ptx = ptx_repairs.respell_files(ptx) if settings.lineinfo else ptx
         ptx = settings.mark(ptx_repairs.repair(ptx))
         if self._linked is None:
             return ptx

@@ -1,4 +1,4 @@
-"""Rewrites correct PTX that ptxas is known to assemble wrongly."""
+"""Rewrites correct PTX that ptxas is known to assemble wrongly, or to misread."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 _STORE = re.compile(r"^\s*(st\.[\w.:]*\.[bsu](8|16|32)\s+\[[^\]]*\]), ([^;]*);", re.MULTILINE)
 _REGISTER = re.compile(r"%(rs|rd|r)\d+")
 _WIDTHS = {"rs": 16, "r": 32, "rd": 64}  # By the names that LLVM gives to registers.
+_FILE = re.compile(r'^(\t\.file\t\d+ ")(.*)"$', re.MULTILINE)
 
 
 def _truncated_first(store: re.Match[str]) -> str:
@@ -36,3 +37,13 @@ def repair(ptx: str) -> str:
     register, ptxas 13.0 stores the number converted to an integer instead.
     """
     return _STORE.sub(_truncated_first, ptx)
+
+
+def _unescaped(file: re.Match[str]) -> str:
+    name = file[2].encode().decode("unicode_escape")  # Each character is now one byte of UTF-8.
+    return file[1] + re.sub(r'[^ -~]|"|\\$', lambda odd: f"%{ord(odd[0]):02X}", name) + '"'
+
+
+def respell_files(ptx: str) -> str:
+    """ptxas knows no escapes, and reads only ASCII. What it cannot take is written as in a URL."""
+    return _FILE.sub(_unescaped, ptx)
