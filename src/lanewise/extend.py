@@ -1,9 +1,15 @@
-"""All that a package needs in order to extend Lanewise. docs/backends.md explains these names.
+"""All that a package needs in order to extend Lanewise. docs/extending.md and backends.md explain it.
 
 Whatever is not here, or in `lanewise` itself, is private and may change with any release.
 """
 
 # ruff: noqa: I001
+
+# Hooks and new ops.
+from lanewise.frontend.hooks import STAGES as STAGES
+from lanewise.frontend.hooks import Call as Call
+from lanewise.frontend.hooks import Hooks as Hooks
+from lanewise.language.operations import Operation as Operation
 
 # Declaring a back end.
 from lanewise.targets.plugins import NumberedPlace as NumberedPlace
@@ -53,8 +59,10 @@ from lanewise.ir import Region as Region
 from lanewise.ir import Value as Value
 from lanewise.ir import types as types
 from lanewise.ir.printer import show as show
+from lanewise.dialects import amdgpu as amdgpu
 from lanewise.dialects import core as core
 from lanewise.dialects import gpu as gpu
+from lanewise.dialects import nvgpu as nvgpu
 from lanewise.dialects import simd as simd
 from lanewise.dialects.verifier import verify as verify
 
@@ -70,9 +78,13 @@ from lanewise.passes.reports import lower_reports as lower_reports
 from lanewise.language import narrow_floats as narrow_floats
 from lanewise.language import primitives as primitives
 from lanewise.language.math import double_word as double_word
+from lanewise.language.math import error_function as error_function
 from lanewise.language.math import exponential as exponential
 from lanewise.language.math import formats as formats
+from lanewise.language.math import hyperbolic as hyperbolic
+from lanewise.language.math import inverse_trigonometric as inverse_trigonometric
 from lanewise.language.math import logarithm as logarithm
+from lanewise.language.math import powers as powers
 from lanewise.language.math import trigonometric as trigonometric
 from lanewise.frontend.context import current as current
 from lanewise.frontend.context import macro as macro

@@ -63,7 +63,7 @@ def _cache_for(job: Job, backend: Backend) -> Cached:
     """One whose entries no job with other options, and no other back end, ever sees."""
     if not job.options.cache:
         return uncached
-    own = getattr(backend, "name", ""), getattr(backend, "version", ""), job.options.signature()
+    own = backend.name, backend.version, job.options.signature()
 
     def apart(key: Sequence[object], build: Callable[[], bytes], *, counted: bool = False) -> bytes:
         return cached((*own, *key), build, counted=counted)

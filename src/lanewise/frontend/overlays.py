@@ -8,8 +8,8 @@ from typing import Any
 from lanewise.diagnostics import CompileError
 from lanewise.frontend.context import Body
 from lanewise.frontend.hooks import name_of
-from lanewise.targets import Target, all_targets, known_features
-from lanewise.targets.records import unknown_name
+from lanewise.targets import Target
+from lanewise.targets.table import require
 
 
 class Overlays:
@@ -23,9 +23,7 @@ class Overlays:
     def replace(self, function: Any, when: str | None = None) -> Callable[[Body], Body]:
         """Use the decorated body for `function`: on a target, with a feature, or for a vendor."""
         if when is not None:
-            names = {name for each in all_targets() for name in (each.name, each.vendor)}
-            if when not in names and when not in known_features():
-                raise unknown_name("target, feature or vendor", when, known_features() | names)
+            require(when, "target", "feature", "vendor")
 
         def register(body: Body) -> Body:
             self._entries.setdefault(id(function), []).append((function, when, body))

@@ -25,7 +25,9 @@ from lanewise.targets import Target
 from lanewise.targets.records import unknown_name
 
 _MOST_SHAPES, _MOST_REPLAYS = 1024, 32
-_KERNEL_OPTIONS = frozenset({"opt_level", "max_registers", "lineinfo"})
+_KERNEL_OPTIONS = frozenset(
+    {"overlays", "hooks", "forbid", "cache", "fastmath", "opt_level", "max_registers", "lineinfo"}
+)
 
 
 def _missing(*_: Any) -> Any:
@@ -132,7 +134,8 @@ def fuse(function: Any = None, /, *, strategy: str | None = None, **options: Any
 
     strategy: "TileAndFuse", "VectorDistribute" or "Distribute", for every dispatch. By default each
     takes the first of those that can take it.
-    opt_level, max_registers, lineinfo: as for `lanewise.kernel`, for each of its kernels.
+    overlays, hooks, forbid, cache, fastmath, opt_level, max_registers, lineinfo: as for
+    `lanewise.kernel`, for each of its kernels.
     """
     if strategy is not None and (not isinstance(strategy, str) or strategy not in STRATEGIES):
         raise unknown_name("strategy", strategy, frozenset(STRATEGIES))

@@ -22,7 +22,9 @@ from lanewise.fusion.tracing.recording import Recording
 from lanewise.fusion.tracing.trace import Trace, trace
 from lanewise.fusion.writing.kernel import write
 from lanewise.fusion.writing.source import Region, Workspace
+from lanewise.ir.types import F64
 from lanewise.kernels.ahead_of_time import compile_job
+from lanewise.passes import forbidden
 from lanewise.runtime import arrays
 from lanewise.runtime.arrays import Form, Memory, View, dense_strides
 from lanewise.targets import Target
@@ -44,6 +46,10 @@ class Step:
     def __init__(
         self, dispatch: Dispatch, target: Target, forced: str | None, options: Mapping[str, Any]
     ) -> None:
+        if "float64" in options.get("forbid", ()):  # The kernel's own lines would tell nothing.
+            for node in (each.node for each in dispatch.expressions):
+                if node.dtype.part is F64 and node.kind is not Kind.NUMBER:
+                    raise forbidden.refusal("float64", node.location)
         self.strategy, self.schedule, self.declined = choose(dispatch, target, forced)
         self.written = write(dispatch, self.schedule, target, options)
         self.source = self.written.text

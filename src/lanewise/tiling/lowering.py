@@ -50,7 +50,7 @@ def lower_tiles(
                     tracer.options = options
                     return lower_tiles(tracer, remove_dead_code(shorter), facts, vectors)
             tracer.start_over()
-            schedule = Schedule(overrides, options.cluster)
+            schedule = Schedule(overrides, options.cluster, options.max_registers)
             if tracer.target.register_bytes:
                 _in_registers(
                     tracer, module, Plan(flow, hazards, tracer.target, facts, schedule, reserved)

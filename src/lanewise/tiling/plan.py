@@ -92,7 +92,8 @@ class Plan:
     def _choose_roles(self) -> Registers | None:
         schedule, alone = self.schedule, self.only_tma
         groups, rest = divmod(schedule.threads, units.WARPGROUP)
-        has_all = (schedule.overrides.occupancy or 1) == 1  # Or it would wait for registers.
+        # A block that starts with fewer than all the registers would wait for them forever.
+        has_all = (schedule.overrides.occupancy or 1) == 1 and schedule.register_cap is None
         trades = self.target.has("setmaxnreg") and 1 < groups <= 4 and not rest and has_all
         schedule.producers = units.WARP if alone and not trades else units.WARPGROUP
         schedule.note("producers", schedule.producers, "so many more threads do nothing but load")

@@ -25,8 +25,9 @@ class Choice(NamedTuple):
 class Schedule:
     """The choices for one compilation of a tile kernel. Print it to see their reasons."""
 
-    def __init__(self, overrides: Overrides, cluster: Sizes | None) -> None:
+    def __init__(self, overrides: Overrides, cluster: Sizes | None, cap: int | None) -> None:
         self.overrides = overrides
+        self.register_cap = cap
         self.own_cluster = None if cluster == (1, 1, 1) else cluster  # For its thread code.
         self.choices: list[Choice] = []
         self.threads = 1  # Those that run the kernel's own code.
