@@ -77,6 +77,7 @@ from lanewise.passes.reports import lower_reports as lower_reports
 # What overlays replace, and the types of the kernel language.
 from lanewise.language import narrow_floats as narrow_floats
 from lanewise.language import primitives as primitives
+from lanewise.language.math import coefficients as coefficients
 from lanewise.language.math import double_word as double_word
 from lanewise.language.math import error_function as error_function
 from lanewise.language.math import exponential as exponential

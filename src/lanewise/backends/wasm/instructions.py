@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.extend import Emitter, Lowering, Op, OpKind, core, operations, simd, types
+from lanewise.extend import Constant, Emitter, Lowering, Op, OpKind, core, operations, simd, types
 
 FMA = "fma_of_bits"
+_BYTE_LANES = 16
 
 
 def _like(out: Emitter, op: Op, element: Any) -> str:
@@ -104,10 +105,30 @@ def _load_whole(out: Emitter, op: Op) -> str:
     return out.emit(f"select {out.typed(mask)}, {to} {whole}, {to} zeroinitializer")
 
 
+def _is_of_a_warp(op: Op) -> bool:
+    mask: Any = op.operands[0].type
+    return bool(mask.lanes > _BYTE_LANES)
+
+
+def _mask_bits(out: Emitter, op: Op) -> str:
+    """LLVM fails an assertion on some masks that are wider than a register."""
+    (mask,), result = op.operands, "0"
+    for start in (0, _BYTE_LANES):
+        lanes = Constant(
+            types.Vector(types.I32, _BYTE_LANES), (*range(start, start + _BYTE_LANES),)
+        )
+        part = out.emit(f"shufflevector {out.typed(mask, mask, lanes)}")
+        wide = out.emit(f"sext <16 x i1> {part} to <16 x i8>")
+        bits = out.emit(f"call i32 @llvm.wasm.bitmask.v16i8(<16 x i8> {wide})")
+        result = out.emit(f"or i32 {result}, {out.emit(f'shl i32 {bits}, {start}')}")
+    return result
+
+
 LOWERINGS: dict[OpKind, Lowering] = {
     core.FMA: _fma,
     core.MINIMUM: _for(_is_float, _extreme),
     core.MAXIMUM: _for(_is_float, _extreme),
     core.CAST: _for(_truncates, _saturate),
+    simd.MASK_BITS: _for(_is_of_a_warp, _mask_bits),
     simd.MASKED_LOAD: _for(_is_consecutive, _load_whole),
 }

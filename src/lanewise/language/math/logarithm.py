@@ -44,7 +44,8 @@ def log1p_tail(f: Float) -> Float:
     return u * fma(square, polynomial(square, TWICE_ATANH_OF_HALF[np.float64]), -0.5 * f)
 
 
-def _natural(f: Float, count: Float) -> Float:
+def natural_log_of_parts(f: Float, count: Float) -> Float:
+    """log((1 + f) * 2**count)."""
     high, low = LN_2[type(f)]
     return fma(count, high, f + fma(count, low, log1p_tail(f)))
 
@@ -63,7 +64,7 @@ def _within_domain(x: Float, result: Float) -> Float:
 def log(x: Float) -> Float:
     """The natural logarithm."""
     f, count = _split(x)
-    return _within_domain(x, _natural(f, count))
+    return _within_domain(x, natural_log_of_parts(f, count))
 
 
 def log2(x: Float) -> Float:
@@ -87,7 +88,7 @@ def log1p_plus_octaves(x: Float, octaves: Integer) -> Float:
     # f comes from x, because 1 + x has lost bits. 2**-n itself may be subnormal.
     shrink = 0.25 * power_of_two(2 - exponent, FORMATS[type(x)])
     f = fma(x, shrink, shrink - 1)
-    return _within_domain(whole, _natural(f, _as_float(exponent + octaves, x)))
+    return _within_domain(whole, natural_log_of_parts(f, _as_float(exponent + octaves, x)))
 
 
 def log1p(x: Float) -> Float:
