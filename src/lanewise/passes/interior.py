@@ -40,10 +40,13 @@ def mostly_streams(function: Function) -> bool:
     return None not in strides and sum(map(bool, strides)) * _OPS_PER_ACCESS >= len(ops)
 
 
-def vectorize_with_interior(module: Module, general: Divergence, lanes: int) -> Module:
+def vectorize_with_interior(
+    module: Module, general: Divergence, lanes: int, vector_bytes: int
+) -> Module:
     hopeful = lane_strides(module.kernel, lanes, _guessable(module.kernel))
-    result = Vectorizer(general, lanes).module(module)
-    result.kernel.body.ops[:0] = _Interior(hopeful, lanes).module(module).kernel.body.ops
+    result = Vectorizer(general, lanes, vector_bytes).module(module)
+    interior = _Interior(hopeful, lanes, vector_bytes).module(module)
+    result.kernel.body.ops[:0] = interior.kernel.body.ops
     return result
 
 

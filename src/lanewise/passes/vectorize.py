@@ -18,7 +18,7 @@ from lanewise.passes.divergence import Divergence
 from lanewise.passes.rewriting import Rewriter
 
 _SHORT_ARM = 12
-_REGISTER_BITS = 256
+_WIDEST_MASKED_STORE = 32  # Bytes.
 _MAY_TRAP = (core.QUOTIENT, core.REMAINDER)
 
 
@@ -43,8 +43,9 @@ class _Landing(NamedTuple):
 
 
 class Vectorizer(Rewriter):
-    def __init__(self, divergence: Divergence, lanes: int) -> None:
+    def __init__(self, divergence: Divergence, lanes: int, vector_bytes: int) -> None:
         super().__init__()
+        self.store_bytes = min(vector_bytes, _WIDEST_MASKED_STORE)
         self.divergence = divergence
         self.stride = divergence.stride
         self.lanes = lanes
@@ -185,7 +186,7 @@ class Vectorizer(Rewriter):
     def store_consecutive(self, op: Op, first: Value, data: Value, mask: Value) -> None:
         """Only the registers that hold both active and idle lanes are stored under a mask."""
         build, (element, lanes) = self.build, cast(Vector, data.type)
-        size, most = element.bits // 8, _REGISTER_BITS // element.bits
+        size, most = element.bits // 8, max(8 * self.store_bytes // element.bits, 1)
         branch = core.branch(build, self.in_all_lanes(mask))
         with core.filling(build, branch.regions[0]):
             self.emit_like(op, [first, data], ())

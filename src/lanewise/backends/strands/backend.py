@@ -77,8 +77,8 @@ def _vectorized(
     ):
         return None
     if streams:
-        return vectorize_with_interior(placed, strides, lanes), lanes, along
-    return Vectorizer(strides, lanes).module(placed), lanes, along
+        return vectorize_with_interior(placed, strides, lanes, vector_bytes), lanes, along
+    return Vectorizer(strides, lanes, vector_bytes).module(placed), lanes, along
 
 
 def _cost(region: Region, tiles: bool) -> int:
