@@ -220,17 +220,7 @@ def _own_lowering(out: Emitter, op: Op) -> Sequence[str]:
             "Declare it with one, or replace it in a pass or an overlay.",
             op.location,
         )
-    given: Any = op.kind.lowering(out, op)
-    results = [given] if isinstance(given, str) else given or []
-    is_text = isinstance(results, Sequence) and all(isinstance(each, str) for each in results)
-    if not is_text or len(results) != len(op.results):
-        raise CompileError(
-            f"The lowering of {op.kind.name} gave {given!r}, and the op has {len(op.results)} "
-            f"result{'s' * (len(op.results) != 1)}.",
-            "Return the text of each result, as `emit` gives it.",
-            op.location,
-        )
-    return results
+    return op.kind.lowering(out, op)
 
 
 def _odds(op: Op) -> str:
