@@ -14,7 +14,7 @@ from lanewise.ir.types import Vector
 from lanewise.language import indexing
 from lanewise.tiling.team import repeat
 
-_ROWS = 6
+_MOST_ROWS = 6
 
 
 class Vectors(NamedTuple):
@@ -34,7 +34,11 @@ def _blocks(size: int, step: int) -> Iterator[tuple[int, int, int]]:
 def multiply(a: Array, b: Array, addend: Array | None, result: Array, vectors: Vectors) -> None:
     """result = a @ b + addend. All have one type, and all but `a` have dense rows."""
     build, dtype = current().build, result.dtype
-    lanes = vectors.bytes // dtype.itemsize
+    lanes = max(vectors.bytes // dtype.itemsize, 1)
+    # Beside its sums, a block holds one row of `b`, one element of `a` and a product. It is at
+    # least two registers wide if it can be, so that an element of `a` is used more than once.
+    rows = max(min((vectors.number - 4) // 2, _MOST_ROWS), 1)
+    registers = max((vectors.number - 2) // (rows + 1), 1)
 
     def address(array: Array, row: Any, column: Any) -> Value:
         return indexing.subscript(array, (row, column), trusted=True).pointer
@@ -64,9 +68,8 @@ def multiply(a: Array, b: Array, addend: Array | None, result: Array, vectors: V
             build.emit(core.STORE, [address(result, row, column), total], alignment=dtype.itemsize)
 
     def columns(left: Any, width: int) -> None:
-        for first, last, height in _blocks(result.shape[0], _ROWS):
+        for first, last, height in _blocks(result.shape[0], rows):
             repeat(first, last, height, partial(block, height=height, left=left, width=width))
 
-    # Beside its sums, a block holds one row of `b` and one element of `a`.
-    for start, stop, width in _blocks(result.shape[1], (vectors.number - 2) // (_ROWS + 1) * lanes):
+    for start, stop, width in _blocks(result.shape[1], registers * lanes):
         repeat(start, stop, width, partial(columns, width=width))

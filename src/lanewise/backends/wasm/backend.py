@@ -7,9 +7,10 @@ from collections.abc import Callable
 from lanewise.backends.wasm.emitter import WasmEmitter
 from lanewise.backends.wasm.outputs import MACHINE, WasmOutputs
 from lanewise.backends.wasm.overlays import OVERLAYS
-from lanewise.extend import Cached, Generator, Outputs, StrandBackend, __version__
+from lanewise.extend import Cached, Generator, Outputs, StrandBackend, __version__, exports
 
-_VECTORS = 16, 16  # Engines map them to the host's registers, of which x86 has the fewest.
+# Of x86's 16 registers, an engine keeps some, and V8 fills others with all of a trip's loads.
+_VECTORS = 12, 16
 
 
 class WasmBackend(StrandBackend):
@@ -18,6 +19,11 @@ class WasmBackend(StrandBackend):
     def outputs(self, write: Callable[[], str], generator: Generator, cached: Cached) -> Outputs:
         # LLVM's code generator for WebAssembly ends its process on a vector that it cannot select.
         return WasmOutputs(write, generator._replace(is_isolated=True), cached)
+
+    def export(self, package: exports.Package) -> exports.Files:
+        from lanewise.backends.wasm.export import files
+
+        return files(package)
 
 
 BACKEND = WasmBackend("wasm", __version__, MACHINE, _VECTORS, OVERLAYS)
