@@ -64,13 +64,13 @@ def test_the_default_product_is_right_at_every_level(gpu_place, level):
 
 @pytest.mark.parametrize("level", [0, 1])
 def test_a_handwritten_product_is_right_at_low_levels(cuda, level, monkeypatch):
-    a, b = whole_numbers((256, 128), (128, 512), dtype=lw.bfloat16)
+    a, b = whole_numbers((256, 128), (512, 128), dtype=lw.bfloat16)
     monkeypatch.setattr(hopper_gemm, "gemm", hopper_gemm.gemm.with_options(opt_level=level))
     try:
         found = hopper_gemm.matmul(a, b, cuda)
     except lw.UnsupportedFeature:
         pytest.skip("needs wgmma")
-    np.testing.assert_array_equal(found, (a.astype(float) @ b.astype(float)).astype(found.dtype))
+    np.testing.assert_array_equal(found, (a.astype(float) @ b.astype(float).T).astype(found.dtype))
 
 
 def test_a_fused_function_is_right_at_level_0(place):
