@@ -40,6 +40,14 @@ from lanewise.backends.protocols import Loaded as Loaded
 from lanewise.backends import channels as channels
 from lanewise.targets import launch_record as launch_record
 
+# Exporting.
+from lanewise.backends import exports as exports
+from lanewise.diagnostics.sites import Field as Field
+from lanewise.diagnostics.sites import Formatted as Formatted
+from lanewise.diagnostics.sites import Site as Site
+from lanewise.diagnostics.sites import Template as Template
+from lanewise.frontend.dtypes import DType as DType
+
 # Errors.
 from lanewise.diagnostics import CompileError as CompileError
 from lanewise.diagnostics import KernelError as KernelError

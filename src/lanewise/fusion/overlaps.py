@@ -11,13 +11,14 @@ import numpy as np
 
 from lanewise.diagnostics import CompileError
 from lanewise.fusion.tracing.recording import Recording
+from lanewise.fusion.tracing.values import Storage
 from lanewise.runtime.arrays import View
 
 _MOST_WORK = 100_000
 
 
-def _stand_in(view: View) -> Any:
-    """A NumPy array at the same address, which is never read."""
+def stand_in(view: View) -> Any:
+    """A read-only NumPy array of raw items, at the same address."""
     interface = {"shape": tuple(view.shape), "strides": tuple(view.strides), "version": 3}
     interface |= {"typestr": f"|V{view.dtype.itemsize}", "data": (view.pointer or 1, True)}
     return np.asarray(SimpleNamespace(__array_interface__=interface))
@@ -25,7 +26,7 @@ def _stand_in(view: View) -> Any:
 
 def span(view: View) -> tuple[int, int]:
     """Its lowest address and the first beyond it, from its own."""
-    lowest, beyond = np.lib.array_utils.byte_bounds(_stand_in(view._replace(pointer=1 << 60)))
+    lowest, beyond = np.lib.array_utils.byte_bounds(stand_in(view._replace(pointer=1 << 60)))
     return lowest - (1 << 60), beyond - (1 << 60)
 
 
@@ -33,7 +34,7 @@ def share_memory(first: View, second: View) -> bool:
     try:
         work: Any = _MOST_WORK
         return first.place == second.place and np.shares_memory(
-            _stand_in(first), _stand_in(second), max_work=work
+            stand_in(first), stand_in(second), max_work=work
         )
     except np.exceptions.TooHardError:
         return True
@@ -51,6 +52,11 @@ def pairs(recording: Recording) -> list[tuple[int, int]]:
     ]
 
 
+def is_done_with(other: Storage, written: Storage) -> bool:
+    """Whether `other` is only read, and only before `written` changes."""
+    return other.last_use <= written.first_write and not other.writes
+
+
 def overwritten(recording: Recording) -> list[int]:
     """The inputs that a written one overlaps. They must not be used after the write."""
     found = []
@@ -58,7 +64,7 @@ def overwritten(recording: Recording) -> list[int]:
         written, other = recording.storages[first], recording.storages[second]
         if share_memory(recording.inputs[first].view, recording.inputs[second].view):
             found.append(second)
-            if other.last_use > written.first_write or other.writes:
+            if not is_done_with(other, written):
                 raise CompileError(
                     f"`{other.name}` is used here after `{written.name}` has been written, and the "
                     "two share memory.",

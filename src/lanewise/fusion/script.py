@@ -34,6 +34,10 @@ class Script:
     def require(self, condition: str) -> None:
         self.checks.append(f"if not ({condition}): return MISSED")
 
+    def evaluate(self, expression: str, variables: dict[str, Any]) -> Any:
+        """What `expression` gives if the variables have these values."""
+        return eval(expression, self._objects | variables)
+
     def function(self) -> Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]:
         lines = ["def replay(function, arguments, keywords):", " try:"]
         lines += [f"  {line}" for line in self.checks]

@@ -48,6 +48,16 @@ class Input(NamedTuple):
     passed: bool  # Whether it comes through an argument.
 
 
+class Origin(NamedTuple):
+    """Where a call gets a number: from the argument `name`, or else as a function of others."""
+
+    value: Any  # What it is in the traced call.
+    name: str = ""
+    function: Any = None
+    operands: tuple[Any, ...] = ()
+    location: Location | None = None
+
+
 class Recording:
     """`top` is the frame that calls the user's function."""
 
@@ -56,6 +66,8 @@ class Recording:
         self.script = Script()
         self.inputs: list[Input] = []
         self.storages: list[Storage] = []  # One for each input.
+        self.numbers: dict[str, Origin] = {}  # By their variables in the script.
+        self.decisive: dict[str, Location | None] = {}  # Those whose values the trace depends on.
         self.warnings: list[tuple[str, Location]] = []
         # NumPy keeps the order of operands in its results, so this makes theirs uncertain.
         self.has_transposes = False

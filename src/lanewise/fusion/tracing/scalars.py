@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.frontend.reads import same_value
-from lanewise.fusion.tracing.recording import recording
+from lanewise.fusion.tracing.recording import Origin, recording
 
 BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 COMPARISONS = "lt le gt ge eq ne".split()
@@ -34,13 +34,19 @@ class Scalar:
     def __class__(self) -> type:
         return type(self.value)
 
+    def _decides(self, condition: str) -> None:
+        active = recording()
+        active.script.require(condition)
+        if self.variable not in active.decisive:
+            active.decisive[self.variable] = active.location()
+
     def pinned(self) -> Any:
         script = recording().script
-        script.require(f"{script.name(same_value)}({self.variable}, {script.name(self.value)})")
+        self._decides(f"{script.name(same_value)}({self.variable}, {script.name(self.value)})")
         return self.value
 
     def __bool__(self) -> bool:
-        recording().script.require(f"{'' if self.value else 'not '}{self.variable}")
+        self._decides(f"{'' if self.value else 'not '}{self.variable}")
         return bool(self.value)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
@@ -79,6 +85,7 @@ def on_host(function: Callable[..., Any], *items: Any) -> Any:
     names = (each.variable if type(each) is Scalar else script.name(each) for each in items)
     variable = script.variable(f"{script.name(function)}({', '.join(names)})")
     script.require(f"type({variable}) is {script.name(type(value))}")  # As for 2 ** -1.
+    recording().numbers[variable] = Origin(value, "", function, items, recording().location())
     return Scalar(value, variable)
 
 

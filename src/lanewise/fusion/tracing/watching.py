@@ -21,7 +21,7 @@ import numpy as np
 
 from lanewise.diagnostics import CompileError
 from lanewise.frontend.reads import is_immutable, same_value
-from lanewise.fusion.tracing.recording import Input, is_library, recording
+from lanewise.fusion.tracing.recording import Input, Origin, is_library, recording
 from lanewise.fusion.tracing.scalars import BINARY, COMPARISONS, Scalar, is_number, plain
 from lanewise.fusion.tracing.values import Traced, of_input
 from lanewise.runtime.arrays import view_of
@@ -82,6 +82,7 @@ class Watcher:
         script, variable = self.script, source.variable
         if is_number(item) and source.loose:
             script.require(f"type({variable}) is {script.name(type(item))}")
+            recording().numbers[variable] = Origin(item, source.name)
             return Scalar(item, variable)
         if is_immutable(item) and not (source.loose and isinstance(item, tuple)):
             name = script.name(item)

@@ -1,0 +1,172 @@
+"""Gathers the compiled variants and the baked arrays that the functions of one export share."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Container, Hashable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+
+from lanewise.backends.exports import Baked, BakedArray, Function, Package, Routine
+from lanewise.backends.protocols import Device, Program
+from lanewise.compiler.cache import cached
+from lanewise.compiler.pipeline import Compiled, Job
+from lanewise.diagnostics import CompileError, Location, sites
+from lanewise.exporting import choosing
+from lanewise.frontend.reads import (
+    NUMBER_WORDS,
+    Alignment,
+    ArraySignature,
+    Check,
+    Read,
+    take_step,
+)
+from lanewise.fusion.overlaps import stand_in
+from lanewise.ir import Constant
+from lanewise.kernels.variants import Variant
+from lanewise.passes import polynomials as poly
+from lanewise.passes.facts import Clause, clause
+from lanewise.runtime import record
+from lanewise.runtime.arrays import View, dense_strides, view_of
+from lanewise.runtime.binding import number_bytes
+from lanewise.targets import Target, launch_record
+
+
+def dense_signature(item: Any) -> ArraySignature | None:
+    """That of any array like `item` in C's order, wherever it starts."""
+    if (view := view_of(item)) is None:
+        return None
+    return ArraySignature(view.dtype, len(view.shape), len(view.shape) - 1, Alignment.ELEMENT)
+
+
+class _AllButTheBlock:
+    """The doubts of a general variant. The shape of block that a kernel declares is no guess."""
+
+    def __init__(self, block: Sequence[int]) -> None:
+        excesses = [
+            poly.shifted(poly.unknown(launch_record.BLOCK + axis), -size)
+            for axis, size in enumerate(block)
+        ]
+        self._declared = {clause([own]) for each in excesses for own in (each, poly.negated(each))}
+
+    def __contains__(self, fact: object) -> bool:
+        return fact not in self._declared
+
+
+def variant_of(job: Job, doubts: Container[Clause] = frozenset()) -> Variant:
+    own = cast(frozenset[Clause], doubts)
+    return Variant(Compiled(job._replace(doubts=own)), None, own)
+
+
+def with_fallback(job: Job, fast: Variant) -> list[Variant]:
+    """Nothing can be compiled later, so a variant that assumes nothing stands behind `fast`."""
+    doubts = _AllButTheBlock(job.options.block or ())
+    assumes = any(fact in doubts for fact in fast.compiled.facts.clauses)
+    return [fast, variant_of(job, doubts)] if assumes else [fast]
+
+
+def record_reads(variant: Variant, job: Job) -> Iterator[tuple[Read, Any]]:
+    """The numbers and arrays that the launch record holds, each with what it is in `job`."""
+    found: list[Any] = []
+    for read in variant.compiled.trace.reads:
+        parent = found[read.parent.index] if read.parent else job.arguments
+        found.append(take_step(read.step, read.key, parent))
+        if read.check in (Check.NUMBER, Check.ARRAY):
+            yield read, found[-1]
+
+
+def put_number(words: list[int], at: int, number: Any) -> None:
+    words[at : at + NUMBER_WORDS] = struct.unpack(f"={NUMBER_WORDS}q", number_bytes(number))
+
+
+def put_form(words: list[int], at: int, shape: Sequence[int], strides: Sequence[int]) -> None:
+    first = at + launch_record.SHAPE
+    words[first : first + 2 * len(shape)] = *shape, *strides
+
+
+def host_elements(view: View, name: str, where: Location | None) -> Any:
+    if view.place:
+        raise CompileError(
+            f"`{name}` is on {view.place}, and only an array on the host can be baked in.",
+            "Copy it to the host, or pass it as an argument.",
+            where,
+        )
+    return stand_in(view)
+
+
+def written_capture(name: str, where: Location | None) -> CompileError:
+    return CompileError(
+        f"This writes to `{name}`, which an export would bake in as a constant.",
+        "Pass it as an argument.",
+        where,
+    )
+
+
+class Collection:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._programs: dict[Variant, int] = {}
+        self._arrays: dict[BakedArray, Baked] = {}
+        self._warned: set[Hashable] = set()
+        device = SimpleNamespace(name=target.name, target=target, shared_bytes=target.shared_bytes)
+        self._device = cast(Device, device)  # Limits need no more of one.
+
+    def bake(self, array: BakedArray) -> Baked:
+        return self._arrays.setdefault(array, Baked(len(self._arrays)))
+
+    def bake_dense(self, view: View, name: str, where: Location | None) -> Baked:
+        elements = np.ascontiguousarray(host_elements(view, name, where))
+        return self.bake(BakedArray(view.dtype, tuple(view.shape), elements.tobytes()))
+
+    def captured(
+        self, read: Read, item: Any, variants: Sequence[Variant], words: list[int]
+    ) -> Baked | None:
+        """Put what the caller does not pass into `words`. Gives its memory, if any is needed."""
+        if read.check == Check.NUMBER:
+            put_number(words, read.word, item)
+            return None
+        view = cast(View, view_of(item))
+        for written in (each.compiled.survey.written for each in variants):
+            if read.word in written:
+                raise written_capture(read.name, written[read.word])
+        put_form(words, read.word, view.shape, dense_strides(view.shape, view.dtype.itemsize))
+        if not any(read.word in each.used for each in variants):
+            return None
+        return self.bake_dense(view, read.name, variants[0].compiled.trace.location)
+
+    def limits(self, variant: Variant, exact_axes: int = 0) -> list[int]:
+        return variant.limits(self._device, exact_axes)
+
+    def routine(self, variants: Sequence[Variant], exact_axes: int = 0) -> Routine:
+        first = variants[0].compiled
+        first.warn(self._warned)
+        arrays = [
+            (read.word, read.expected.ndim, read.expected.dtype.itemsize)
+            for read in first.trace.reads
+            if read.check == Check.ARRAY
+        ]
+        limits = self.limits(variants[0], exact_axes)
+        return Routine(
+            tuple(self._programs.setdefault(each, len(self._programs)) for each in variants),
+            choosing.encode(arrays, limits, [each.facts for each in variants]),
+            limits[record.MOST_DYNAMIC_SHARED],
+        )
+
+    def package(self, name: str, functions: Sequence[Function]) -> Package:
+        for variant in self._programs:
+            variant.compiled.code  # noqa: B018 - so that a tool's failure gets the kernel's line
+        programs = [variant.compiled.program for variant in self._programs]
+        known = {number: sites.KNOWN[number] for each in programs for number in _sites_of(each)}
+        arrays = list(self._arrays)
+        return Package(
+            name, self.target, functions, programs, arrays, known, choosing.choose, cached
+        )
+
+
+def _sites_of(program: Program) -> Iterator[int]:
+    for op in program.module.walk():
+        for value in op.operands:
+            if isinstance(value, Constant) and value.number in sites.KNOWN:
+                yield int(value.number)

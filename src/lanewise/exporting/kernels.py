@@ -1,0 +1,86 @@
+"""Exports a thread kernel or a tile kernel. Its arrays can have any size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends.exports import (
+    ArrayParameter,
+    Baked,
+    Case,
+    Launch,
+    NumberParameter,
+    Passed,
+    Routine,
+    Temporary,
+)
+from lanewise.compiler.pipeline import Job
+from lanewise.exporting import collecting
+from lanewise.exporting.collecting import Collection
+from lanewise.exporting.examples import Example, Literal, as_call, stand_in
+from lanewise.frontend.reads import Check
+from lanewise.kernels.kernel import Kernel
+from lanewise.kernels.variants import Variant
+from lanewise.targets import launch_record
+
+_ALL_AXES = 3  # An extent with fewer is padded with ones.
+
+
+def _value(example: Example) -> Any:
+    if isinstance(example, Literal):
+        return example.value
+    if isinstance(example, NumberParameter):
+        return stand_in(example)
+    return np.zeros((1,) * len(example.shape), example.dtype.scalar_type)
+
+
+def _variants(job: Job) -> tuple[list[Variant], list[Variant]]:
+    """Those for a launch by grid, and those for one over an extent if the kernel allows that."""
+    options, by_extent = job.options, []
+    if options.tiles is None and not options.block and not options.cluster:
+        exact = job._replace(exact_axes=_ALL_AXES)
+        fast = collecting.variant_of(exact)
+        survey, program = fast.compiled.survey, fast.compiled.program
+        by_extent = [] if survey.cooperation else collecting.with_fallback(exact, fast)
+        # A grid of blocks is just an extent that no thread lies beyond.
+        if by_extent and not program.first_axis and not program.folds_rows:
+            return by_extent, by_extent
+    return collecting.with_fallback(job, collecting.variant_of(job)), by_extent
+
+
+def case_of(kernel: Kernel, examples: Sequence[Example], collection: Collection) -> Case:
+    values = {each.name: _value(each) for each in examples}
+    positional, keywords = as_call(kernel.function, values)
+    arguments = [*positional, *keywords.values()]
+    signature_of, target = collecting.dense_signature, collection.target
+    job = Job(kernel.function, arguments, signature_of, target, kernel.options, tuple(keywords))
+    by_grid, by_extent = _variants(job)
+    first, variants = by_grid[0], [*by_grid, *by_extent]
+
+    parameters = [each for each in examples if not isinstance(each, Literal)]
+    positions = {each.name: position for position, each in enumerate(parameters)}
+    words = [0] * max(each.size for each in variants)
+    words[: launch_record.DYNAMIC_SHARED] = [1] * launch_record.DYNAMIC_SHARED
+    addresses: dict[int, tuple[Passed | Baked | Temporary, int]] = {}
+    numbers, shapes = dict[int, Any](), dict[int, Passed]()
+    for read, item in collecting.record_reads(first, job):
+        if read.parent is not None or not read.from_argument or read.name not in positions:
+            if (baked := collection.captured(read, item, variants, words)) is not None:
+                addresses[read.word] = baked, 0
+            continue
+        passed = Passed(positions[read.name])
+        if read.check == Check.NUMBER:
+            numbers[read.word] = passed, read.expected
+            continue
+        addresses[read.word], shapes[read.word] = (passed, 0), passed
+        parameter = parameters[passed.position]
+        assert isinstance(parameter, ArrayParameter)
+        written = any(read.word in each.compiled.survey.written for each in variants)
+        parameters[passed.position] = parameter._replace(written=written)
+
+    over: Routine | None = collection.routine(by_extent, _ALL_AXES) if by_extent else None
+    launch = Launch(tuple(words), addresses, numbers, shapes, collection.routine(by_grid), over)
+    return Case(parameters, [launch])
