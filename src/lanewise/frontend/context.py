@@ -49,6 +49,15 @@ class Macro:
         return f"<kernel builtin {self.name}>"
 
 
+class Reading(Macro):
+    """A builtin that is a value: naming it in a kernel calls it, with no arguments."""
+
+
+def when_read(item: Any) -> Any:
+    """What a name or an attribute that holds `item` evaluates to."""
+    return item() if type(item) is Reading else item
+
+
 def macro(body: Body) -> Body:
     return cast(Body, Macro(body))
 

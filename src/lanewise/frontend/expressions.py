@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from lanewise.diagnostics import CompileError, NeedsConstant
 from lanewise.diagnostics.sites import Formatted
 from lanewise.frontend import dtypes, messages, objects
+from lanewise.frontend.context import when_read
 from lanewise.frontend.frames import Closure, Frame, Stream
 from lanewise.frontend.operators import OPERATORS, operate, store
 from lanewise.frontend.source import FunctionNode
@@ -75,13 +76,13 @@ def _name(frame: Frame, node: ast.Name) -> Any:
     if type(item) is Number:
         return item
     frame.at(node)
-    return frame.look_up(node.id)
+    return when_read(frame.look_up(node.id))
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     owner = evaluate(frame, node.value)
     frame.at(node)
-    return objects.attribute(frame.tracer, owner, node.attr)
+    return when_read(objects.attribute(frame.tracer, owner, node.attr))
 
 
 def subscript_parts(frame: Frame, node: ast.Subscript) -> tuple[Any, Any]:

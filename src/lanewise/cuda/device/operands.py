@@ -1,0 +1,25 @@
+"""How the arguments of numba's intrinsics are converted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.frontend import dtypes
+from lanewise.frontend.dtypes import NumberType
+from lanewise.frontend.values import Number
+from lanewise.language.conversions import as_number, convert
+
+
+def typed(item: Any) -> Number:
+    """`item` in the type that numba gives it: a Python number has 64 bits."""
+    if type(item) is int and item >> 63 == 1:
+        item = np.uint64(item)
+    item, type_ = as_number(item)
+    return convert(item, NumberType(type_.dtype))
+
+
+def cast(item: Any, dtype: Any) -> Number:
+    """`item` as `dtype`. A literal that does not fit wraps, as in 0xFFFFFFFF for an int32."""
+    return convert(typed(item), NumberType(dtypes.parse(dtype)))
