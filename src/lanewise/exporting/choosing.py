@@ -19,7 +19,7 @@ _ARRAY_WORDS = 3
 def encode(
     arrays: Sequence[tuple[int, int, int]], limits: Sequence[int], facts: Sequence[Sequence[int]]
 ) -> tuple[int, ...]:
-    """An array is its first word, its rank and its itemsize. `facts` has a table for each variant."""
+    """An array is its first word, its rank and its itemsize. Each variant has its `facts`."""
     variants = _HEADER + _ARRAY_WORDS * len(arrays)
     table = [_HEADER, variants, variants + len(facts), *(n for each in arrays for n in each)]
     table += [*[0] * len(facts), *limits]
