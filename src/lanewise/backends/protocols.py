@@ -66,6 +66,9 @@ class Program(NamedTuple):
     cluster: Sizes = (1, 1, 1)
     dependent: bool = False  # It may start before the previous kernel of its stream has ended.
     cooperative: bool = False  # It has a grid barrier, so all its blocks must be resident at once.
+    # For each array that it reaches through a descriptor, and so through no parameter: its launch
+    # word, and what refuses a launch record in which that array, of that name, cannot be described.
+    described: Sequence[tuple[int, Callable[[list[int], str], None]]] = ()
 
     @property
     def parameters(self) -> list[Parameter]:

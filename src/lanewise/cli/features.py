@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 
+from lanewise.backends.protocols import Gpu
 from lanewise.cli import tables
 from lanewise.runtime import places
-from lanewise.targets import all_targets
+from lanewise.targets import all_targets, registry
 
 
 def run(options: Namespace) -> int:
     chosen = options.targets or all_targets()
-    devices = {device.name: device.target.name for device in places.local_devices()}
+    found = places.local_devices()
+    devices = {device.name: device.target.name for device in found}
     if options.json:
         described = {
             each.name: {
@@ -24,7 +26,12 @@ def run(options: Namespace) -> int:
             }
             for each in chosen
         }
-        print(json.dumps({"targets": described, "devices": devices}, indent=2))
+        print(
+            json.dumps(
+                {"targets": described, "devices": devices, "problems": registry.problems()},
+                indent=2,
+            )
+        )
         return 0
     rows = [["feature", *(each.name for each in chosen)]]
     vendors = {each.vendor for each in chosen}
@@ -39,6 +46,8 @@ def run(options: Namespace) -> int:
     print("\nThis machine:")
     for place, name in devices.items():
         print(f"  {place} runs {name}")
-    if len(devices) == 1:
+    if not any(isinstance(each, Gpu) for each in found):
         print("  no GPU was found")
+    for problem in registry.problems():
+        print(f"\n{problem}")
     return 0

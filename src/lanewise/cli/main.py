@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from lanewise import targets
-from lanewise.cli import cache, check, features, show
+from lanewise.cli import cache, check, conform, export, features, show
 from lanewise.cli.loading import UsageError
 from lanewise.diagnostics import CompileError, LanewiseError
 from lanewise.version import __version__
@@ -54,7 +54,18 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("show", show.run, "Print a stage of a kernel, with the resources that it takes.")
     sub.add_argument("file", metavar="FILE[:NAME]")
     sub.add_argument("--target", type=_target, help="default: this machine's fastest device")
-    sub.add_argument("--stage", choices=list(show.STAGES), default="asm", help="default: asm")
+    sub.add_argument(
+        "--stage",
+        default="asm",
+        help=f"{', '.join(show.STAGES)}, or a target's own, such as ptx; default: asm",
+    )
+
+    export.declare(command("export", export.run, "Write code that runs with no Python."), _target)
+
+    sub = command("conform", conform.run, "Check that kernels compute on a place what NumPy does.")
+    sub.add_argument("place", metavar="PLACE")
+    sub.add_argument("cases", nargs="*", metavar="CASE", help="a group, a case or a pattern")
+    sub.add_argument("--list", action="store_true", help="name the cases, and run none")
 
     sub = command("cache", cache.run, "Show or clear the cache of compiled code.")
     sub.add_argument("action", nargs="?", choices=("show", "clear"), default="show")

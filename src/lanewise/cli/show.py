@@ -12,14 +12,14 @@ from lanewise.ir import printer
 from lanewise.kernels import checking
 from lanewise.kernels.ahead_of_time import compile
 from lanewise.runtime import places
+from lanewise.targets.table import plugin_of
 
 STAGES: dict[str, Callable[[Compiled], str]] = {
     "ir": lambda compiled: compiled.ir,
     "lowered": lambda compiled: printer.show(compiled.stages["final"]),
     "llvm": lambda compiled: compiled.llvm,
     "asm": lambda compiled: compiled.asm,
-    "ptx": lambda compiled: compiled.asm,
-    "sass": lambda compiled: compiled.disassembly,
+    "disassembly": lambda compiled: compiled.disassembly,
 }
 
 
@@ -30,14 +30,16 @@ def run(options: Namespace) -> int:
         name, missing = next(iter(untyped.items()))
         raise loading.UsageError(f"{name} cannot be compiled: {loading.how_to_annotate(missing)}.")
     target = options.target or places.local_devices()[0].target
-    if options.stage in ("ptx", "sass") and target.vendor != "nvidia":
+    own = plugin_of(target).stages
+    if (stage := own.get(options.stage, options.stage)) not in STAGES:
         raise loading.UsageError(
-            f"{target} has no {options.stage}. Name an NVIDIA target with --target."
+            f"{target} has no {options.stage}. Its stages are {', '.join([*STAGES, *own])}. "
+            "Name one of those, or another target with --target."
         )
     entries = []
     for name in (name for name in kernels if not untyped[name]):
         compiled = compile(kernels[name], target=target)
-        text, features = STAGES[options.stage](compiled), sorted(compiled.features)
+        text, features = STAGES[stage](compiled), sorted(compiled.features)
         if not options.json:
             print(text.rstrip())
         figures = {key: n for key, n in compiled.resources._asdict().items() if n is not None}

@@ -21,7 +21,7 @@ from lanewise.passes import polynomials as poly
 from lanewise.passes.facts import Facts
 from lanewise.passes.survey import Needs, Survey
 from lanewise.targets import Target, launch_record
-from lanewise.targets.table import VENDOR_FEATURES
+from lanewise.targets.table import family_of
 
 
 def _check(
@@ -37,7 +37,7 @@ def _check(
             raise
     needs = {**(linkage.needs if linkage else {}), **needs}
     legality.check_features(needs, target)
-    return frozenset(needs).difference(VENDOR_FEATURES), linkage
+    return frozenset(each for each in needs if not family_of(each)), linkage
 
 
 def settle(

@@ -110,7 +110,7 @@ def compile_device(
     traps. The options are those of `kernel`.
     """
     chosen, checked = targets.target(target), kernel(function, **options)
-    if chosen.vendor != "nvidia":
+    if not chosen.has(nvgpu.ASM.feature):
         raise CompileError(f"A device function is compiled for an NVIDIA target, not for {chosen}.")
     signature = Signature(name or re.sub(r"[<>]", "", function.__name__), returns, params)
     job = Job(_as_kernel, (function, signature), arrays.signature_of, chosen, checked.options)

@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from lanewise.backends.nvidia import tensor_maps
 from lanewise.backends.protocols import DeviceWithMemory, Loaded
 from lanewise.diagnostics import LanewiseError, LaunchError
 from lanewise.kernels import residency
@@ -110,6 +109,6 @@ def refuse_misuse(call: Call, choice: Choice) -> None:
                 "Pass an array that can be written. Those of JAX never can.",
                 survey.written[read.word],
             )
-        for parameter in choice.variant.maps:
-            if parameter.spec.root == read.word:
-                tensor_maps.check(parameter, choice.binding.words, read.name)
+        for word, check in choice.variant.compiled.program.described:
+            if word == read.word:
+                check(choice.binding.words, read.name)

@@ -8,7 +8,6 @@ from collections.abc import Hashable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from lanewise.backends.nvidia import tensor_maps
 from lanewise.backends.protocols import Device, Loaded
 from lanewise.compiler.cache import fork_safe
 from lanewise.compiler.pipeline import Compiled, Job
@@ -64,9 +63,8 @@ class Variant:
         self.changing = changing
         self.facts = record.encode_facts(compiled.facts)
         self.size = compiled.facts.first_derived + len(compiled.facts.quotients)
-        self.maps = tensor_maps.among(compiled.program.parameters)
         self.used = {parameter.word for parameter in compiled.program.parameters}
-        self.used |= {each.spec.root for each in self.maps}
+        self.used |= {word for word, _ in compiled.program.described}
         self.loaded: dict[str, Loaded] = {}
         self._resident: dict[str, int] = {}  # How many blocks each device holds.
 

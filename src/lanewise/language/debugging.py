@@ -32,7 +32,7 @@ def _split(item: Any, values: list[Value]) -> Any:
 @macro_for(breakpoint)
 def stop() -> None:
     tracer, values = current(), list[Value]()
-    if tracer.frame is not None and tracer.target.vendor != "cpu":  # Only GPUs are simulated.
+    if tracer.frame is not None and tracer.target.simulated:
         bound = tracer.frame.variables.items()
         variables = {k: _split(item, values) for k, item in bound if not isinstance(item, Unbound)}
         tracer.build.emit(core.BREAKPOINT, values, variables=variables)

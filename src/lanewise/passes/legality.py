@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise.diagnostics import Location, UnsupportedFeature
 from lanewise.passes.survey import Needs
 from lanewise.targets import Target
-from lanewise.targets.table import VENDOR_FEATURES, availability
+from lanewise.targets.table import availability, family_of
 
 # By the start of a feature's name.
 _PORTABLE_WAYS = {
@@ -33,8 +33,8 @@ _PORTABLE_WAYS = {
 def _problem(
     feature: str, what: str, location: Location | None, target: Target
 ) -> UnsupportedFeature:
-    if feature in VENDOR_FEATURES:
-        message = f"{what} needs {VENDOR_FEATURES[feature]}, and the target is {target}."
+    if family := family_of(feature):
+        message = f"{what} needs {family}, and the target is {target}."
     else:
         message = f"{what} needs {feature}, which {target} ({target.generation}) does not have."
     ways = [way for start, way in _PORTABLE_WAYS.items() if feature.startswith(start)]
@@ -46,7 +46,7 @@ def _problem(
 def check_features(needs: Needs, target: Target) -> None:
     missing = [feature for feature in needs if not target.has(feature)]
     # Any other feature says more than that the target is another vendor's.
-    telling = [feature for feature in missing if feature not in VENDOR_FEATURES]
+    telling = [feature for feature in missing if not family_of(feature)]
     problems = [_problem(feature, *needs[feature], target) for feature in telling or missing]
     if problems:
         problems[0].others = problems[1:]

@@ -193,15 +193,16 @@ def _of_tensor(tensor: dlpack.Tensor, item: Any) -> View:
         strides = [stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]]
     else:
         strides = dense_strides(shape, dtype.itemsize)
-    if tensor.device_type not in (*dlpack.HOST_DEVICES, *dlpack.GPU_DEVICES):
+    on_host = tensor.device_type in dlpack.HOST_DEVICES
+    gpu = None if on_host else places.of_dlpack(tensor.device_type)
+    if not (on_host or gpu):
         raise LaunchError(
             f"Kernels cannot run on {getattr(item, 'device', 'this device')}.",
             "Move the array to the CPU, or to an NVIDIA or AMD GPU.",
         )
     if not tensor.data and math.prod(shape):
         raise _no_memory(item)
-    gpu = dlpack.GPU_DEVICES.get(tensor.device_type)
-    place = f"{gpu.kind}:{tensor.device_id}" if gpu else None
+    place = f"{gpu.name}:{tensor.device_id}" if gpu else None
     return View(tensor.data + tensor.byte_offset, shape, strides, dtype, place)
 
 
@@ -233,8 +234,9 @@ def _of_cupy(item: Any) -> View:
 
 
 def _of_dlpack(item: Any, immutable: bool) -> View:
-    gpu = dlpack.GPU_DEVICES.get(item.__dlpack_device__()[0])
-    ordering = {"stream": gpu.default_stream} if gpu else {}
+    device_type = item.__dlpack_device__()[0]
+    gpu = None if device_type in dlpack.HOST_DEVICES else places.of_dlpack(device_type)
+    ordering = {"stream": gpu.dlpack[device_type]} if gpu else {}
     try:
         capsule = item.__dlpack__(max_version=(1, 1), **ordering)
     except TypeError:  # It predates version 1.0 of the protocol.

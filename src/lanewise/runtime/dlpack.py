@@ -9,15 +9,7 @@ from typing import Any, NamedTuple
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 
-
-class GpuMemory(NamedTuple):
-    kind: str  # Of place.
-    default_stream: int  # What `__dlpack__` calls it.
-
-
 HOST_DEVICES = (1, 3, 11)  # Ordinary memory, and that which CUDA or ROCm has pinned.
-# CUDA's device and managed memory, and ROCm's.
-GPU_DEVICES = {2: GpuMemory("cuda", 1), 13: GpuMemory("cuda", 1), 10: GpuMemory("hip", 0)}
 _READ_ONLY = 1
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _WHOLE_NAMES = {

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.nvidia import launch_config
 from lanewise.backends.strands import pool, scheduler
 from lanewise.language.native import address_of, foreign, memory
 from lanewise.language.primitives import Bool, Integer
@@ -95,12 +94,9 @@ def _best_for(address: Integer, words: Any) -> Bool:
 
 def _call_driver(table: Table, words: Any, stream: Integer, places: Any) -> Integer:
     shared_bytes = table.shared_bytes + words[DYNAMIC_SHARED]
-    if table.attributes:
-        config = local(launch_config.CONFIG_WORDS, np.int64)
-        config[:] = launch_config.config_words(
-            words, shared_bytes, stream, table.attributes, table.attribute_count
-        )
-        return int(foreign(table.launch, np.int32, config, table.kernel, places, 0))
+    if table.launch_specially:
+        call = table.launch, table.kernel, words, shared_bytes, stream, places
+        return foreign(table.launch_specially, int, *call, table.attributes, table.attribute_count)
     sizes = [np.uint32(size) for size in (*words[:EXTENT], shared_bytes)]
     return int(foreign(table.launch, np.int32, table.kernel, *sizes, stream, places, 0))
 

@@ -149,6 +149,13 @@ def current_gpu() -> Device:
     raise LaunchError("A stream belongs to a GPU, and there is none here.", "Leave it out.")
 
 
+def of_dlpack(device_type: int) -> NumberedPlace | None:
+    """The places whose memory DLPack gives this number, which is not one of the host's."""
+    declared = (place for plugin in registry.plugins() for place in plugin.places)
+    numbered = (each for each in declared if isinstance(each, NumberedPlace))
+    return next((each for each in numbered if device_type in each.dlpack), None)
+
+
 def holding(pointer: int) -> str:
     """Where a device's pointer lies, when nothing says whose device that is."""
     refusal = LaunchError(

@@ -35,6 +35,7 @@ _FUNCTION_FIELDS = {
     "__closure__": "PyFunction_GetClosure",
     "__defaults__": "PyFunction_GetDefaults",
 }
+_HELPERS = "fill_maps", "launch_specially"  # A device gives these in the kernel language.
 _CONSTANT_READERS = {int: Reader.EQUAL, str: Reader.EQUAL, float: Reader.SAME_FLOAT}
 
 
@@ -224,8 +225,7 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
         return None
     if "failed" in given:
         given = {**given, "failed": functools.partial(_located, launch.location, given["failed"])}
-    if "fill_maps" in given:
-        given = {**given, "fill_maps": _compiled(given["fill_maps"])}
+    given = {**given, **{name: _compiled(given[name]) for name in _HELPERS if name in given}}
     if launch.setting is not None:
         texts = {"variable": places.DEFAULT_VARIABLE, "setting": launch.setting}
         given = {**given, **{k: ctypes.create_string_buffer(t.encode()) for k, t in texts.items()}}

@@ -47,7 +47,8 @@ class Table(NamedTuple):
     faults: Any = 0
     output: Any = 0
     doorbell: Any = 0  # A word that holds the doorbell's address, since that may change.
-    attributes: Any = 0  # With any, `launch` is cuLaunchKernelEx.
+    launch_specially: Any = 0  # It calls `launch`, if that also takes these attributes.
+    attributes: Any = 0
     attribute_count: Any = 0
     plans: Any = 0  # For tensor maps: the arguments of `fill_maps`, and that function.
     encode: Any = 0

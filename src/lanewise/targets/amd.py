@@ -121,6 +121,6 @@ def _target(name: str, chip: Chip) -> Target:
 PLUGIN = Plugin(
     targets=[_target(name, chip) for name, chip in CHIPS.items()],
     backend="lanewise.backends.amd.backend:BACKEND",
-    places=[NumberedPlace("hip", "lanewise.backends.amd.driver:DRIVER")],
+    places=[NumberedPlace("hip", "lanewise.backends.amd.driver:DRIVER", dlpack={10: 0})],
     families={"amdgpu": "an AMD GPU"},
 )

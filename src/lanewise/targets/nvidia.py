@@ -147,8 +147,9 @@ def best_for_device(number: int) -> str | None:
 PLUGIN = Plugin(
     targets=targets(),
     backend="lanewise.backends.nvidia.backend:BACKEND",
-    places=[NumberedPlace("cuda", "lanewise.backends.nvidia.driver:DRIVER")],
+    places=[NumberedPlace("cuda", "lanewise.backends.nvidia.driver:DRIVER", dlpack={2: 1, 13: 1})],
     chips={f"sm_{number}": targets_of_chip(number) for number in CHIPS},
     since={name: f"sm_{number}" for number, names in _SINCE.items() for name in names.split()},
     families={"baseline": "an NVIDIA GPU"},
+    stages={"ptx": "asm", "sass": "disassembly"},
 )

@@ -37,6 +37,8 @@ class NumberedPlace:
 
     name: str
     driver: Reference  # A `Driver`.
+    # The DLPack device types of its arrays, each with what `__dlpack__` calls the default stream.
+    dlpack: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,8 @@ class Plugin:
     since: Mapping[str, str] = field(default_factory=dict)
     # and for a feature that only says "one of these targets", their name, such as "an AMD GPU".
     families: Mapping[str, str] = field(default_factory=dict)
+    # Its own names for "asm" and "disassembly", which `lanewise show --stage` then takes too.
+    stages: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not all(isinstance(each, Target) for each in self.targets):

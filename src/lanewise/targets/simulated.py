@@ -5,7 +5,7 @@ from lanewise.targets.plugins import Place, Plugin
 
 PLUGIN = Plugin(
     places=[
-        Place(f"sim:{each}", each, "lanewise.backends.adaptors:simulated")
+        Place(f"sim:{each}", each, "lanewise.backends.sim.device:SimulatedDevice")
         for each in (*nvidia.PLUGIN.targets, *amd.PLUGIN.targets)
     ]
 )

@@ -7,11 +7,8 @@ from typing import Any
 
 from lanewise.diagnostics import CompileError
 from lanewise.targets import registry
-from lanewise.targets.cpu import CPU as CPU
 from lanewise.targets.plugins import Plugin
 from lanewise.targets.records import Target, unknown_name
-
-VENDOR_FEATURES = {"baseline": "an NVIDIA GPU", "amdgpu": "an AMD GPU"}
 
 
 def require(name: object, *sorts: str) -> Any:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from lanewise.backends.gpu import passes
+from lanewise.backends.nvidia import tensor_maps
 from lanewise.backends.nvidia.emitter import NvidiaEmitter
 from lanewise.backends.nvidia.outputs import NvidiaOutputs
 from lanewise.backends.nvidia.overlays import OVERLAYS
@@ -31,7 +33,10 @@ class NvidiaBackend(Backend):
         emitter = NvidiaEmitter(target, unaliased, geometry, options, linked)
         brief = passes.is_unrolled(request, final)
         outputs = NvidiaOutputs(lambda: emitter.module(final), request, brief)
-        return passes.program(request, final, geometry, outputs)
+        program = passes.program(request, final, geometry, outputs)
+        maps = tensor_maps.among(program.parameters)
+        checks = [(each.spec.root, partial(tensor_maps.check, each)) for each in maps]
+        return program._replace(described=checks)
 
 
 BACKEND = NvidiaBackend()

@@ -92,6 +92,7 @@ class CudaDevice(GpuDevice):
         found = self._plain_shortcut()
         if attributes := launch_config.attributes_of(kernel.program):
             found["launch"] = self._driver.address_of("cuLaunchKernelEx")
+            found["launch_specially"] = launch_config.launch_natively
             found["attributes"], found["attribute_count"] = attributes, len(attributes)
         if maps := tensor_maps.among(kernel.program.parameters):
             found["plans"] = tensor_maps.plans(maps, self._spare)

@@ -6,7 +6,12 @@ import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise.backends.protocols import Program
+from lanewise.language.native import foreign, memory
+from lanewise.language.primitives import Integer
+from lanewise.language.threads import local
 
 COOPERATIVE, CLUSTER_DIMENSION, PROGRAMMATIC_SERIALIZATION = 2, 4, 6  # The numbers of cuda.h.
 CONFIG_WORDS = 7
@@ -39,3 +44,19 @@ def config(
     """The caller keeps `listed` alive."""
     words = config_words(sizes, shared_bytes, stream, ctypes.addressof(listed), len(listed))
     return (ctypes.c_int64 * CONFIG_WORDS)(*words)
+
+
+def launch_natively(
+    launch: Integer,
+    kernel: Integer,
+    record: Integer,
+    shared_bytes: Integer,
+    stream: Integer,
+    parameters: Integer,
+    listed: Integer,
+    count: Integer,
+) -> Integer:
+    """The native launcher's call of cuLaunchKernelEx, which is at `launch`."""
+    words = local(CONFIG_WORDS, np.int64)
+    words[:] = config_words(memory(record), shared_bytes, stream, listed, count)
+    return int(foreign(launch, np.int32, words, kernel, parameters, 0))

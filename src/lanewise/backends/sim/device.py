@@ -6,12 +6,11 @@ import ctypes
 import importlib
 import pkgutil
 import threading
-from collections.abc import Sequence
 
 import numpy as np
 
 from lanewise.backends import channels, sim
-from lanewise.backends.protocols import Loaded, Program
+from lanewise.backends.protocols import Cached, DeviceWithMemory, Loaded, Program
 from lanewise.backends.sim import clocks
 from lanewise.backends.sim.arithmetic import dtype_of
 from lanewise.backends.sim.batch import Batch, Launch
@@ -24,7 +23,8 @@ from lanewise.backends.sim.scheduler import Scheduler
 from lanewise.diagnostics import KernelError, LaunchError
 from lanewise.dialects import nvgpu
 from lanewise.ir import Effect, Parameter, Value
-from lanewise.targets import Target, launch_record
+from lanewise.targets import launch_record
+from lanewise.targets.plugins import Place
 
 # Each of these adds its ops to the table of instructions.
 _COMMON = "accesses", "atomics", "threads", "barriers", "copies", "matrices", "debugging"
@@ -47,14 +47,11 @@ def _host(address: int, size: int) -> Data:
     return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
 
-class SimulatedDevice:
-    sees_host_memory = False
+class SimulatedDevice(DeviceWithMemory):
     runs_ir = True
 
-    def __init__(self, target: Target) -> None:
-        self.name = f"sim:{target}"
-        self.target = target
-        self.shared_bytes = target.shared_bytes
+    def __init__(self, place: Place, cached: Cached) -> None:
+        super().__init__(place, cached)
         self._heap = Heap()
         self._lock = threading.RLock()
         self._thread = threading.local()  # Its `fault` is what its last launch has yet to raise.
@@ -62,9 +59,7 @@ class SimulatedDevice:
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
         with np.errstate(all="ignore"):
             plan = Plan(program.module, in_lockstep=self.target.in_lockstep)
-        words = {parameter.word for parameter in program.parameters}
-        reports, prints = launch_record.FAULTS in words, launch_record.OUTPUT in words
-        return Loaded(plan, program, self.target.block_threads, shared_bytes, reports, prints)
+        return self.loaded(plan, program, shared_bytes)
 
     def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
         warp = self.target.warp_size
@@ -158,12 +153,6 @@ class SimulatedDevice:
         if error := vars(self._thread).pop("fault", None):
             raise error
 
-    def synchronize(self) -> None:
-        self.report(0)
-
-    def shortcut(self, kernel: Loaded) -> None:
-        return None
-
     def allocate(self, size: int) -> int:
         return self._heap.allocate(size)
 
@@ -175,15 +164,6 @@ class SimulatedDevice:
 
     def copy_out(self, host_address: int, address: int, size: int, stream: int) -> None:
         _host(host_address, size)[:] = self._heap.at(address, size)
-
-    def wait(self, stream: int) -> None:
-        pass
-
-    def order(self, earlier: int, later: int) -> None:
-        pass
-
-    def keep_until_done(self, stream: int, owners: Sequence[object]) -> None:
-        pass
 
 
 def _low_bytes(word: int, parameter: Parameter) -> Data:

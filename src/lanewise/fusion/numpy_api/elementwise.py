@@ -33,7 +33,7 @@ from lanewise.fusion.tracing.watching import original
 from lanewise.language.definition import LANGUAGE
 from lanewise.language.tiles.elementwise import scalar_body
 from lanewise.runtime.arrays import signature_of
-from lanewise.targets.table import CPU
+from lanewise.targets.cpu import CPU
 
 _SPECIAL = {"erf": math.erf, "erfc": math.erfc, "gamma": math.gamma, "gammaln": math.lgamma}
 

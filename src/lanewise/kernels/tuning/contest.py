@@ -7,7 +7,6 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
 
 from lanewise.backends.protocols import Gpu
 from lanewise.diagnostics import KernelError
@@ -33,11 +32,11 @@ def median_times(trials: Sequence[Trial], progress: Progress) -> dict[Trial, flo
     """The trials all fit, as far as can be told before they run."""
     device = trials[0].choice.device
     written = [view for trial in trials for view in trial.written]
-    if device.sees_host_memory:
+    if not isinstance(device, Gpu):
         with HostSnapshot() as snapshot:
             snapshot.save(written)
             return _rounds({trial: _on_host(trial, snapshot) for trial in trials}, progress)
-    gpu, stream = cast(Gpu, device), trials[0].streams[0]
+    gpu, stream = device, trials[0].streams[0]
     gpu.synchronize()  # No other stream is left writing the arrays, or slowing the runs.
     with GpuSnapshot(gpu, stream) as copies:
         copies.bring(view for trial in trials for view in trial.choice.arrays.values())

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from lanewise.backends.protocols import Device, Gpu
 from lanewise.backends.strands.pool import usable_cores
@@ -58,8 +58,8 @@ def _duration(seconds: float) -> str:
 
 
 def _model(device: Device) -> str:
-    if not device.sees_host_memory:
-        return cast(Gpu, device).model
+    if isinstance(device, Gpu):
+        return device.model
     threads = os.environ.get("LANEWISE_CPU_THREADS") or usable_cores()
     return f"{platform.machine()} {machine.host().processor}, {threads} threads"
 
@@ -141,7 +141,7 @@ class Search:
 def _tune(first: Trial, trials: Sequence[Trial]) -> bytes:
     """Each candidate's number, time and reason for being skipped, fastest first."""
     device, name, start = first.choice.device, first.kernel.__name__, time.perf_counter()
-    if not device.sees_host_memory and any(map(cast(Gpu, device).may_be_capturing, first.streams)):
+    if isinstance(device, Gpu) and any(map(device.may_be_capturing, first.streams)):
         raise _NotNow
     if any(each.word == OUTPUT for each in first.choice.variant.compiled.program.parameters):
         raise _NotNow  # Every timed run would print.

@@ -116,8 +116,8 @@ class Trial:
 
 def _generate(choice: Choice) -> None:
     code = choice.variant.compiled.code
-    if not choice.device.sees_host_memory:
-        cast(Gpu, choice.device).preload(code)
+    if isinstance(choice.device, Gpu):
+        choice.device.preload(code)
 
 
 def compile_all(trials: Sequence[Trial], progress: Callable[[int], None]) -> None:
