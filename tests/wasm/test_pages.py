@@ -144,19 +144,20 @@ DIGITS = [
 ]
 
 
-def ink_of(segments):
+def ink_of(segments, radius):
     points = np.add.outer(1j * np.arange(32), np.arange(32))[..., None] + (0.5 + 0.5j)
     first, last = segments.view(complex).T
     along = np.clip(
         ((points - first) * np.conj(last - first)).real / (abs(last - first) ** 2 + 1e-9), 0, 1
     )
     distances = abs(points - first - along * (last - first)).min(axis=-1)
-    return (distances < 2.7).reshape(8, 4, 8, 4).mean(axis=(1, 3))
+    return (distances < radius).reshape(8, 4, 8, 4).mean(axis=(1, 3))
 
 
 def check_reading(page, weights, digit):
-    pixels = read(page, "latest.pixels")
-    np.testing.assert_array_equal(pixels, ink_of(read(page, "latest.segments")))
+    pixels, segments = read(page, "latest.pixels"), read(page, "latest.segments")
+    # In float32, a point right on the edge of a stroke may fall on either side.
+    assert ((ink_of(segments, 2.6999) <= pixels) & (pixels <= ink_of(segments, 2.7001))).all()
     x = pixels.ravel()
     for layer in range(3):
         x = (np.maximum(x, 0) if layer else x) @ weights[f"weight{layer}"] + weights[f"bias{layer}"]

@@ -4,7 +4,7 @@ const DAYS = 360;
 const RUNS = 42; // The last has no plan. The others span the doubt about R0.
 const [CENTRAL, UNCHECKED] = [20, 41];
 const [COLUMNS, ROWS, LAST_START, DEEPEST_CUT] = [151, 46, 150, 90];
-const SHADES = [[22, 62, 84], [42, 127, 138], [158, 200, 170], [250, 226, 160], [232, 132, 78], [176, 44, 44]];
+const SHADES = [[18, 50, 74], [34, 105, 125], [80, 160, 150], [168, 208, 170], [238, 232, 196], [247, 226, 208]];
 
 const element = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);

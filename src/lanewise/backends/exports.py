@@ -56,13 +56,13 @@ class Derived(NamedTuple):
 class Baked(NamedTuple):
     """One of `Package.arrays`."""
 
-    index: int
+    number: int
 
 
 class Temporary(NamedTuple):
     """Memory that lives for one call."""
 
-    index: int
+    number: int
     dtype: DType
     shape: Shape
     zeroed: bool = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from lanewise.frontend.options import Options, Sizes
 from lanewise.frontend.overlays import Overlays
@@ -13,6 +13,9 @@ from lanewise.passes.facts import Facts
 from lanewise.passes.survey import Needs, Survey
 from lanewise.targets import Target, launch_record
 from lanewise.targets.plugins import Place
+
+if TYPE_CHECKING:
+    from lanewise.backends.exports import Files, Package
 
 # Queues a kernel that waits until the word at an address has reached a number.
 Gate = Callable[[int, int], None]
@@ -131,6 +134,10 @@ class Backend(ABC):
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> Linkage | None:
         """Find the code behind calls of externs. None if the target cannot link any."""
         return None
+
+    def export(self, package: Package) -> Files:
+        """The files through which a program with no Python calls these kernels. Optional."""
+        raise NotImplementedError
 
 
 class Loaded(NamedTuple):

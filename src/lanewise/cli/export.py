@@ -3,38 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
 
 from lanewise.cli import loading
 from lanewise.diagnostics import CompileError
-
-_Found = TypeVar("_Found")
-
-
-def file_and_names(argument: str) -> tuple[str, list[str]]:
-    """The parts of FILE, FILE:NAME or FILE:NAME,NAME."""
-    file, _, names = (argument, "", "") if os.path.isfile(argument) else argument.rpartition(":")
-    if not os.path.isfile(file):
-        raise loading.UsageError(f"there is no file {file or argument}.")
-    return file, [name.strip() for name in names.split(",") if name.strip()]
-
-
-def defined_in(
-    argument: str, recognise: Callable[[Any], _Found | None], what: str
-) -> dict[str, _Found]:
-    """All that `recognise` finds in the file of `argument`, or those that it names."""
-    file, wanted = file_and_names(argument)
-    module = loading._import(Path(file).absolute())
-    found = {name: own for name, item in vars(module).items() if (own := recognise(item))}
-    if not found:
-        raise loading.UsageError(f"{file} defines no {what}.")
-    for name in (name for name in wanted if name not in found):
-        raise loading.UsageError(f"{file} has no {what} named {name}. It has {', '.join(found)}.")
-    return {name: found[name] for name in wanted or found}
 
 
 def declare(parser: ArgumentParser, target: Callable[[str], object]) -> None:
@@ -59,8 +33,8 @@ def run(options: Namespace) -> int:
         likes = [examples.parse(text) for text in options.likes]
     except CompileError as error:
         raise loading.UsageError(f"--like: {error}") from None
-    items = defined_in(options.file, packages.exportable, "kernel or fused function")
-    file, wanted = file_and_names(options.file)
+    items = loading.defined_in(options.file, packages.exportable, "kernel or fused function")
+    file, wanted = loading.file_and_names(options.file)
     name = wanted[0] if len(wanted) == 1 else Path(file).stem
     files = packages.files_of(name, items, likes, options.target)
     try:

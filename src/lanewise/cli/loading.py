@@ -7,11 +7,15 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any, TypeVar
 
 from lanewise.kernels.kernel import Kernel, kernel_of
+
+_Found = TypeVar("_Found")
 
 
 class UsageError(Exception):
@@ -43,18 +47,30 @@ def _import(path: Path) -> ModuleType:
     return module
 
 
-def kernels_in(argument: str) -> dict[str, Kernel]:
-    """The kernels of FILE, or the one that FILE:NAME names."""
-    file, _, wanted = (argument, "", "") if os.path.isfile(argument) else argument.rpartition(":")
+def file_and_names(argument: str) -> tuple[str, list[str]]:
+    """The parts of FILE, FILE:NAME or FILE:NAME,NAME."""
+    file, _, names = (argument, "", "") if os.path.isfile(argument) else argument.rpartition(":")
     if not os.path.isfile(file):
         raise UsageError(f"there is no file {file or argument}.")
+    return file, [name.strip() for name in names.split(",") if name.strip()]
+
+
+def defined_in(
+    argument: str, recognise: Callable[[Any], _Found | None], what: str
+) -> dict[str, _Found]:
+    """All that `recognise` finds in the file of `argument`, or those that it names."""
+    file, wanted = file_and_names(argument)
     module = _import(Path(file).absolute())
-    found = {name: own for name, item in vars(module).items() if (own := kernel_of(item))}
+    found = {name: own for name, item in vars(module).items() if (own := recognise(item))}
     if not found:
-        raise UsageError(f"{file} defines no kernel.")
-    if wanted and wanted not in found:
-        raise UsageError(f"{file} has no kernel named {wanted}. It has {', '.join(found)}.")
-    return {wanted: found[wanted]} if wanted else found
+        raise UsageError(f"{file} defines no {what}.")
+    for name in (name for name in wanted if name not in found):
+        raise UsageError(f"{file} has no {what} named {name}. It has {', '.join(found)}.")
+    return {name: found[name] for name in wanted or found}
+
+
+def kernels_in(argument: str) -> dict[str, Kernel]:
+    return defined_in(argument, kernel_of, "kernel")
 
 
 def how_to_annotate(names: list[str]) -> str:

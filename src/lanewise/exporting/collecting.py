@@ -62,7 +62,8 @@ def variant_of(job: Job, doubts: Container[Clause] = frozenset()) -> Variant:
 
 def with_fallback(job: Job, fast: Variant) -> list[Variant]:
     """Nothing can be compiled later, so a variant that assumes nothing stands behind `fast`."""
-    doubts = _AllButTheBlock(job.options.block or ())
+    schedule = fast.compiled.schedule
+    doubts = _AllButTheBlock((schedule.block, 1, 1) if schedule else job.options.block or ())
     assumes = any(fact in doubts for fact in fast.compiled.facts.clauses)
     return [fast, variant_of(job, doubts)] if assumes else [fast]
 
@@ -140,6 +141,9 @@ class Collection:
         return variant.limits(self._device, exact_axes)
 
     def routine(self, variants: Sequence[Variant], exact_axes: int = 0) -> Routine:
+        limits = self.limits(variants[-1], exact_axes)
+        # The geometry is settled before a variant is chosen. The last can do without the others.
+        variants = [each for each in variants if self.limits(each, exact_axes) == limits]
         first = variants[0].compiled
         first.warn(self._warned)
         arrays = [
@@ -147,7 +151,6 @@ class Collection:
             for read in first.trace.reads
             if read.check == Check.ARRAY
         ]
-        limits = self.limits(variants[0], exact_axes)
         return Routine(
             tuple(self._programs.setdefault(each, len(self._programs)) for each in variants),
             choosing.encode(arrays, limits, [each.facts for each in variants]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import zlib
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -114,9 +115,10 @@ def examples_for(
 
 
 def stand_in(parameter: NumberParameter) -> Any:
-    """A number of its type. It is 1, since a trace may divide by it."""
+    """A number of its type. A trace may divide by it, or by its distance from 1 or from another."""
     dtype = parameter.type.dtype
-    return (dtypes.PYTHON_TYPE[dtype.kind] if parameter.type.weak else dtype.scalar_type)(1)
+    value = 3 + zlib.crc32(parameter.name.encode()) / 2**32
+    return (dtypes.PYTHON_TYPE[dtype.kind] if parameter.type.weak else dtype.scalar_type)(value)
 
 
 def as_call(

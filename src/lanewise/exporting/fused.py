@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ class Exporter:
 
     def __init__(self, fused: Fused, collection: Collection, where: Location | None) -> None:
         self.fused, self.collection, self.where = fused, collection, where
-        self._known: dict[Hashable, list[Variant]] = {}
+        self._known: dict[Any, list[Variant]] = {}
         self._fallbacks: dict[Variant, list[Variant]] = {}
 
     def case_of(self, examples: Sequence[Example]) -> Case:
@@ -107,7 +107,7 @@ class Exporter:
             if type(item) is Memory:
                 item[2].view._replace(pointer=item[0]).fill(words, read.word)
             elif (baked := self.collection.captured(read, item, [variant], words)) is not None:
-                words[read.word] = -_APART * (1 + baked.index)
+                words[read.word] = -_APART * (1 + baked.number)
                 record.complete_array(
                     words, read.word, read.expected.ndim, read.expected.dtype.itemsize
                 )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lanewise.backends import backend_for
 from lanewise.backends.exports import Files, Function
+from lanewise.backends.protocols import Backend
 from lanewise.diagnostics import CompileError, LanewiseError, Location
 from lanewise.exporting import fused, kernels
 from lanewise.exporting.collecting import Collection
@@ -64,7 +65,8 @@ def files_of(
     name: str, items: Mapping[str, Kernel | Fused], likes: Sequence[Like], target: Target
 ) -> Files:
     """Each of `likes` describes one sort of call, for every function that has such parameters."""
-    if (write := getattr(backend_for(target), "export", None)) is None:
+    backend = backend_for(target)
+    if type(backend).export is Backend.export:
         raise CompileError(f"Nothing can be exported for {target}.", "Use --target wasm.")
     known = {each.name for item in items.values() for each in parameters_of(item.function)}
     for stray in (key for like in likes for key in like if key not in known):
@@ -74,8 +76,7 @@ def files_of(
         )
     collection = Collection(target)
     functions = [_function(key, item, likes, collection) for key, item in items.items()]
-    files: Files = write(collection.package(name, functions))
-    return files
+    return backend.export(collection.package(name, functions))
 
 
 def save(files: Files, folder: Path) -> list[Path]:

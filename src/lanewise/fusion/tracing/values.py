@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.diagnostics import CompileError, Location
-from lanewise.frontend import dtypes
+from lanewise.frontend import dtypes, elements
 from lanewise.fusion.graph import Kind, Node, Shape, source_of
 from lanewise.fusion.tracing.recording import Input, graph, recording
 from lanewise.runtime.arrays import dense_strides, view_of
@@ -183,6 +183,7 @@ def fresh(node: Node, dense: bool = False) -> Traced:
 
 def of_input(given: Input) -> Traced:
     view, active = given.view, recording()
+    elements.require_numbers(view.dtype, given.name, "lw.fuse")
     active.storages.append(Storage(active.add_input(given), given.name, view.readonly))
     strides = [abs(step) for size, step in zip(view.shape, view.strides, strict=True) if size > 1]
     active.has_transposes |= strides != sorted(strides, reverse=True)

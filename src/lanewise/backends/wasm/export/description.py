@@ -15,7 +15,7 @@ _ALIGNMENT = 16
 
 def temporaries_in(item: Any) -> Iterator[int]:
     if isinstance(item, exports.Temporary):
-        yield item.index
+        yield item.number
     elif isinstance(item, dict | list):
         for each in item.values() if isinstance(item, dict) else item:
             yield from temporaries_in(each)
@@ -113,7 +113,7 @@ class Description:
             return {"list": list(map(self._result, item))}
         if isinstance(item, dict):
             return {"entries": [[key, self._result(each)] for key, each in item.items()]}
-        own = self._package.arrays[item.index] if isinstance(item, exports.Baked) else item
+        own = self._package.arrays[item.number] if isinstance(item, exports.Baked) else item
         if not isinstance(own, exports.BakedArray | exports.Temporary):
             return self._source(item)
         return self._source(item) | {
