@@ -69,16 +69,20 @@ INDEX = OpKind("index", "II*", "?")
 # units of `unit` bytes. `roots` are the launch words of the arrays that it may point into.
 ELEMENT = OpKind("element", "P*", "P")
 OFFSET = OpKind("offset", "PI", "P")  # ELEMENT with the sum worked out.
-DISPLACE = OpKind("displace", "P", "P")  # To a part of the same element, `bytes` further on.
+# To a part of the same element, `bytes` further on. `regroups=True` says that the local array
+# is then taken in elements of another size than it was allocated with.
+DISPLACE = OpKind("displace", "P", "P")
 C_ADDRESS = OpKind("c_address", "P", "?")  # As a 64-bit integer that C code can follow.
-LOAD = OpKind("load", "P", "?", Effect.READS | Effect.ACCESS)  # `alignment` is in bytes.
+# `alignment` is in bytes. `cache` may name one of PTX's cache operators, as a hint.
+LOAD = OpKind("load", "P", "?", Effect.READS | Effect.ACCESS)
 STORE = OpKind("store", "PA", "-", Effect.WRITES | Effect.ACCESS)
 ALLOCATE = OpKind("allocate", "", "?", Effect.PER_THREAD)  # `bytes`, in elements of `unit` bytes.
 TABLE = OpKind("table", "", "?")  # Read-only memory that holds `data`.
 
 _OBSERVES = Effect.READS | Effect.ORDERS | Effect.PER_THREAD | Effect.ACCESS
 _ATOMIC = _OBSERVES | Effect.WRITES
-# `operation` is add, minimum, maximum, and, or, xor or exchange. All give the old value.
+# `operation` is add, minimum, maximum, and, or, xor or exchange, or else increment or decrement,
+# which wrap between 0 and the operand. All give the old value.
 ATOMIC = OpKind("atomic", "PT", "T", _ATOMIC)
 COMPARE_EXCHANGE = OpKind("compare_exchange", "PTT", "T", _ATOMIC)
 ATOMIC_LOAD = OpKind("atomic_load", "P", "?", _OBSERVES)

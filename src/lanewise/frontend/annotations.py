@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 from lanewise.diagnostics import LaunchError
-from lanewise.frontend import dtypes, values
+from lanewise.frontend import dtypes, elements, values
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.frontend.reads import Alignment, ArraySignature
 
@@ -37,7 +37,7 @@ class Array:
     def __class_getitem__(cls, spec: Any) -> ArrayType:
         if not (isinstance(spec, tuple) and len(spec) == 2 and spec[1] in range(65)):
             raise TypeError("Write Array[dtype, ndim], such as Array[float32, 2].")
-        return ArrayType(dtypes.parse(spec[0]), spec[1])
+        return ArrayType(elements.parse(spec[0]), spec[1])
 
 
 def hints(function: FunctionType) -> dict[str, Any]:

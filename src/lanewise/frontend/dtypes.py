@@ -18,12 +18,13 @@ from lanewise.ir.types import Scalar
 class DType:
     """One element type. `part` is the IR type of a number, or of each half of a complex one."""
 
-    __slots__ = ("itemsize", "kind", "name", "narrow_float", "part")
+    __slots__ = ("itemsize", "kind", "name", "narrow_float", "part", "unit")
 
     def __init__(self, name: str, kind: str, itemsize: int, part: Scalar) -> None:
         self.name = name
         self.kind = kind
         self.itemsize = itemsize
+        self.unit = itemsize  # The power of two that the elements of a usual array are aligned to.
         self.part = part
         self.narrow_float = kind == "f" and itemsize < 4
         BY_NAME[name] = self

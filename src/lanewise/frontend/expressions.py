@@ -267,11 +267,10 @@ def assign(frame: Frame, target: ast.expr, item: Any) -> None:
         for inner, each in _unpack(target.elts, _exactly(frame.tracer, target.elts, item)):
             assign(frame, inner, each)
     else:
+        assert isinstance(target, ast.Attribute)
+        owner = evaluate(frame, target.value)
         frame.at(target)
-        raise CompileError(
-            "A kernel cannot assign to an attribute.",
-            "Make a changed copy with _replace() or dataclasses.replace(), or write to an array.",
-        )
+        frame.tracer.call(setattr, owner, target.attr, item)
 
 
 def _exactly(tracer: Tracer, targets: list[ast.expr], iterable: Any) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
-from lanewise.frontend import loops
+from lanewise.frontend import loops, objects
 from lanewise.frontend.context import DeadEnd
 from lanewise.frontend.expressions import (
     assign,
@@ -65,6 +65,13 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
         old = operate(frame, target, ast.Subscript, owner, index)
         new = operate(frame, node, type(node.op), old, evaluate(frame, node.value))
         store(frame, target, owner, index, new)
+    elif isinstance(target, ast.Attribute):
+        owner = evaluate(frame, target.value)
+        frame.at(target)
+        old = objects.attribute(frame.tracer, owner, target.attr)
+        new = operate(frame, node, type(node.op), old, evaluate(frame, node.value))
+        frame.at(target)
+        frame.tracer.call(setattr, owner, target.attr, new)
     else:
         old = evaluate(frame, target)
         assign(frame, target, operate(frame, node, type(node.op), old, evaluate(frame, node.value)))
@@ -134,7 +141,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
         frame.at(node.test)
         return pieces
 
-    frame.tracer.fail_unless(condition(frame, node.test), "AssertionError", message)
+    frame.tracer.fail_unless(condition(frame, node.test), AssertionError, message)
 
 
 def _raise(frame: Frame, node: ast.Raise) -> None:
@@ -149,7 +156,7 @@ def _raise(frame: Frame, node: ast.Raise) -> None:
             'Make it in the kernel, as in raise ValueError("why").',
         )
     several = len(item.arguments) > 1
-    frame.tracer.fail(item.name, [item.arguments] if several else item.arguments)
+    frame.tracer.fail(item.cls, [item.arguments] if several else item.arguments)
 
 
 def _define(frame: Frame, node: ast.FunctionDef) -> None:

@@ -215,15 +215,20 @@ class Method(Scoped):
 class Raised(Scoped):
     """An exception that has been made and waits for `raise`."""
 
-    def __init__(self, name: str, arguments: tuple[Any, ...]) -> None:
+    def __init__(self, cls: type[BaseException], arguments: tuple[Any, ...]) -> None:
         super().__init__()
-        self.name = name
+        self.cls = cls
         self.arguments = arguments
 
 
 def is_record(item: Any) -> bool:
     """Whether `item` is an instance of a dataclass."""
     return hasattr(type(item), "__dataclass_fields__")
+
+
+def is_reference(item: Any) -> bool:
+    """Whether `item` is an element of a structured array. It stands for the memory, as in NumPy."""
+    return type(item) is Array and not item.shape and item.dtype.kind == "V"
 
 
 def field_names(cls: type) -> tuple[str, ...]:
@@ -243,6 +248,8 @@ def type_of(item: Any) -> Any:
         return dtypes.PYTHON_TYPE[item.dtype.kind] if item.type.weak else item.dtype.scalar_type
     if isinstance(item, Tracked):
         return type(item.object)
+    if is_reference(item):
+        return np.void
     return {Array: np.ndarray, Tile: np.ndarray, Text: str}.get(type(item), type(item))
 
 
@@ -267,7 +274,8 @@ def describe(item: Any) -> str:
         space = getattr(item.pointer.type, "space", "")
         where = f" in {space} memory" if space != "global" else ""
         where += " with a swizzle" * bool(item.storage.swizzle)
-        return f"a {len(item.shape)}-D array of {item.dtype}{where}"
+        sort = "record" if is_reference(item) else f"{len(item.shape)}-D array"
+        return f"a {sort} of {item.dtype}{where}"
     if isinstance(item, Tile):
         return f"a tile of {item.dtype} with shape {item.shape}"
     if isinstance(item, Tracked):

@@ -10,18 +10,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.diagnostics import CompileError
-from lanewise.dialects import core
-from lanewise.frontend import dtypes
+from lanewise.frontend import elements
 from lanewise.frontend.context import Macro, current, macro
 from lanewise.frontend.values import Array, Method, Number, constant_int, describe
-from lanewise.ir import types
 from lanewise.language import assignment, indexing
 from lanewise.language.conversions import item_of, truth
+from lanewise.language.indexing import dense_strides as dense_strides
 from lanewise.language.registry import ARRAY_ATTRIBUTES, macro_for, register
-
-
-def dense_strides(shape: tuple[Any, ...], innermost: Any = 1) -> tuple[Any, ...]:
-    return tuple(math.prod(shape[axis + 1 :], start=innermost) for axis in range(len(shape)))
 
 
 def one_tuple(items: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -85,22 +80,14 @@ def ravel(array: Array) -> Array:
     return reshape(array, -1)
 
 
-def _retyped(array: Array, dtype: dtypes.DType) -> Array:
-    unit = min(array.storage.unit, dtype.itemsize)
-    strides = tuple(stride * (array.storage.unit // unit) for stride in array.strides)
-    return Array(
-        array.storage._replace(dtype=dtype, unit=unit), array.pointer, array.shape, strides
-    )
-
-
 @macro
 def view(array: Array, dtype: Any) -> Array:
     """The same memory with another element type. A change of size rescales the last axis."""
-    result = _retyped(array, dtypes.parse(dtype))
+    result = indexing.retyped(array, elements.parse(dtype))
     old, new = array.dtype.itemsize, result.dtype.itemsize
     if old == new:
         return result
-    if not array.shape or array.pointer.type is types.LOCAL:
+    if not array.shape:
         raise CompileError(f"{describe(array)} can only be viewed as a type of the same size.")
     tracer, length = current(), array.shape[-1] * old
     adjacent = tracer.call(operator.eq, array.strides[-1], old // array.storage.unit)
@@ -115,9 +102,7 @@ def view(array: Array, dtype: Any) -> Array:
 def _imaginary(array: Array) -> Array:
     if array.dtype.kind != "c":
         raise CompileError(f"{describe(array)} has no imaginary part.", "Take .imag of an element.")
-    result = _retyped(array, array.dtype.real)
-    result.pointer = current().build(core.DISPLACE, array.pointer, bytes=result.dtype.itemsize)
-    return result
+    return indexing.retyped(array, array.dtype.real, array.dtype.real.itemsize)
 
 
 @macro
@@ -140,7 +125,7 @@ ARRAY_ATTRIBUTES.update(
     itemsize=lambda array: array.dtype.itemsize,
     nbytes=lambda array: math.prod(array.shape) * array.dtype.itemsize,
     ndim=lambda array: len(array.shape),
-    real=lambda array: _retyped(array, array.dtype.real),
+    real=lambda array: indexing.retyped(array, array.dtype.real),
     shape=lambda array: array.shape,
     size=lambda array: math.prod(array.shape),
     strides=lambda array: tuple(stride * array.storage.unit for stride in array.strides),

@@ -2,46 +2,33 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from lanewise.dialects import core
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.values import Array, weak_int
 from lanewise.ir import types
-from lanewise.language import indexing
-from lanewise.language.conversions import as_number
-
-_LARGEST_STAGED_COPY = 64
+from lanewise.language import indexing, records
 
 
 def write(array: Array, key: Any, item: Any) -> None:
-    view = indexing.subscript(array, key)
+    view = records.selected(array, key) or indexing.subscript(array, key)
     if not view.shape:
         indexing.store(view, item)
     elif not (isinstance(item, Array) and item.shape and item.pointer.type is view.pointer.type):
         current().call(_assign, view, item, False)
-    elif all(type(size) is int for size in item.shape) and (
-        math.prod(item.shape) <= _LARGEST_STAGED_COPY
-    ):
-        current().call(_assign, view, _read_all(item), False)
+    elif records.is_small(item) and not (records.fields_of(item) or records.fields_of(view)):
+        current().call(_assign, view, records.contents(item), False)
     else:
         current().call(_copy, view, item)
 
 
-def _read_all(array: Array) -> Any:
-    rows = (indexing.read(array, position, trusted=True) for position in range(array.shape[0]))
-    return tuple(_read_all(row) if isinstance(row, Array) else row for row in rows)
-
-
 @macro
-def _rank(item: Any) -> int:
-    if isinstance(item, tuple):
-        return 1 + (_rank(item[0]) if item else 0)
-    if isinstance(item, Array):
-        return len(item.shape)
-    as_number(item)
-    return 0
+def _rank(item: Any, view: Array) -> int:
+    """The number of axes that `item` has as a source. To a structured array, a tuple has none."""
+    if isinstance(item, tuple) and not records.fields_of(view):
+        return 1 + (_rank(item[0], view) if item else 0)
+    return len(item.shape) if isinstance(item, Array) else 0
 
 
 @macro
@@ -60,9 +47,9 @@ def _span(array: Any) -> tuple[Any, Any]:
 
 def _is_shifted(view: Any, source: Any) -> Any:
     """Whether they differ only in where they start, and each axis steps over all later ones."""
-    if view.ndim != source.ndim or view.itemsize != source.itemsize:
+    if view.ndim != source.ndim:
         return False
-    nested, reach = True, view.itemsize
+    nested, reach = True, max(view.itemsize, source.itemsize)
     for size, stride in reversed(tuple(zip(view.shape, view.strides))):  # noqa: B905
         nested &= (size == 1) | (abs(stride) >= reach)
         reach += (size - 1) * abs(stride)
@@ -86,17 +73,17 @@ def _assign(view: Any, source: Any, downward: Any) -> None:
     if view.ndim == 0:
         view[()] = source
         return
-    if _rank(source) > view.ndim:
+    if _rank(source, view) > view.ndim:
         if len(source) != 1:
             raise ValueError(f"{len(source)} rows cannot be assigned to one")
         _assign(view, source[0], downward)
         return
-    if _rank(source) == view.ndim and len(source) != len(view) and len(source) != 1:
+    if _rank(source, view) == view.ndim and len(source) != len(view) and len(source) != 1:
         raise ValueError(f"{len(source)} items cannot be assigned to {len(view)} elements")
     backward = downward != (view.strides[0] < 0)
     for count in range(len(view)):
         position = len(view) - 1 - count if backward else count
-        if _rank(source) < view.ndim:
+        if _rank(source, view) < view.ndim:
             _assign(view[position, ...], source, downward)
         else:
             _assign(view[position, ...], source[0 if len(source) == 1 else position], downward)

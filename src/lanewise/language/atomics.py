@@ -21,6 +21,7 @@ from lanewise.frontend.values import Array, Number, describe, strong
 from lanewise.ir import OpKind, Value, types
 from lanewise.language import indexing
 from lanewise.language.conversions import convert, view
+from lanewise.language.primitives import like
 
 
 def _cell(array: Any, index: Any, whole: bool = True) -> Array:
@@ -30,6 +31,8 @@ def _cell(array: Any, index: Any, whole: bool = True) -> Array:
     cell = indexing.subscript(array, index)
     if cell.shape:
         raise CompileError(f"An atomic needs an index for each axis of {describe(array)}.")
+    if cell.dtype.kind not in "biufc":
+        raise CompileError(f"An atomic works on a number, and this is {describe(cell)}.")
     if cell.pointer.type is types.LOCAL:
         raise CompileError("No other thread can see a local array.", "Update it without an atomic.")
     size = (cell.dtype if whole else cell.dtype.real).itemsize
@@ -68,7 +71,7 @@ def update(cell: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
     bits = f"u{value.itemsize}"
     old = atomic_load(cell, ())
     while True:
-        new = combine(old, value)
+        new = like(old, combine(old, value))
         if new.view(bits) == old.view(bits):
             return old
         seen = atomic_cas(cell, (), old, new)
@@ -141,6 +144,32 @@ def atomic_or(array: Any, index: Any, value: Any) -> Any:
 def atomic_xor(array: Any, index: Any, value: Any) -> Any:
     """array[index] ^= value."""
     return _bitwise("xor", array, index, value)
+
+
+def _wrapping(operation: str, array: Any, index: Any, limit: Any) -> Any:
+    cell = _cell(array, index)
+    if cell.dtype.kind != "u":
+        raise CompileError(f"An atomic {operation} takes unsigned integers, not {cell.dtype}.")
+    return _on_bits(core.ATOMIC, cell, limit, operation=operation)
+
+
+@macro
+def atomic_increment(array: Any, index: Any, limit: Any) -> Any:
+    """array[index] += 1, but it becomes 0 if it had reached `limit`."""
+    return _wrapping("increment", array, index, limit)
+
+
+@macro
+def atomic_decrement(array: Any, index: Any, limit: Any) -> Any:
+    """array[index] -= 1, but it becomes `limit` if it was 0 or above that."""
+    return _wrapping("decrement", array, index, limit)
+
+
+@macro
+def atomic_update(array: Any, index: Any, value: Any, combine: Any) -> Any:
+    """array[index] = combine(array[index], value)."""
+    cell = _cell(array, index)
+    return current().call(update, cell, convert(value, NumberType(cell.dtype)), combine)
 
 
 @macro

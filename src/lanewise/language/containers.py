@@ -31,13 +31,14 @@ from lanewise.frontend.values import (
     constant_int,
     describe,
     is_constant,
+    is_reference,
     known,
     number_type,
     type_of,
 )
 from lanewise.ir import Constant, Value, types
 from lanewise.ir.types import Scalar
-from lanewise.language import assignment, indexing
+from lanewise.language import assignment, indexing, records
 from lanewise.language.conversions import truth
 from lanewise.language.registry import DICT_ATTRIBUTES, code_for, macro_for
 
@@ -48,7 +49,8 @@ _LONGEST_UNROLLED_TABLE = 64
 @macro_for(operator.getitem)
 def get_item(owner: Any, key: Any, /) -> Any:
     if isinstance(owner, Array):
-        return indexing.read(owner, key)
+        view = records.selected(owner, key)
+        return records.taken(view) if view else indexing.read(owner, key)
     key = known(key)
     if isinstance(owner, range | bytes) and isinstance(key, Number):
         owner = tuple(owner) if isinstance(owner, bytes) else iterate(owner)
@@ -82,6 +84,16 @@ def set_item(owner: Any, key: Any, item: Any, /) -> None:
             FIXED_CONTAINERS,
         )
     assignment.write(owner, key, item)
+
+
+@macro_for(setattr)
+def set_attribute(owner: Any, name: Any, item: Any, /) -> None:
+    if not records.fields_of(owner) or not isinstance(name, str):
+        raise CompileError(
+            "A kernel cannot assign to an attribute.",
+            "Make a changed copy with _replace() or dataclasses.replace(), or write to an array.",
+        )
+    assignment.write(owner, name, item)
 
 
 def _pick(items: tuple[Any, ...], position: Any) -> Any:
@@ -145,6 +157,8 @@ def length(item: Any, /) -> Any:
     tracer = current()
     if isinstance(item, Array) and item.shape:
         return item.shape[0]
+    if is_reference(item):
+        return len(records.fields_of(item))
     if isinstance(item, Iteration):
         return tracer.call(indexing.range_length, item.start, item.stop, item.step)
     if method := special_method(tracer, item, "__len__"):
@@ -169,6 +183,8 @@ def iterate(item: Any) -> tuple[Any, ...] | Iteration:
         return Iteration(item.start, item.stop, item.step)
     if isinstance(item, Array) and item.shape:
         return Iteration(0, item.shape[0], 1, lambda k: indexing.read(item, k, trusted=True))
+    if is_reference(item):
+        return records.items_of(item)
     if isinstance(item, Tracked) and isinstance(item.object, dict | set):
         item = current().recorder.read(item, Step.APPLY, tuple)
     if not isinstance(item, tuple | str | bytes | dict | frozenset | enum.EnumType):

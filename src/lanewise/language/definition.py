@@ -17,6 +17,7 @@ from lanewise.language import (
     conversions,
     debugging,
     functions,
+    records,
     reductions,
 )
 from lanewise.language.registry import (
@@ -39,10 +40,13 @@ def _attribute(owner: Any, name: str) -> Any:
         table = DICT_ATTRIBUTES
     if isinstance(owner, Tile):
         table = TILE_ATTRIBUTES
+    fields = records.fields_of(owner)
+    if name in fields and not (owner.shape and name in table):
+        return records.taken(records.field(owner, name))
     if name not in table:
         raise MissingAttribute(
             f"In a kernel, {describe(owner)} has no attribute `{name}`.",
-            f"It has {', '.join(sorted(table))}.",
+            f"It has {', '.join(fields or sorted(table))}.",
         )
     return table[name](owner)
 

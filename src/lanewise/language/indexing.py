@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
@@ -13,10 +14,11 @@ from lanewise.diagnostics.sites import Field, Formatted, Site, Template
 from lanewise.dialects import core
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current
-from lanewise.frontend.dtypes import NumberType
-from lanewise.frontend.values import Array, Number, describe, known, number_type, weak_int
+from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.values import Array, Number, Storage, describe, known, number_type, weak_int
 from lanewise.ir import Constant, Value, types
 from lanewise.language.conversions import convert, finished
+from lanewise.language.registry import ELEMENT_READERS, ELEMENT_WRITERS
 from lanewise.layout import swizzles
 
 _INDEX = dtypes.WEAK[int]
@@ -147,6 +149,28 @@ def subscript(array: Array, key: Any, trusted: bool = False) -> Array:
     return Array(storage, pointer, tuple(shape), tuple(strides))
 
 
+def dense_strides(shape: tuple[Any, ...], innermost: Any = 1) -> tuple[Any, ...]:
+    return tuple(math.prod(shape[axis + 1 :], start=innermost) for axis in range(len(shape)))
+
+
+def dense_array(dtype: DType, pointer: Value, shape: tuple[Any, ...], **traits: Any) -> Array:
+    """The array in C order that starts at `pointer`, which is aligned."""
+    strides = dense_strides(shape, dtype.itemsize // dtype.unit)
+    return Array(Storage(dtype, dtype.unit, **traits), pointer, shape, strides)
+
+
+def retyped(array: Array, dtype: DType, offset: int = 0) -> Array:
+    """The elements of type `dtype` that start `offset` bytes into those of `array`."""
+    pointer, unit = array.pointer, math.gcd(array.storage.unit, dtype.unit, offset)
+    is_part = dtype.itemsize == array.dtype.itemsize or dtype is array.dtype.real
+    if pointer.type is types.LOCAL and not is_part:
+        pointer = current().build(core.DISPLACE, pointer, bytes=offset, regroups=True)
+    elif offset:
+        pointer = current().build(core.DISPLACE, pointer, bytes=offset)
+    strides = tuple(stride * (array.storage.unit // unit) for stride in array.strides)
+    return Array(array.storage._replace(dtype=dtype, unit=unit), pointer, array.shape, strides)
+
+
 def unswizzled(cell: Array) -> Array:
     """The same element, or run within 16 bytes, at the address where it really is."""
     if not (width := cell.storage.swizzle):
@@ -171,7 +195,9 @@ def part_addresses(cell: Array) -> tuple[list[Value], int]:
     return [cell.pointer, second], min(cell.storage.unit, half)
 
 
-def load(cell: Array) -> Number:
+def load(cell: Array) -> Any:
+    if reader := ELEMENT_READERS.get(cell.dtype.kind):
+        return reader(cell)
     build, dtype, cell = current().build, cell.dtype, unswizzled(cell)
     addresses, alignment = part_addresses(cell)
     read = partial(build, core.LOAD, alignment=alignment, roots=cell.storage.roots)
@@ -187,8 +213,10 @@ def require_writable(array: Array) -> None:
 
 
 def store(cell: Array, item: Any) -> None:
-    build, cell = current().build, unswizzled(cell)
     require_writable(cell)
+    if writer := ELEMENT_WRITERS.get(cell.dtype.kind):
+        return writer(cell, item)
+    build, cell = current().build, unswizzled(cell)
     parts = convert(item, NumberType(cell.dtype)).parts
     if cell.dtype is dtypes.BOOL:
         parts = (build(core.CAST, parts[0], to=types.U8),)

@@ -13,6 +13,9 @@ NUMBER_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 ARRAY_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 DICT_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 TILE_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+# For the elements that are not numbers, by NumPy's letter for their kind. Each takes the cell.
+ELEMENT_READERS: dict[str, Callable[[Any], Any]] = {}
+ELEMENT_WRITERS: dict[str, Callable[[Any, Any], None]] = {}
 TILE_IMPLEMENTATIONS: dict[int, Any] = {}  # For calls that have a tile among their arguments.
 TAKE_TUPLES_OF_TILES: set[int] = set()  # For these, a tile in a tuple after the first counts too.
 

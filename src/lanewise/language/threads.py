@@ -7,12 +7,12 @@ from typing import Any
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core, gpu
-from lanewise.frontend import dtypes
+from lanewise.frontend import elements
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.entry import extent
-from lanewise.frontend.values import Array, Storage, constant_int, describe, weak_int
+from lanewise.frontend.values import constant_int, describe, weak_int
 from lanewise.ir import types
-from lanewise.language.arrays import dense_strides
+from lanewise.language.indexing import dense_array
 from lanewise.layout import swizzles
 from lanewise.targets import launch_record
 
@@ -108,7 +108,7 @@ def shared(shape: Any, dtype: Any, swizzle: bool = False) -> Any:
 
     With `swizzle`, its rows are permuted in memory so that columns spread over the banks.
     """
-    sizes, element = _static_shape(shape), dtypes.parse(dtype)
+    sizes, element = _static_shape(shape), elements.parse(dtype)
     size, label = math.prod(sizes) * element.itemsize, f"{element}{list(sizes)}"
     width = math.prod(sizes[-1:]) * element.itemsize if constant_int(swizzle, "swizzle=") else 0
     if swizzle and (width not in swizzles.WIDTHS or size % 128):
@@ -118,29 +118,28 @@ def shared(shape: Any, dtype: Any, swizzle: bool = False) -> Any:
             "into panels along a first axis.",
         )
     pointer = current().build(gpu.SHARED, to=types.SHARED, bytes=size, label=label, swizzle=width)
-    storage = Storage(element, element.itemsize, swizzle=width)
-    return Array(storage, pointer, sizes, dense_strides(sizes))
+    return dense_array(element, pointer, sizes, swizzle=width)
 
 
 @macro
 def dynamic_shared(dtype: Any) -> Any:
     """The shared bytes that the launch asks for, as a 1-D array. Every call gives the same ones."""
-    tracer, element = current(), dtypes.parse(dtype)
+    tracer, element = current(), elements.parse(dtype)
     pointer = tracer.everywhere(gpu.SHARED, types.SHARED, bytes=None, label="dynamic")
     size = tracer.recorder.parameter(
         launch_record.DYNAMIC_SHARED, types.I64, "shared", natural=True
     )
     count = weak_int(size) // element.itemsize
-    return Array(Storage(element, element.itemsize), pointer, (count,), (1,))
+    return dense_array(element, pointer, (count,))
 
 
 @macro
 def local(shape: Any, dtype: Any) -> Any:
     """An array that only this thread sees. It starts with arbitrary contents."""
-    sizes, element = _static_shape(shape), dtypes.parse(dtype)
+    sizes, element = _static_shape(shape), elements.parse(dtype)
     size = math.prod(sizes) * element.itemsize
     pointer = current().build(core.ALLOCATE, to=types.LOCAL, bytes=size, unit=element.itemsize)
-    return Array(Storage(element, element.itemsize), pointer, sizes, dense_strides(sizes))
+    return dense_array(element, pointer, sizes)
 
 
 @macro
@@ -157,10 +156,8 @@ def grid_barrier() -> None:
     tracer.build.emit(gpu.GRID_BARRIER, [scratch])
 
 
-@macro
-def sync_warp() -> None:
-    """A barrier among the lanes of the warp that reach it together."""
-    current().build.emit(gpu.SYNC_WARP)
+def sleep(nanoseconds: Any) -> None:
+    """Give way to other threads for about that long, on a target that can."""
 
 
 @macro

@@ -15,6 +15,7 @@ from lanewise.ir.types import LOCAL
 
 Stride = int | None
 _LONGEST_STRIDE = core.HEADROOM // 64
+_LOCAL_ALIGNMENT = 16
 _KEEP_RUNS = frozenset(
     {core.ADD, core.SUBTRACT, core.AND, core.CAST, core.MINIMUM, core.MAXIMUM, core.ABSOLUTE}
     | {core.REMAINDER, core.SELECT}
@@ -22,7 +23,10 @@ _KEEP_RUNS = frozenset(
 
 
 class Divergence:
-    """`seed` gives the stride of a thread's ids. Local arrays interleave `lanes` threads.
+    """`seed` gives the stride of a thread's ids.
+
+    Local arrays interleave the elements of `lanes` threads. If any is regrouped, there is no one
+    size of element to go by, and each thread's array is in one piece.
 
     An op in `guessable` that compares a strided integer with a uniform one is taken to go the same
     way in all lanes. Whoever relies on that must check it, at each op in `guessed`.
@@ -43,7 +47,10 @@ class Divergence:
         # Integers that have a stride of 1 except where they were clamped, wrapped or divided.
         self._nearly_unit: set[Value] = set()
         self._seed = seed
-        self._lanes = lanes
+        self._in_one_piece = lanes > 1 and any(
+            "regroups" in op.attributes for op in function.body.walk()
+        )
+        self.interleaved = 1 if self._in_one_piece else lanes
         self._changed = True
         while self._changed:
             self._changed = False
@@ -133,7 +140,8 @@ class Divergence:
                 self.guessed.add(op)
                 return 0 if kind is core.COMPARE else step
         if kind is core.ALLOCATE:
-            return int(op.attributes["unit"])
+            piece = -(-op.attributes["bytes"] // _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
+            return int(piece if self._in_one_piece else op.attributes["unit"])
         if kind is gpu.BALLOT or (
             kind is gpu.SHUFFLE and op.attributes["mode"] == "index" and strides[1] == 0
         ):
@@ -144,7 +152,7 @@ class Divergence:
             return 0
         first, last = strides[0] or 0, strides[-1] or 0
         if kind is core.OFFSET:
-            interleaved = self._lanes if op.result.type is LOCAL else 1
+            interleaved = self.interleaved if op.result.type is LOCAL else 1
             return first + last * int(op.attributes["unit"]) * interleaved
         if kind is core.DISPLACE:
             return first

@@ -112,7 +112,7 @@ class Vectorizer(Rewriter):
             return self.lane_by_lane(op)  # A package lowers its op for one thread.
         attributes = {key: item for key, item in op.attributes.items() if key != "exact"}
         if op.kind is core.OFFSET and op.result.type is LOCAL:
-            attributes["unit"] *= self.lanes
+            attributes["unit"] *= self.divergence.interleaved
         if not op.results or self.stride(op.result) is not None:
             results = [result.type for result in op.results]
             return self.build.emit(op.kind, self.operands(op), results, **attributes).results
@@ -126,8 +126,8 @@ class Vectorizer(Rewriter):
         return self.build(op.kind, *operands, to=to, **attributes)
 
     def allocate(self, op: Op) -> Value:
-        size, unit = op.attributes["bytes"] * self.lanes, op.attributes["unit"]
-        return self.build(core.ALLOCATE, to=LOCAL, bytes=size, unit=unit)
+        size = max(op.attributes["bytes"], self.stride(op.result) or 0) * self.lanes
+        return self.build(core.ALLOCATE, to=LOCAL, bytes=size, unit=op.attributes["unit"])
 
     def either(self, condition: Value, kinds: Sequence[Any], *arms: Callable[[], Any]) -> Any:
         branch = core.branch(self.build, condition, kinds)

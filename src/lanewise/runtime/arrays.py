@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.diagnostics import LaunchError
-from lanewise.frontend import dtypes
+from lanewise.frontend import dtypes, elements
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.reads import ArraySignature
 from lanewise.runtime import dlpack, places, record, torch_layout
@@ -43,9 +43,8 @@ class View(NamedTuple):
         ndim, first = len(self.shape), at + launch_record.SHAPE
         words[at + launch_record.POINTER] = self.pointer
         words[first : first + 2 * ndim] = *self.shape, *self.strides
-        return ArraySignature(
-            self.dtype, ndim, *record.complete_array(words, at, ndim, self.dtype.itemsize)
-        )
+        layout = record.complete_array(words, at, ndim, self.dtype.itemsize, self.dtype.unit)
+        return ArraySignature(self.dtype, ndim, *layout)
 
 
 class Form(bytes):
@@ -120,6 +119,8 @@ def _reader_for(cls: type) -> Callable[[Any], View | None]:
         return _refuse_mask if hasattr(cls, "mask") else _of_numpy
     if issubclass(cls, bytearray | memoryview | array.array):
         return _of_buffer
+    if issubclass(cls, np.void):
+        return _of_record
     if issubclass(cls, np.generic | type):
         return lambda _: None
     if framework == "torch" and hasattr(cls, "is_conj"):
@@ -160,7 +161,8 @@ def _supported(dtype: DType | None, name: object) -> DType:
     if dtype is None:
         raise LaunchError(
             f"Kernels do not take arrays of {name}.",
-            f"The element types are {', '.join(dtypes.BY_NAME)}, in this machine's byte order.",
+            f"The element types are {', '.join(dtypes.BY_NAME)}, {elements.OTHERS}, in this "
+            "machine's byte order.",
         )
     return dtype
 
@@ -181,9 +183,17 @@ def numpy_address(item: np.ndarray[Any, Any]) -> int:
 
 
 def _of_numpy(item: np.ndarray[Any, Any]) -> View:
-    dtype = _supported(dtypes.of_numpy(item.dtype), item.dtype)
+    dtype = _supported(elements.of_numpy(item.dtype), item.dtype)
     readonly = not item.flags.writeable
     return View(numpy_address(item), item.shape, item.strides, dtype, None, readonly)
+
+
+def _of_record(item: np.void) -> View:
+    """Its own memory, which may be part of an array's."""
+    dtype = _supported(elements.of_numpy(item.dtype), item.dtype)
+    address = numpy_address(np.frombuffer(item, np.uint8))  # type: ignore[call-overload]
+    writable = item.flags.writeable or item.base is None
+    return View(address, (), (), dtype, None, not writable)
 
 
 def _of_tensor(tensor: dlpack.Tensor, item: Any) -> View:
@@ -226,7 +236,7 @@ def _of_torch(item: Any) -> View:
 
 
 def _of_cupy(item: Any) -> View:
-    dtype, ordinal = _supported(dtypes.of_numpy(item.dtype), item.dtype), item.data.device_id
+    dtype, ordinal = _supported(elements.of_numpy(item.dtype), item.dtype), item.data.device_id
     cuda = sys.modules["cupy"].cuda
     place = f"{'hip' if cuda.runtime.is_hip else 'cuda'}:{ordinal}"
     stream = cuda.get_current_stream(ordinal).ptr
@@ -251,7 +261,10 @@ def _of_dlpack(item: Any, immutable: bool) -> View:
 def _of_cuda_interface(item: Any, interface: Mapping[str, Any]) -> View:
     if interface.get("mask") is not None:
         return _refuse_mask(item)
-    dtype = _supported(dtypes.of_numpy(interface["typestr"]), interface["typestr"])
+    spec = interface["typestr"]
+    if spec[1:2] == "V" and interface.get("descr"):
+        spec = np.lib.format.descr_to_dtype(interface["descr"])
+    dtype = _supported(elements.of_numpy(spec), spec)
     (pointer, readonly), shape = interface["data"], tuple(map(int, interface["shape"]))
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     stream = 0 if interface.get("stream") == _LEGACY_STREAM else interface.get("stream")

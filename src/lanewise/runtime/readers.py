@@ -107,14 +107,16 @@ def _read_array(address: Integer, item: Integer, words: Any) -> Bool:
     if not fits:
         return False
     row = unpack(Row, address)
-    unit_axis, alignment = record.complete_array(words, 0, row.ndim, row.itemsize)
+    unit_axis, alignment = record.complete_array(words, 0, row.ndim, row.itemsize, row.unit)
     has_memory = words[POINTER] != 0 or words[BEYOND] == 0
     return unit_axis == row.unit_axis and alignment == row.alignment and has_memory
 
 
-def _same_dtype(dtype: Integer, expected: Integer) -> Bool:
+def _same_dtype(dtype: Integer, row: Row) -> Bool:
     """Equal dtypes need not be one object: unpickling an array makes a new one."""
-    (scalar_type, letters), wanted = fields(dtype)[:2], fields(expected)
+    if row.unit:  # Its class says nothing of its fields, its length or its unit of time.
+        return cpython.equal(dtype, row.dtype)
+    (scalar_type, letters), wanted = fields(dtype)[:2], fields(row.dtype)
     return scalar_type == wanted[0] and not (letters ^ wanted[1]) & _KIND_CHARACTER_AND_ORDER
 
 
@@ -125,7 +127,7 @@ def _copy_axes(words: Any, ndim: Integer, shape: Any, strides: Any, unit: Intege
 
 def _read_numpy(row: Row, item: Integer, words: Any) -> Bool:
     data, ndim, shape, strides, _, dtype, flags = fields(item)[:7]
-    if np.int32(ndim) != row.ndim or not _same_dtype(dtype, row.dtype):
+    if np.int32(ndim) != row.ndim or not _same_dtype(dtype, row):
         return False
     words[POINTER] = data
     _copy_axes(words, row.ndim, memory(shape), memory(strides), 1)
@@ -190,7 +192,7 @@ def _read_attributes(row: Row, item: Integer, words: Any) -> Bool:
     words[POINTER] = take_int(_attribute(data, row, "ptr"))
     fits = take_int(_attribute(data, row, "device_id")) == row.device and words[POINTER] >= 0
     fits = fits and dtype != 0 and shape != 0 and strides != 0
-    fits = fits and _same_dtype(dtype, row.dtype) and cpython.length(shape) == row.ndim
+    fits = fits and _same_dtype(dtype, row) and cpython.length(shape) == row.ndim
     for axis in range(row.ndim if fits else 0):
         words[SHAPE + axis] = cpython.as_int(cpython.items(shape)[axis])
         words[SHAPE + row.ndim + axis] = cpython.as_int(cpython.items(strides)[axis])

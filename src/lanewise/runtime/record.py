@@ -39,11 +39,14 @@ _NEXT_FACT, _GENERAL, _CONSTANT, _FIRST_TERM, _SECOND_TERM, _ALTERNATIVE_WORDS =
 _MODEST = 2**60  # Two such words and a constant cannot overflow.
 
 
-def complete_array(words: Words, at: int, ndim: int, itemsize: int) -> tuple[int, int]:
+def complete_array(
+    words: Words, at: int, ndim: int, itemsize: int, unit: int = 0
+) -> tuple[int, int]:
     """Given its pointer, shape and byte strides, fill in the rest of an array's words.
 
-    Gives its unit axis and its alignment.
+    Gives its unit axis and its alignment. A `unit` is that of an element that is not a number.
     """
+    unit = unit or itemsize
     sizes, strides = at + SHAPE, at + SHAPE + ndim
     unit_axis, empty = -1, False
     lowest = highest = words[at + POINTER]
@@ -62,9 +65,9 @@ def complete_array(words: Words, at: int, ndim: int, itemsize: int) -> tuple[int
     if empty:  # It has no address to speak of, so it passes for a typical array.
         words[at + LOWEST] = words[at + BEYOND] = bits = 0
         unit_axis = ndim - 1
-    if bits & (itemsize - 1):
+    if bits & (unit - 1):
         return unit_axis, Alignment.BYTE
-    shift = int(itemsize - 1).bit_count()
+    shift = int(unit - 1).bit_count()
     for axis in range(ndim):
         words[strides + axis] >>= shift
     return unit_axis, Alignment.ELEMENT if bits & 15 else Alignment.VECTOR

@@ -16,6 +16,7 @@ from lanewise.backends.protocols import Device, Loaded
 from lanewise.backends.strands.host_functions import load_native
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, Location
+from lanewise.frontend.elements import Compound
 from lanewise.frontend.reads import Check, Read, Step, same_value
 from lanewise.runtime import arrays, dlpack, launcher, places, readers, torch_layout
 from lanewise.runtime.binding import Binding, number_bytes
@@ -165,6 +166,9 @@ class _Writer:
         row = row._replace(
             ndim=ndim, itemsize=dtype.itemsize, unit_axis=unit_axis, alignment=alignment
         )
+        numpy_dtype = getattr(item, "dtype", None)
+        if isinstance(dtype, Compound):
+            row, numpy_dtype = row._replace(unit=dtype.unit), dtype.numpy
         framework, asks = arrays.framework_of(type(item)), False
         if read in self.launch.used and not self.launch.device.sees_host_memory:
             if not self.launch.binding.views[read].place:
@@ -177,7 +181,7 @@ class _Writer:
         if isinstance(item, np.ndarray):
             written = read.word in self.launch.written
             return row._replace(
-                reader=Reader.NUMPY, dtype=self.address(item.dtype), written=written
+                reader=Reader.NUMPY, dtype=self.address(numpy_dtype), written=written
             )
         if framework == "cupy":
             ordinal = item.data.device_id
@@ -185,7 +189,7 @@ class _Writer:
             return row._replace(
                 reader=Reader.ATTRIBUTES,
                 helper=self.address(ATTRIBUTE_NAMES),
-                dtype=self.address(item.dtype),
+                dtype=self.address(numpy_dtype),
                 device=ordinal,
                 stream=self.address(stream) * asks,
             )

@@ -90,6 +90,7 @@ class Row(NamedTuple):
     mask: Any = 0  # The bits of its word that a NumPy scalar may set: all, if it is signed.
     # For an array.
     ndim: Any = 0
+    unit: Any = 0  # Only if its elements are not numbers.
     unit_axis: Any = 0
     alignment: Any = 0
     dtype: Any = 0
