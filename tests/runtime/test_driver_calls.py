@@ -13,6 +13,7 @@ import lanewise as lw
 from lanewise.backends.strands.host_device import HostDevice
 from lanewise.compiler.cache import cached
 from lanewise.runtime import places, record
+from lanewise.targets.plugins import Place
 
 WORD, SIZE = ctypes.c_int64, ctypes.c_uint32
 CONTEXT = 0x7000
@@ -21,11 +22,10 @@ CONTEXT = 0x7000
 class StandIn(HostDevice):
     """Keeps a list of its launches. Only those from Python run."""
 
-    name = "cuda:0"
     sees_host_memory = False
 
     def __init__(self):
-        super().__init__(cached)
+        super().__init__(Place("cuda:0", lw.target("cpu"), StandIn), cached)
         self.launches, self.orders, self.contexts, self.memory = [], [], [CONTEXT], {}
         self.doorbell = ctypes.pointer(WORD())
         self.functions = {

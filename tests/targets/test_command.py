@@ -80,10 +80,11 @@ def test_check_as_json_covers_every_target(command, file):
     status, out, _ = command("check", file, "--json")
     report = json.loads(out)
     failed = [entry for entry in report["results"] if not entry["ok"]]
-    assert (status, report["ok"], len(report["results"])) == (1, False, 2 * 29)
+    assert (status, report["ok"], len(report["results"])) == (1, False, 2 * 30)
     assert [each["target"] for each in failed] == [
         *"cpu sm_75 sm_80 sm_86 sm_87 sm_88 sm_89".split(),
         *amd.CHIPS,
+        "wasm",
     ]
     assert {(e["kernel"], e["line"], *e["missing"]) for e in failed} == {
         ("hopper", 15, "clusterid")

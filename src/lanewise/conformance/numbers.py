@@ -21,7 +21,7 @@ from lanewise.conformance.comparing import (
 )
 from lanewise.conformance.running import case
 
-INTEGERS = np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64
+INTEGERS: list[Any] = [np.dtype(f"{kind}{size}").type for kind in "iu" for size in (1, 2, 4, 8)]
 NARROW = (
     np.float16,
     ml_dtypes.bfloat16,

@@ -46,7 +46,7 @@ def _load(name: str, reference: str) -> Entry:
     try:
         imported = bool(resolve(reference.partition(":")[0]))
         if not isinstance(plugin := resolve(reference), Plugin):
-            raise TypeError(f"It is a {type(plugin).__name__}, not a lanewise.extend.Plugin.")
+            raise TypeError(f"It must be a lanewise.extend.Plugin, not {plugin!r}.")
     except (Exception, SystemExit) as error:
         reason = f"{type(error).__name__}: {error}"
         failed = Entry(name, Plugin(), f"{reference} could not be loaded. {reason}")
