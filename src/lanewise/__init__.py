@@ -27,7 +27,7 @@ from lanewise.targets import Target, target
 from lanewise.version import __version__
 
 if TYPE_CHECKING:
-    from lanewise import amdgpu, tile
+    from lanewise import amdgpu, cuda, tile, types
     from lanewise.backends.sim.counting import count_accesses
     from lanewise.fusion.decorator import conv2d, fuse
     from lanewise.kernels.device_functions import compile_device
@@ -64,6 +64,7 @@ __all__ = [
     "compile_device",
     "conv2d",
     "count_accesses",
+    "cuda",
     "device",
     "extern",
     "fuse",
@@ -74,6 +75,7 @@ __all__ = [
     "synchronize",
     "target",
     "tile",
+    "types",
 ]
 
 for _error in (CompileError, KernelError, LaunchError, UnsupportedFeature):
@@ -94,11 +96,14 @@ def __getattr__(name: str) -> Any:
     """What is slow to import: some functions, and scalar types such as `bfloat16`."""
     if name in _SLOW_TO_IMPORT:
         return getattr(importlib.import_module(f"lanewise.{_SLOW_TO_IMPORT[name]}"), name)
-    if name in ("amdgpu", "tile"):
+    if name in ("amdgpu", "cuda", "tile", "types"):
         return importlib.import_module(f"lanewise.{name}")
     dtype = dtypes.BY_NAME.get("bool" if name == "bool_" else name)
     if dtype is None:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        types = importlib.import_module("lanewise.types")  # It has numba's other names.
+        if name not in (*types.__all__, "from_dtype", "typeof"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(types, name)
     globals()[name] = dtype.scalar_type
     return dtype.scalar_type
 

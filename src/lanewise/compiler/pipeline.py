@@ -19,6 +19,7 @@ from lanewise.compiler.cache import cached, uncached
 from lanewise.compiler.hooking import Hooking
 from lanewise.diagnostics import CompileError, PromotionWarning
 from lanewise.frontend import entry
+from lanewise.frontend.captures import Kept
 from lanewise.frontend.options import Options
 from lanewise.frontend.reads import ArraySignature
 from lanewise.frontend.tracer import Tracer
@@ -57,6 +58,8 @@ class Job(NamedTuple):
     # Targets to try in turn if `target`, which is what the kernel sees, lacks what it needs.
     fallbacks: Sequence[Target] = ()
     embedded: bool = False  # Whether others' kernels will run the code, with no launcher of ours.
+    kept: Kept | None = None  # What earlier jobs have frozen. This one adds to it.
+    conform: entry.Conform | None = None
 
 
 def _cache_for(job: Job, backend: Backend) -> Cached:
@@ -80,8 +83,9 @@ class Compiled:
         tracer = Tracer(
             LANGUAGE, job.target, job.options, backend.overlays, job.signature_of, job.changing
         )
+        tracer.recorder.kept.update(job.kept or {})
         self.trace = trace = entry.trace(
-            tracer, job.function, job.arguments, job.keywords, job.exact_axes
+            tracer, job.function, job.arguments, job.keywords, job.exact_axes, job.conform
         )
         self.schedule: Schedule | None = None  # What was chosen for a tile kernel.
         self.stages: dict[str, Module] = {}
@@ -109,6 +113,8 @@ class Compiled:
                 "Gather many numbers, or many small arrays, into one array.",
                 trace.location,
             )
+        if job.kept is not None:
+            job.kept.update(tracer.recorder.kept)
 
     def _stage(self, name: str, run: Callable[[Module], Module], module: Module) -> Module:
         return self._hooks.at(f"after {name}", run(self._hooks.at(f"before {name}", module)))

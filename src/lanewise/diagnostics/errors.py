@@ -69,6 +69,11 @@ class LaunchError(LanewiseError):
 class KernelError(LanewiseError):
     """A thread failed while the kernel ran."""
 
+    raised: type[BaseException] | None = None  # What Python would have raised there.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KernelError, (self.message,), self.__dict__ | {"raised": None}  # It may be local.
+
 
 class PromotionWarning(UserWarning):
     """float64 arose from operands that are not float64."""

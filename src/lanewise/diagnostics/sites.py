@@ -6,6 +6,7 @@ objects from them and lets Python do the formatting, so every format spec means 
 
 from __future__ import annotations
 
+import builtins
 import hashlib
 import struct
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ import numpy as np
 from lanewise.diagnostics.errors import KernelError
 from lanewise.diagnostics.locations import Location
 
+Failure = str | type[BaseException]  # The class that a kernel raises, or a built-in one's name.
 KNOWN: dict[int, tuple[Site, int]] = {}  # By number, with how many words follow it.
 _CONVERSIONS: dict[str, Any] = {"": lambda item: item, "s": str, "r": repr, "a": ascii}
 
@@ -79,12 +81,15 @@ def _fill(item: Any, words: Iterator[int]) -> Any:
 class Site:
     """A place that prints `template`, or fails with it as the message of `exception`."""
 
-    __slots__ = ("exception", "location", "template")
+    __slots__ = ("cls", "exception", "location", "template")
 
-    def __init__(self, template: Template, location: Location | None, exception: str = "") -> None:
+    def __init__(
+        self, template: Template, location: Location | None, exception: Failure = ""
+    ) -> None:
         self.template = template
         self.location = location
-        self.exception = exception
+        self.exception = exception if isinstance(exception, str) else exception.__name__
+        self.cls = vars(builtins).get(exception) if isinstance(exception, str) else exception
 
     def number(self, words: int) -> int:
         """What a thread sends for this site, before `words` more. Every process gets the same."""
@@ -100,9 +105,10 @@ class Site:
 
     def error(self, words: Sequence[int]) -> KernelError:
         text = self.template.fill(words)
-        return KernelError(
-            f"{self.exception}: {text}" if text else self.exception, "", self.location
-        )
+        message = f"{self.exception}: {text}" if text else self.exception
+        error = KernelError(message, "", self.location)
+        error.raised = self.cls
+        return error
 
     def __str__(self) -> str:
         line = self.location.chain()[-1].line if self.location else 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -20,6 +20,9 @@ from lanewise.frontend.tracer import Tracer
 from lanewise.ir import Constant, Function, Module, Region, Value
 from lanewise.ir.types import BOOL, I64
 from lanewise.targets import launch_record
+
+# What a kernel sees of its arguments, given their names and values, in place of its annotations.
+Conform = Callable[[Sequence[str], Sequence[Any]], Sequence[Any]]
 
 
 class Trace(NamedTuple):
@@ -52,6 +55,7 @@ def trace(
     arguments: Sequence[Any],
     keywords: Sequence[str] = (),
     exact_axes: int = 0,
+    conform: Conform | None = None,
 ) -> Trace:
     """`keywords` name the last arguments. Threads past the extent of an exact axis do nothing."""
     with active(tracer):
@@ -63,7 +67,7 @@ def trace(
             *(table.revision for table in tracer.options.hooks),
         ):
             tracer.recorder.read(revision, Step.ITEM, 0)
-        variables = _bind(tracer, function, body, arguments, keywords)
+        variables = _bind(tracer, function, body, arguments, keywords, conform)
         _skip_surplus_threads(tracer, exact_axes)
         scope = Scope.of(body.node)
         try:
@@ -113,15 +117,18 @@ def _bind(
     body: calls.Body,
     arguments: Sequence[Any],
     keywords: Sequence[str],
+    conform: Conform | None,
 ) -> dict[str, Any]:
     count = len(arguments) - len(keywords)
     names = annotated.parameter_names(function, count, keywords)
-    hints = annotated.hints(function)
+    hints = {} if conform else annotated.hints(function)
     items = []
     for position, name in enumerate(names):
         hint = hints.get(name)
         item = tracer.recorder.argument(arguments, position, name, annotated.is_const(hint))
         items.append(annotated.conform(tracer, name, item, hint))
+    if conform:
+        items = list(conform(names, items))
     try:
         return calls.bind(
             body, tuple(items[:count]), dict(zip(keywords, items[count:], strict=True))

@@ -89,5 +89,9 @@ class Hooks:
     def at(self, point: str) -> tuple[Any, ...]:
         return self._entries.get(point, ())
 
+    @property
+    def change_ir(self) -> bool:
+        return bool(self._entries.keys() - {"call"})
+
     def names(self) -> list[tuple[str, str]]:
         return [(point, name_of(hook)) for point, hooks in self._entries.items() for hook in hooks]

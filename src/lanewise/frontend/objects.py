@@ -44,7 +44,7 @@ def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
         return tracer.language.attribute(owner, name)
     try:
         if isinstance(owner, ModuleType | type) and _is_ours(owner):
-            return getattr(owner, name)
+            return tracer.recorder.as_kept(getattr(owner, name))
         if isinstance(owner, Tracked | ModuleType | type):
             return tracer.recorder.read(owner, Step.ATTRIBUTE, name)
         if isinstance(owner, Scoped):
@@ -108,7 +108,7 @@ def replace_fields(record: Any, /, **changes: Any) -> Any:
 
 def construct(tracer: Tracer, cls: type, arguments: tuple[Any, ...], keywords: Any) -> Any:
     if issubclass(cls, BaseException):
-        return Raised(cls.__name__, arguments)
+        return Raised(cls, arguments)
     names = field_names(cls)
     if not names:
         raise CompileError(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanewise.diagnostics import CompileError
-from lanewise.frontend.hooks import Hooks
+from lanewise.frontend.hooks import Hooks, name_of
 from lanewise.frontend.overlays import Overlays
 
 Sizes = tuple[int, int, int]
@@ -44,6 +45,9 @@ class Options(NamedTuple):
     inline_limit: int | None = None
     unroll_limit: int | None = None
     recursion_limit: int | None = None
+    frozen: Callable[[Any], Any] | None = None  # What to keep of each captured object.
+    exceptions: bool = True
+    launch_bounds: tuple[int, ...] = ()
     opt_level: int | None = None  # LLVM's, from 0 to 3. With None, the back end chooses.
     max_registers: int | None = None
     lineinfo: bool = False
@@ -52,8 +56,9 @@ class Options(NamedTuple):
     def signature(self) -> tuple[Any, ...]:
         """The same in every process. The text of its functions is not part of it."""
         tables = [table.names() for table in self.overlays], [each.names() for each in self.hooks]
+        sets = sorted(self.forbid), sorted(self.requires)
         plain = self._replace(overlays=(), hooks=(), forbid=frozenset(), requires=frozenset())
-        return *plain, *tables, sorted(self.forbid), sorted(self.requires)
+        return *plain._replace(frozen=None), self.frozen and name_of(self.frozen), *tables, *sets
 
 
 def three_sizes(given: Any, what: str) -> Sizes | None:

@@ -16,7 +16,8 @@ import numpy as np
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
-from lanewise.frontend import dtypes
+from lanewise.frontend import dtypes, elements
+from lanewise.frontend.captures import Kept, kept_form
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.frontend.values import Array, Number, Storage, Tracked, number_type, weak_int
 from lanewise.ir import Builder, Constant, Parameter, Value, types
@@ -49,7 +50,7 @@ class ArraySignature(NamedTuple):
 
     @property
     def unit(self) -> int:
-        return 1 if self.alignment == Alignment.BYTE else self.dtype.itemsize
+        return 1 if self.alignment == Alignment.BYTE else self.dtype.unit
 
 
 class Read:
@@ -97,7 +98,8 @@ def same_value(first: Any, second: Any) -> bool:
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(same_value, first, second))
     if isinstance(first, float | complex | np.generic):
-        return np.asarray(first).tobytes() == np.asarray(second).tobytes()
+        left, right = np.asarray(first), np.asarray(second)
+        return left.tobytes() == right.tobytes() and left.dtype == right.dtype
     return is_immutable(first) and bool(first == second)
 
 
@@ -107,7 +109,7 @@ _IMMUTABLE = (int, float, complex, str, bytes, range, frozenset, np.generic, np.
 def is_immutable(item: Any) -> bool:
     if isinstance(item, tuple):
         return all(map(is_immutable, item))
-    return item is None or isinstance(item, _IMMUTABLE)
+    return item is None or (isinstance(item, _IMMUTABLE) and not isinstance(item, np.void))
 
 
 def passed_as(item: Any) -> NumberType | None:
@@ -133,9 +135,16 @@ class Recorder:
         is_builtin: Callable[[Any], bool],
         changing: frozenset[Hashable],
         aligns: bool,
+        keep: Callable[[Any], Any] | None = None,
     ) -> None:
-        """Without `aligns`, the code is the same whether or not rows are aligned to 16 bytes."""
+        """Without `aligns`, the code is the same whether or not rows are aligned to 16 bytes.
+
+        With `keep`, captured objects are read once, and launches see what it made of them.
+        """
+        self._keep = keep
+        self.kept: Kept = {}
         self._aligns = aligns
+        self.for_tiles = False
         self.reads: list[Read] = []
         self.parameters: dict[tuple[int, Any], Parameter] = {}
         # Values that are at hand in another type already, so that converting them is free.
@@ -168,13 +177,22 @@ class Recorder:
         owner = self.tracked(owner)
         path = _path(owner.read, step, key)
         if (path, whole) not in self._results:
-            item = take_step(step, key, owner.object)
             suffix = {Step.ITEM: f"[{key!r}]", Step.ATTRIBUTE: f".{key}"}.get(step, "")
-            read = self._add(owner.read, step, key, name or owner.read.name + suffix)
+            name = name or owner.read.name + suffix
+            if self._keep and not owner.read.from_argument:
+                if path not in self.kept:
+                    item = take_step(step, key, owner.object)
+                    self.kept[path] = item if whole else self.as_kept(item), owner.object
+                owner, step, key = self.tracked(self.kept[path]), Step.ITEM, 0
+            item = take_step(step, key, owner.object)
+            read = self._add(owner.read, step, key, name)
             read.expected = type(item)
             result = Tracked(item, read) if whole else self._interpret(read, item, loose=False)
             self._results[path, whole] = result
         return self._results[path, whole]
+
+    def as_kept(self, item: Any) -> Any:
+        return kept_form(self._keep, item) if self._keep else item
 
     def pin(self, item: Tracked) -> Any:
         """The object itself, which a launch will then check by identity."""
@@ -254,6 +272,8 @@ class Recorder:
 
     def _pass_array(self, read: Read, signature: ArraySignature) -> Array:
         dtype, ndim, unit = signature.dtype, signature.ndim, signature.unit
+        if self.for_tiles:
+            elements.require_numbers(dtype, read.name, "A tile kernel")
         word = self._reserve(read, Check.ARRAY, signature, launch_record.SHAPE + 2 * ndim)
         first = word + launch_record.SHAPE
         is_aligned = self._aligns and signature.alignment == Alignment.VECTOR

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.diagnostics import CompileError, Location
-from lanewise.diagnostics.sites import Site
+from lanewise.diagnostics.sites import Failure, Site
 from lanewise.dialects import core
 from lanewise.frontend import calls, messages
 from lanewise.frontend.context import DeadEnd, Macro
@@ -67,7 +67,10 @@ class Tracer:
         self.body = self.build.region
         self.prologue = Builder()  # Its values are visible in the whole kernel.
         aligns = options.tiles is None or target.register_bytes > 0
-        self.recorder = Recorder(self.prologue, signature_of, self._is_builtin, changing, aligns)
+        self.recorder = Recorder(
+            self.prologue, signature_of, self._is_builtin, changing, aligns, options.frozen
+        )
+        self.recorder.for_tiles = options.tiles is not None
         self.frame: Frame | None = None  # That of the code being walked.
         self.arrivals: list[Join] = []
         self.activations: list[calls.Activation] = []
@@ -155,13 +158,19 @@ class Tracer:
         if location is not None and not location.source.internal:
             self.warnings.setdefault((location.source.file, location.line), (message, location))
 
-    def fail(self, exception: str, pieces: Sequence[Any]) -> None:
+    def fail(self, exception: Failure, pieces: Sequence[Any]) -> None:
         """End the thread here, with a message made of `pieces`."""
+        is_raised = isinstance(exception, type) and self.in_user_code
+        # A recursive function can end its thread only by a fault.
+        is_outlined = any(not each.function.body.terminated for each in self.outlines.values())
+        if is_raised and not self.options.exceptions and not is_outlined:
+            self.build.emit(core.EXIT)
+            raise DeadEnd
         template, values = messages.template(pieces)
         self.build.emit(core.FAULT, values, site=Site(template, self.build.location, exception))
         raise DeadEnd
 
-    def fail_unless(self, condition: Value, exception: str, pieces: Callable[[], Any]) -> None:
+    def fail_unless(self, condition: Value, exception: Failure, pieces: Callable[[], Any]) -> None:
         def failure() -> dict[str, Any]:
             self.fail(exception, pieces())
             return {}

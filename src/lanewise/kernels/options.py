@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.diagnostics import CompileError
+from lanewise.frontend.captures import snapshot
 from lanewise.frontend.hooks import Hooks
 from lanewise.frontend.options import Options, Overrides, three_sizes
 from lanewise.frontend.overlays import Overlays
@@ -17,7 +18,7 @@ from lanewise.targets.records import unknown_name
 from lanewise.targets.table import feature_set
 
 _LARGEST_CLUSTER = 8  # The most that every chip with clusters allows.
-_ONLY_FOR_THREADS = frozenset({"block", "dependent", "literals", "integers"})
+_ONLY_FOR_THREADS = frozenset({"block", "dependent", "literals", "integers", "launch_bounds"})
 _ALLOWED: dict[str, Any] = {
     "warps": range(1, 33),
     "stages": range(1, 17),
@@ -76,6 +77,27 @@ def _forbidden(given: Any) -> frozenset[str]:
     return frozenset(names)
 
 
+def _keeper(given: Any) -> Any:
+    if callable(given) or given is None:
+        return given
+    if not isinstance(given, bool):
+        raise CompileError(f"frozen= takes True, False or a function, not {given!r}.")
+    return snapshot if given else None
+
+
+def _bounds(given: Any) -> tuple[int, ...]:
+    bounds = tuple(given) if isinstance(given, tuple | list) else (given,) * (given is not None)
+    if len(bounds) > 3 or not all(
+        isinstance(n, int | np.integer) and 0 < n <= 1024 for n in bounds
+    ):
+        raise CompileError(
+            f"launch_bounds= takes one to three numbers from 1 to 1,024, not {given!r}.",
+            "They are the most threads in a block, the fewest blocks on a multiprocessor, and "
+            "the most blocks in a cluster.",
+        )
+    return tuple(map(int, bounds))
+
+
 def changed_options(options: Options, changes: dict[str, Any]) -> Options:
     for name in sorted(changes.keys() - option_names(options)):
         raise unknown_name("kernel option", name, option_names(options))
@@ -86,7 +108,7 @@ def changed_options(options: Options, changes: dict[str, Any]) -> Options:
     chosen = options._replace(
         **changes, tiles=options.tiles and options.tiles._replace(**overrides)
     )
-    for name in ("fastmath", "boundscheck", "dependent", "lineinfo", "cache"):
+    for name in ("fastmath", "boundscheck", "dependent", "lineinfo", "cache", "exceptions"):
         if not isinstance(getattr(chosen, name), int | np.bool_):
             raise CompileError(f"{name}= takes True or False, not {getattr(chosen, name)!r}.")
     block, cluster = three_sizes(chosen.block, "block="), three_sizes(chosen.cluster, "cluster=")
@@ -99,5 +121,7 @@ def changed_options(options: Options, changes: dict[str, Any]) -> Options:
         overlays=_tables("overlays", chosen.overlays, Overlays),
         hooks=_tables("hooks", chosen.hooks, Hooks),
         forbid=_forbidden(chosen.forbid),
+        frozen=_keeper(chosen.frozen),
+        launch_bounds=_bounds(chosen.launch_bounds),
     )
     return chosen._replace(requires=feature_set(chosen.requires), block=block, cluster=cluster)

@@ -13,6 +13,7 @@ from lanewise.compiler.cache import fork_safe
 from lanewise.compiler.pipeline import Compiled, Job
 from lanewise.diagnostics import CompileError, LaunchError, Location, Span
 from lanewise.frontend import annotations as annotated
+from lanewise.frontend.captures import Kept
 from lanewise.frontend.options import Options
 from lanewise.frontend.reads import Read
 from lanewise.frontend.source import definition_of
@@ -187,6 +188,14 @@ class Variants:
         self._changes: Counter[Hashable] = Counter()
         self._changing: set[Hashable] = set()
         self._needed_constant: set[Hashable] = set()
+        self._kept: Kept = {}
+
+    def compile(self, job: Job, device: Device) -> Compiled:
+        """A subclass may change the job."""
+        return Compiled(job._replace(kept=self._kept))
+
+    def add(self, variant: Variant) -> None:
+        self._all = [*self._all[1 - _MOST_VARIANTS :], variant]
 
     def location(self) -> Location:
         """The line of the kernel's `def`."""
@@ -231,7 +240,7 @@ class Variants:
             # One that failed only a guess about bounds is not worth keeping for a later launch.
             specialised = variant.compiled.facts.clauses.get
             if choice or (search.failed and all(map(specialised, search.failed))):
-                self._all = [*self._all[1 - _MOST_VARIANTS :], variant]
+                self.add(variant)
             if choice:
                 return choice._replace(rivals=[each for each in choice.rivals if each in self._all])
         raise CompileError(
@@ -277,16 +286,18 @@ class Variants:
             doubts,
         )
         try:
-            return Variant(Compiled(job), call.form, doubts, job.changing)
+            return Variant(self.compile(job, device), call.form, doubts, job.changing)
         except CompileError:
             if not job.changing:
                 raise
         # Some of those numbers must stay constants. Find out which, one at a time.
         wanted, job = job.changing, job._replace(changing=frozenset())
-        compiled = Compiled(job)
+        compiled = self.compile(job, device)
         for path in sorted(wanted, key=repr):
             try:
-                compiled = Compiled(looser := job._replace(changing=job.changing | {path}))
+                compiled = self.compile(
+                    looser := job._replace(changing=job.changing | {path}), device
+                )
                 job = looser
             except CompileError:
                 self._needed_constant.add(path)

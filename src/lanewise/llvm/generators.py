@@ -40,5 +40,5 @@ def generator_for(chip: machine.Machine, options: Options, kinds: Iterable[OpKin
     """
     if options.opt_level is not None:
         chip = chip._replace(level=options.opt_level, passes="")
-    foreign = options.hooks or any(kind.lowering for kind in kinds)
-    return Generator(chip, bool(foreign))
+    is_changed = any(each.change_ir for each in options.hooks)
+    return Generator(chip, is_changed or any(kind.lowering for kind in kinds))

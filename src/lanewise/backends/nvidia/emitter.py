@@ -15,7 +15,7 @@ from lanewise.backends.nvidia.inline_assembly import assembly
 from lanewise.dialects import core, gpu, nvgpu
 from lanewise.frontend.options import Options
 from lanewise.ir import Module, Op, OpKind, Value
-from lanewise.ir.types import F32
+from lanewise.ir.types import F32, GLOBAL
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering
 from lanewise.passes.survey import Survey
@@ -45,9 +45,12 @@ def _warp_id(out: GpuEmitter, op: Op) -> str:
     return out.as_result(op, warp)
 
 
-def _barrier(out: Emitter, op: Op) -> None:
+def _barrier(out: Emitter, op: Op) -> Sequence[str]:
     aligned = ".aligned" if op.attributes["aligned"] else ""
+    if op.operands:
+        return assembly(out, op, f"barrier.red.popc{aligned}.u32 %0, 0, %1;", converges=True)
     out.do(f"call void @llvm.nvvm.barrier.cta.sync{aligned}.all(i32 0)")
+    return ()
 
 
 def _grid_state(out: Emitter, _: Op) -> str:
@@ -65,8 +68,29 @@ def _shuffle(out: Emitter, op: Op) -> str:
     return out.emit(f"call i32 @llvm.nvvm.shfl.sync.{_SHUFFLE_MODES[mode]}.i32({arguments})")
 
 
-def _with_mask(name: str) -> Lowering:
-    return lambda out, op: out.emit(f"call i32 @llvm.nvvm.{name}({out.typed(*op.operands[::-1])})")
+def _with_mask(mode: str) -> Lowering:
+    name = {"ballot": "vote.ballot.sync", "match": "match.any.sync.i32"}[mode]
+    return lambda out, op: out.emit(
+        f"call i32 @llvm.nvvm.{name}({out.typed(op.operands[-1], op.operands[0])})"
+    )
+
+
+def _exchange_among(out: Emitter, op: Op) -> Any:
+    mode = op.attributes["mode"]
+    return (_shuffle if mode in _SHUFFLE_MODES else _with_mask(mode))(out, op)
+
+
+def _sync_warp(out: Emitter, op: Op) -> None:
+    out.do(f"call void @llvm.nvvm.bar.warp.sync({out.typed(*op.operands)})")
+
+
+def _access(out: Emitter, op: Op) -> Any:
+    if "cache" not in op.attributes or op.operands[0].type is not GLOBAL:
+        return operations.COMMON[op.kind](out, op)
+    type_ = (*op.operands, *op.results)[-1].type
+    how = f"global.{op.attributes['cache']}.b{type_.bits}"
+    text = f"ld.{how} %0, [%1];" if op.kind is core.LOAD else f"st.{how} [%0], %1;"
+    return assembly(out, op, text)
 
 
 def _reduce(out: Emitter, op: Op) -> str:
@@ -151,6 +175,8 @@ class NvidiaEmitter(GpuEmitter):
         **emitter.LOWERINGS,
         **instructions.LOWERINGS,
         core.CAST: _cast,
+        core.LOAD: _access,
+        core.STORE: _access,
         core.C_ADDRESS: _c_address,
         core.CALL_LINKED: _call_linked,
         core.FAULT: _trap,
@@ -161,17 +187,17 @@ class NvidiaEmitter(GpuEmitter):
         gpu.GRID_STATE: _grid_state,
         gpu.BARRIER: _barrier,
         gpu.SHUFFLE: _shuffle,
-        gpu.BALLOT: _with_mask("vote.ballot.sync"),
-        gpu.SYNC_WARP: lambda out, op: out.do(
-            f"call void @llvm.nvvm.bar.warp.sync({out.typed(*op.operands)})"
-        ),
+        gpu.BALLOT: _with_mask("ballot"),
+        gpu.SYNC_WARP: _sync_warp,
+        gpu.SYNC_AMONG: _sync_warp,
+        gpu.EXCHANGE_AMONG: _exchange_among,
         nvgpu.ASM: _user_assembly,
         nvgpu.PURE_ASM: _user_assembly,
         nvgpu.CLUSTER_RANK: _special("cluster.ctarank"),
         nvgpu.CLUSTER_ID: _special("clusterid"),
         nvgpu.APPROXIMATE: _approximate,
         nvgpu.MOVE: lambda out, op: assembly(out, op, "mov.b32 %0, %1;"),
-        nvgpu.MATCH: _with_mask("match.any.sync.i32"),
+        nvgpu.MATCH: _with_mask("match"),
         nvgpu.REDUCE: _reduce,
         nvgpu.NARROW_FLOAT8: _narrow_float8,
         nvgpu.WIDEN_FLOAT8: _widen_float8,
@@ -214,7 +240,8 @@ class NvidiaEmitter(GpuEmitter):
         if cap < _FEWEST_REGISTERS:
             raise cannot_cap(cap, f"NVIDIA's assembler takes no cap below {_FEWEST_REGISTERS}.")
         allowed = _MOST_REGISTERS
-        if block := self.options.block or (self.linked and self.linked.block):
+        bounded = self.options.launch_bounds[:1]
+        if block := self.options.block or (self.linked and self.linked.block) or bounded:
             # Warps are dealt out to four schedulers, each of which has its own registers.
             threads = -(-math.prod(block) // 128) * 128
             allowed = min(self.target.register_bytes // 4 // threads // 8 * 8, allowed)
@@ -231,6 +258,9 @@ class NvidiaEmitter(GpuEmitter):
             # With both, ptxas knows how many registers a thread starts with, as setmaxnreg needs.
             least = (self.options.tiles and self.options.tiles.occupancy) or 1
             bounds |= {"reqntid": ",".join(map(str, block)), "minctasm": str(least)}
+        else:
+            names = "maxntid", "minctasm", *["maxclusterrank"] * self.target.has("barrier_cluster")
+            bounds |= zip(names, map(str, self.options.launch_bounds), strict=False)
         if cluster and max(cluster) > 1:
             bounds["cluster_dim"] = ",".join(map(str, cluster))
         if cap := self._register_cap(module):

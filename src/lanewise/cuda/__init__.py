@@ -1,0 +1,31 @@
+"""numba's `cuda`, as names and options on Lanewise's compiler. docs/numba.md has the differences."""
+
+import importlib
+from typing import Any
+
+from lanewise import types as types
+from lanewise.cuda.captures import literal_unroll as literal_unroll
+from lanewise.cuda.decorator import jit as jit
+from lanewise.cuda.device import *  # noqa: F403
+from lanewise.cuda.hints import In as In
+from lanewise.cuda.hints import InOut as InOut
+from lanewise.cuda.hints import Out as Out
+from lanewise.diagnostics import CompileError, KernelError
+from lanewise.types import *  # noqa: F403
+
+TypingError, KernelRuntimeError = CompileError, KernelError
+
+# What few programs use is imported on first use: each name, and its module in this package.
+_SLOW_TO_IMPORT: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _SLOW_TO_IMPORT:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_SLOW_TO_IMPORT[name]}")
+    globals()[name] = module if _SLOW_TO_IMPORT[name] == name else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SLOW_TO_IMPORT})
