@@ -22,6 +22,7 @@ SECTIONS = {
     "fused_calls": True,
     "fused_cpu": False,
     "cpu_kernels": False,
+    "wasm": False,
     "simulator": False,
     "memory": False,
     "leaks": False,

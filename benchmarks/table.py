@@ -37,4 +37,6 @@ def deadline(measure, taken, most):
 def footprint(measure, used, most):
     """An amount of memory and its limit, in bytes."""
     verdict = "floor" if used < most else "**over the limit**"
-    return _row(measure, f"{used / 1e6:.2f} MB", "", "", f"under {most / 1e6:g} MB", "", verdict)
+    scale, unit = (1e6, "MB") if most >= 1e5 else (1e3, "KB")
+    amounts = f"{used / scale:.2f} {unit}", f"under {most / scale:g} {unit}"
+    return _row(measure, amounts[0], "", "", amounts[1], "", verdict)

@@ -28,11 +28,12 @@ from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.divergence import best_axis
 from lanewise.passes.interior import mostly_streams, vectorize_with_interior
 from lanewise.passes.masks import add_masks
+from lanewise.passes.members import among_present, may_meet_apart
 from lanewise.passes.reports import lower_reports
 from lanewise.passes.vectorize import Vectorizer, lane_strides
 from lanewise.targets import launch_record
 
-_WARP_OPS = (gpu.BALLOT, gpu.SHUFFLE, gpu.SYNC_WARP)
+_WARP_OPS = (gpu.BALLOT, gpu.SHUFFLE, gpu.SYNC_WARP, *gpu.AMONG)
 _WARP_IDS = (gpu.LANE_ID, gpu.WARP_ID)
 STRAND_STACK_BYTES = 256 * 1024
 _NARROW_BLOCK = 16  # Blocks are often only this wide, and a strand stays within a row.
@@ -76,6 +77,11 @@ def _vectorized(
         op.kind in gpu.BARRIERS and strides.is_guarded(op) for op in strides.enclosing
     ):
         return None
+    if not survey.kinds.isdisjoint(gpu.AMONG):
+        if may_meet_apart(placed, strides):
+            return None
+        placed = among_present(placed)
+        strides = lane_strides(placed.kernel, lanes)
     if streams:
         return vectorize_with_interior(placed, strides, lanes, vector_bytes), lanes, along
     return Vectorizer(strides, lanes, vector_bytes).module(placed), lanes, along

@@ -15,6 +15,11 @@ def check_outcome(outcome: int, fault_channel: Sequence[int]) -> None:
         raise error
     if outcome == scheduler.OUT_OF_MEMORY:
         raise KernelError("There is not enough memory for the local arrays of a block.")
+    if outcome == scheduler.TOO_MANY_BLOCKS:
+        raise KernelError(
+            "The kernel has a grid barrier, and more blocks than can be resident at once.",
+            "Launch fewer blocks, and have each loop over its share of the work.",
+        )
     if outcome == scheduler.DEADLOCK:
         raise KernelError(
             "Deadlock: threads at a barrier wait for others that are in a warp operation or at "

@@ -121,7 +121,13 @@ class _Suspension(Rewriter):
             gpu.GRID_BARRIER: lambda _: self.wait(scheduler.AT_GRID_BARRIER),
             gpu.BALLOT: self.ballot,
             gpu.SHUFFLE: self.shuffle,
-            gpu.SYNC_WARP: lambda op: self.exchange(op, Constant(U32, 0), Constant(U32, 0)),
+            gpu.EXCHANGE_AMONG: lambda op: (
+                self.ballot(op) if op.attributes["mode"] == "ballot" else self.shuffle(op)
+            ),
+            **dict.fromkeys(
+                (gpu.SYNC_WARP, gpu.SYNC_AMONG),
+                lambda op: self.exchange(op, Constant(U32, 0), Constant(U32, 0)),
+            ),
         }
 
     def word(self, position: int) -> Value:
@@ -151,7 +157,8 @@ class _Suspension(Rewriter):
         self.copy(op)
 
     def exchange(self, op: Op, offered: Value, source: Value) -> None:
-        self.write(scheduler.MASK, self.get(op.operands[-1]))
+        mask = self.build(core.CAST, self.get(op.operands[-1]), to=I64)
+        self.write(scheduler.MASK, self.build(core.OR, mask, Constant(I64, gpu.meeting_tag(op))))
         self.write(scheduler.OFFERED, offered)
         self.write(scheduler.SOURCE, source)
         self.wait(scheduler.IN_WARP_OP)

@@ -203,10 +203,10 @@ def _release_lanes(states: Any, count: Integer) -> None:
                 group |= 1 << lane
                 votes |= int(states[lane * STATE_WORDS + OFFERED] != 0) << lane
         waiting &= ~group
-        if group == mask & alive:
+        if mask & alive & ~group == 0:
             for lane in range(count):
                 if group >> lane & 1:
                     state = states[lane * STATE_WORDS :]
                     source = min(state[SOURCE], np.int64(count - 1))
                     state[RECEIVED] = states[source * STATE_WORDS + OFFERED]
-                    state[VOTES], state[STATUS] = votes, RUNNABLE
+                    state[VOTES], state[STATUS] = votes & mask, RUNNABLE

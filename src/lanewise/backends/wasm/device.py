@@ -6,7 +6,7 @@ import ctypes
 import threading
 from typing import Any
 
-from lanewise.backends.wasm.engine import Engine, Sandbox
+from lanewise.backends.wasm.engine import Sandbox, shared_engine
 from lanewise.extend import (
     Cached,
     DeviceWithMemory,
@@ -27,7 +27,7 @@ class WasmDevice(DeviceWithMemory):
 
     def __init__(self, place: Place, cached: Cached) -> None:
         super().__init__(place, cached)
-        self._engine = Engine()
+        self._engine = shared_engine()
         self._of_thread = threading.local()
 
     @property

@@ -53,15 +53,13 @@ class Engine:
         config.max_wasm_stack = _NATIVE_STACK_BYTES
         config.parallel_compilation = False  # After a fork, it would wait for its threads for good.
         self.native = _left_at_exit(wasmtime.Engine)(config)
-        self.heap_base = 0  # The highest of any kernel's.
-        self._lock = threading.Lock()
+        self.heap_bases = {0}  # Those of its kernels. A set needs no lock.
         self._runners: dict[int, ThreadPoolExecutor] = {}  # By process.
 
     def compile(self, code: bytes) -> Kernel:
         module = _left_at_exit(self.wasmtime.Module)(self.native, code)
         kernel = Kernel(module, linking.heap_base(code))
-        with self._lock:
-            self.heap_base = max(self.heap_base, kernel.heap_base)
+        self.heap_bases.add(kernel.heap_base)
         return kernel
 
     def call(self, store: Any, function: Any, *arguments: int) -> Any:
@@ -85,6 +83,12 @@ class Engine:
                     running.exception()
 
 
+@cache
+def shared_engine() -> Engine:
+    """A forked child opens the device anew, and still has the kernels that its parent loaded."""
+    return Engine()
+
+
 class Sandbox:
     """One memory, and the kernels that have run in it. Allocations last for one launch."""
 
@@ -101,7 +105,7 @@ class Sandbox:
         self._base = ctypes.addressof(self._memory.data_ptr(self._store).contents)
 
     def _first_free(self) -> int:
-        end = max(self._ends.values(), default=self._engine.heap_base)
+        end = max(self._ends.values(), default=max(self._engine.heap_bases))
         return -(-end // _ALIGNMENT) * _ALIGNMENT
 
     def host_address(self, address: int) -> int:

@@ -99,10 +99,10 @@ def _is_consecutive(op: Op) -> bool:
 
 def _load_whole(out: Emitter, op: Op) -> str:
     """Memory has no holes, and some lane is active, so reading the idle lanes too cannot trap."""
-    (address, mask), to = op.operands, out.type(op.result.type)
     # LLVM may assume nothing about the object that a volatile load reads.
-    whole = out.emit(f"load volatile {to}, {out.typed(address)}, align 1")
-    return out.emit(f"select {out.typed(mask)}, {to} {whole}, {to} zeroinitializer")
+    return out.emit(
+        f"load volatile {out.type(op.result.type)}, {out.typed(op.operands[0])}, align 1"
+    )
 
 
 def _is_of_a_warp(op: Op) -> bool:
