@@ -64,7 +64,7 @@ def test_literals_are_wide():
 def test_a_signature_converts_scalars(signature):
     add = cuda.jit(signature)(_add)
     assert result_of(add, 0.1) == np.float32(0.1)
-    with pytest.raises(TypeError, match="No matching definition of _add.*1-D array of int32"):
+    with pytest.raises(TypeError, match=r"No matching definition of _add.*1-D array of int32"):
         result_of(add, 0.1, dtype=np.int32)
 
 

@@ -146,7 +146,7 @@ def in_order(x, y, z, shape: lw.Const[tuple]):
 
 def product(x, y, z, shape: lw.Const[tuple]):
     left, right = tile.load(x, (0, 0), shape), tile.load(y, (0, 0), shape)
-    tile.store(z, (0, 0), tile.dot(left, right.T))
+    tile.store(z, (0, 0), tile.dot(-left, right.T))  # Of loads alone, it would be made in steps.
 
 
 @pytest.mark.parametrize(

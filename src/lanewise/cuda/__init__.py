@@ -1,4 +1,4 @@
-"""numba's `cuda`, as names and options on Lanewise's compiler. docs/numba.md has the differences."""
+"""numba's `cuda`, as names and options on the one compiler. docs/numba.md has the differences."""
 
 import importlib
 from typing import Any
