@@ -1,6 +1,7 @@
 """What test_export.py exports."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -93,3 +94,10 @@ def shift(source, target, indices):
 def reuse(source, target):
     target += 1
     return source * 2
+
+
+def affine(offset, values, factor):
+    return values * factor + offset
+
+
+scaled = lw.fuse(functools.partial(affine, 10))

@@ -14,6 +14,7 @@ from tests.wasm import exported
 
 LIKES = [
     "BIAS=100",
+    "values=int32[3], factor=int",
     "pixels=float32[7, 6]",
     "pixels=float64[2, 6]",
     "source=float32[4], target=float32[4], indices=int32[4]",
@@ -235,6 +236,11 @@ def test_a_fused_function_returns_its_results(node, kind, rows):
     assert rest["__proto__"] == 1
     assert rest["summary"]["total"] == pytest.approx(others["summary"].total, rel=1e-5)
     assert list(map(int, rest["summary"]["best"])) == others["summary"].best.tolist()
+
+
+def test_any_callable_takes_its_numbers_at_the_call(node):
+    found = node("return [-7, 2n].map((factor) => k.scaled(range(3, Int32Array), factor));")
+    assert found == [exported.affine(10, np.arange(3), factor).tolist() for factor in (-7, 2)]
 
 
 def test_a_fused_function_reads_an_overlapping_argument_first(node):

@@ -66,6 +66,7 @@ def read(page, path):
 
 def photograph(page, name):
     if folder := os.environ.get("LANEWISE_SCREENSHOTS"):
+        page.evaluate("scrollTo(0, 0)")
         page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
 
 
@@ -125,7 +126,7 @@ def test_the_report_follows_its_sliders(browser, tmp_path):
 
 def arc(x, y, width, height, first, last):
     """Angles are in degrees, clockwise from the right."""
-    angles = np.radians(np.linspace(first, last, 1 + abs(last - first) // 45 + 1))
+    angles = np.radians(np.linspace(first, last, 1 + abs(last - first) // 30 + 1))
     return list(zip(x + width * np.cos(angles), y + height * np.sin(angles), strict=True))
 
 
@@ -157,7 +158,7 @@ def ink_of(segments, radius):
 def check_reading(page, weights, digit):
     pixels, segments = read(page, "latest.pixels"), read(page, "latest.segments")
     # In float32, a point right on the edge of a stroke may fall on either side.
-    assert ((ink_of(segments, 2.6999) <= pixels) & (pixels <= ink_of(segments, 2.7001))).all()
+    assert ((ink_of(segments, 2.9999) <= pixels) & (pixels <= ink_of(segments, 3.0001))).all()
     x = pixels.ravel()
     for layer in range(3):
         x = (np.maximum(x, 0) if layer else x) @ weights[f"weight{layer}"] + weights[f"bias{layer}"]

@@ -10,7 +10,7 @@ from lanewise import gpu
 with np.load(os.environ["DIGITS_WEIGHTS"]) as saved:
     LAYERS = [(saved[f"weight{layer}"], saved[f"bias{layer}"]) for layer in range(3)]
 
-PEN_RADIUS = 2.7
+PEN_RADIUS = 3.0
 
 
 @lw.kernel

@@ -17,9 +17,13 @@ const rows = Array.from({ length: 10 }, (_, digit) => {
 let segments = []; // Each is [x, y, x, y], on the pad.
 const tips = new Map(); // Where each finger or mouse that is down has got to.
 
-export const latest = { segments: null, pixels: { data: new Float32Array(64), shape: [8, 8] }, chances: null };
+export const latest = {
+  segments: null,
+  pixels: { data: new Float32Array(64), shape: [8, 8] },
+  chances: null,
+};
 
-// The data set's digits fill the height of their 32 x 32 bitmaps, and about two thirds of the width.
+// The data set's digits fill the height of their 32 x 32 bitmaps, and two thirds of the width.
 // Strokes are scaled before they get ink, so a small drawing reads like a large one.
 function fitted() {
   const [[left, width], [top, height]] = [0, 1].map((axis) => {
@@ -28,7 +32,7 @@ function fitted() {
     return [least, values.reduce((a, b) => Math.max(a, b)) - least];
   });
   const down = 27 / Math.max(height, width / 2, 1);
-  const across = Math.min(1.2 * down, 17 / width);
+  const across = Math.min(down, 17 / width);
   const data = Float32Array.from(segments.flat(), (value, at) =>
     at % 2 ? 16 + (value - top - height / 2) * down : 16 + (value - left - width / 2) * across,
   );

@@ -4,7 +4,14 @@ const DAYS = 360;
 const RUNS = 42; // The last has no plan. The others span the doubt about R0.
 const [CENTRAL, UNCHECKED] = [20, 41];
 const [COLUMNS, ROWS, LAST_START, DEEPEST_CUT] = [151, 46, 150, 90];
-const SHADES = [[18, 50, 74], [34, 105, 125], [80, 160, 150], [168, 208, 170], [238, 232, 196], [247, 226, 208]];
+const SHADES = [
+  [18, 50, 74],
+  [34, 105, 125],
+  [80, 160, 150],
+  [168, 208, 170],
+  [238, 232, 196],
+  [247, 226, 208],
+];
 
 const element = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
@@ -57,7 +64,13 @@ function plot(canvas, { xMost, xStep, xName, yMost, yStep, margin = 12 }) {
 function drawCurves({ start, length }) {
   const most = 100 * infectious.data.reduce((a, b) => Math.max(a, b));
   const yStep = [1, 2, 5, 10].find((step) => most <= 5 * step) ?? 20;
-  const axes = { xMost: DAYS, xStep: 60, xName: "day", yMost: Math.ceil(most / yStep) * yStep, yStep };
+  const axes = {
+    xMost: DAYS,
+    xStep: 60,
+    xName: "day",
+    yMost: Math.ceil(most / yStep) * yStep,
+    yStep,
+  };
   const { pen, x, y, top, bottom } = plot(element("curves"), axes);
   Object.assign(pen, { fillStyle: colour("second"), globalAlpha: 0.1 });
   pen.fillRect(x(start), top, x(start + length) - x(start), bottom - top);
@@ -84,7 +97,13 @@ function shade(fraction) {
 let mapAxes;
 
 function drawMap({ start, cut }) {
-  const axes = { xMost: LAST_START, xStep: 30, xName: "starting day", yMost: DEEPEST_CUT, yStep: 30 };
+  const axes = {
+    xMost: LAST_START,
+    xStep: 30,
+    xName: "starting day",
+    yMost: DEEPEST_CUT,
+    yStep: 30,
+  };
   mapAxes = plot(element("map"), { ...axes, margin: 72 });
   const { pen, x, y, left, right, top, bottom } = mapAxes;
   const peaks = highest.data;
@@ -114,7 +133,11 @@ function showFigures() {
   const [planned, unchecked] = [CENTRAL, UNCHECKED].map((run) => {
     const shares = curve(run);
     const peak = Math.max(...shares);
-    return { peak: percent(peak), day: shares.indexOf(peak) + 1, total: percent(everInfected.data[run]) };
+    return {
+      peak: percent(peak),
+      day: shares.indexOf(peak) + 1,
+      total: percent(everInfected.data[run]),
+    };
   });
   for (const id of Object.keys(planned)) {
     element(id).firstChild.textContent = planned[id];

@@ -127,6 +127,7 @@ class _Call:
         self.positions = {each.name: at for at, each in enumerate(self.parameters)}
         self.values = {each.name: _value(each, exporter.where) for each in examples}
         arguments, keywords = as_call(fused.function, self.values)
+        self.names = dict[object, str](enumerate(self.values)) | {key: key for key in keywords}
         self.traced = traced_call(fused.function, arguments, keywords, fused.strategy)
         self.recording = self.traced.recording
         self.plan = Plan(self.traced, self.collection.target, fused.strategy, fused.options)
@@ -168,7 +169,8 @@ class _Call:
     def names_behind(self, variable: str) -> list[str]:
         """The caller's arguments that a number of the trace comes from."""
         origin = self.recording.numbers[variable]
-        names = [origin.name] * (origin.name in self.positions)
+        name = self.names.get(origin.argument, "")
+        names = [name] * (name in self.positions)
         for each in origin.operands:
             names += self.names_behind(each.variable) if type(each) is Scalar else []
         return list(dict.fromkeys(names))
@@ -178,7 +180,7 @@ class _Call:
         if not names:
             return Fixed(origin.value)
         if origin.function is None:
-            return Passed(self.positions[origin.name])
+            return Passed(self.positions[names[0]])
         values = [each.value if type(each) is Scalar else each for each in origin.operands]
         in_floats = type(origin.value) is float and {*map(type, values)} <= {float, int}
         if origin.function not in _ARITHMETIC or not in_floats:

@@ -21,7 +21,7 @@ from lanewise.compiler.pipeline import Job
 from lanewise.exporting import collecting
 from lanewise.exporting.collecting import Collection
 from lanewise.exporting.examples import Example, Literal, as_call, stand_in
-from lanewise.frontend.reads import Check
+from lanewise.frontend.reads import Check, Step
 from lanewise.kernels.kernel import Kernel
 from lanewise.kernels.variants import Variant
 from lanewise.targets import launch_record
@@ -67,11 +67,12 @@ def case_of(kernel: Kernel, examples: Sequence[Example], collection: Collection)
     addresses: dict[int, tuple[Passed | Baked | Temporary, int]] = {}
     numbers, shapes = dict[int, Any](), dict[int, Passed]()
     for read, item in collecting.record_reads(first, job):
-        if read.parent is not None or not read.from_argument or read.name not in positions:
+        name = examples[read.key].name if read.step == Step.ARGUMENT else None
+        if name not in positions:
             if (baked := collection.captured(read, item, variants, words)) is not None:
                 addresses[read.word] = baked, 0
             continue
-        passed = Passed(positions[read.name])
+        passed = Passed(positions[name])
         if read.check == Check.NUMBER:
             numbers[read.word] = passed, read.expected
             continue

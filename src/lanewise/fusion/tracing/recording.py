@@ -49,10 +49,10 @@ class Input(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Where a call gets a number: from the argument `name`, or else as a function of others."""
+    """Where a call gets a number: from its arguments, or else as a function of others."""
 
     value: Any  # What it is in the traced call.
-    name: str = ""
+    argument: int | str | None = None  # A position or a keyword, if it is a whole argument.
     function: Any = None
     operands: tuple[Any, ...] = ()
     location: Location | None = None

@@ -85,7 +85,7 @@ def on_host(function: Callable[..., Any], *items: Any) -> Any:
     names = (each.variable if type(each) is Scalar else script.name(each) for each in items)
     variable = script.variable(f"{script.name(function)}({', '.join(names)})")
     script.require(f"type({variable}) is {script.name(type(value))}")  # As for 2 ** -1.
-    recording().numbers[variable] = Origin(value, "", function, items, recording().location())
+    recording().numbers[variable] = Origin(value, None, function, items, recording().location())
     return Scalar(value, variable)
 
 

@@ -17,7 +17,7 @@ from lanewise.frontend.dtypes import DType
 from lanewise.frontend.reads import is_immutable
 from lanewise.fusion import numpy_api
 from lanewise.fusion.graph import Kind, Liberties, Node
-from lanewise.fusion.tracing.recording import ACTIVE, Recording, is_library, location_in
+from lanewise.fusion.tracing.recording import ACTIVE, Origin, Recording, is_library, location_in
 from lanewise.fusion.tracing.scalars import Scalar
 from lanewise.fusion.tracing.values import Traced, constant, fresh
 from lanewise.fusion.tracing.watching import Source, Watcher, unwatched
@@ -42,7 +42,7 @@ def trace(
     token = ACTIVE.set(recording)
     watcher = Watcher(numpy_api.substitute)
     try:
-        given, named = _arguments(watcher, function, arguments, keywords)
+        given, named = _arguments(watcher, recording.numbers, function, arguments, keywords)
         returned = watcher.watch(function, Source("function", "the function"))(*given, **named)
         results = _Results(recording, result_type)
         expression = results.expression(returned)
@@ -71,7 +71,11 @@ def _location_of(error: Exception) -> Location | None:
 
 
 def _arguments(
-    watcher: Watcher, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    watcher: Watcher,
+    numbers: dict[str, Origin],
+    function: Any,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
 ) -> tuple[list[Any], dict[str, Any]]:
     script, names, hints = watcher.script, ["argument"] * len(arguments), {}
     if isinstance(function, FunctionType):
@@ -81,7 +85,10 @@ def _arguments(
 
     def watch(items: Any, variable: str, key: Any, name: str) -> Any:
         source = Source(variable, name, True, not annotated.is_const(hints.get(name)))
-        return watcher.item(items, source, key, name)
+        item = watcher.item(items, source, key, name)
+        if type(item) is Scalar:
+            numbers[item.variable] = Origin(item.value, key)
+        return item
 
     given = [watch(arguments, "arguments", key, name) for key, name in enumerate(names)]
     return given, {name: watch(keywords, "keywords", name, name) for name in keywords}

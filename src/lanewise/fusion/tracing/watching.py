@@ -82,7 +82,7 @@ class Watcher:
         script, variable = self.script, source.variable
         if is_number(item) and source.loose:
             script.require(f"type({variable}) is {script.name(type(item))}")
-            recording().numbers[variable] = Origin(item, source.name)
+            recording().numbers[variable] = Origin(item)
             return Scalar(item, variable)
         if is_immutable(item) and not (source.loose and isinstance(item, tuple)):
             name = script.name(item)

@@ -132,14 +132,22 @@ function checkGeometry({ name, kind, block: declared, cases }, given) {
   const canCover = cases.every(({ launches }) => launches[0].byExtent);
   if (kind === "tiles" && keys === "grid") return new Map([[WORDS.work, sizes("grid")]]);
   if (canCover && keys === "over") return new Map([[WORDS.extent, sizes("over")]]);
-  if (kind === "threads" && (declared ? /^(block,)?grid(,sharedBytes)?$/ : /^block,grid(,sharedBytes)?$/).test(keys)) {
+  if (
+    kind === "threads" &&
+    (declared ? /^(block,)?grid(,sharedBytes)?$/ : /^block,grid(,sharedBytes)?$/).test(keys)
+  ) {
     const block = "block" in given ? sizes("block", 1) : declared;
     if (declared && `${block}` !== `${declared}`) {
       throw new RangeError(`${name} works only in blocks of [${declared}], not [${block}].`);
     }
     const { sharedBytes = 0 } = given;
-    if (!isCount(sharedBytes)) throw new RangeError(`${name}: sharedBytes must be a count of bytes.`);
-    return new Map([[WORDS.grid, sizes("grid")], [WORDS.block, block], [WORDS.shared, [sharedBytes]]]);
+    if (!isCount(sharedBytes))
+      throw new RangeError(`${name}: sharedBytes must be a count of bytes.`);
+    return new Map([
+      [WORDS.grid, sizes("grid")],
+      [WORDS.block, block],
+      [WORDS.shared, [sharedBytes]],
+    ]);
   }
   const forms = kind === "tiles" ? "{ grid }" : `${canCover ? "{ over } or " : ""}{ grid, block }`;
   const found = keys ? `{ ${keys.replaceAll(",", ", ")} }` : describe(given);

@@ -24,7 +24,8 @@ const ARITHMETIC = {
 };
 
 const overlap = (a, b) =>
-  a.buffer === b.buffer && Math.max(a.start, b.start) < Math.min(a.start + a.bytes, b.start + b.bytes);
+  a.buffer === b.buffer &&
+  Math.max(a.start, b.start) < Math.min(a.start + a.bytes, b.start + b.bytes);
 
 class Machine {
   heap = new Heap();
@@ -43,7 +44,9 @@ class Machine {
     this.record = heap.take(8 * WORDS.capacity);
     this.faults = heap.take(8 * (WORDS.faultWords + 1));
     this.output = DESCRIPTION.prints ? heap.take(8 * WORDS.outputAllocation) : 0;
-    const kernels = sections("lanewise.kernel").map((each) => WebAssembly.instantiate(each, imports));
+    const kernels = sections("lanewise.kernel").map((each) =>
+      WebAssembly.instantiate(each, imports),
+    );
     this.kernels = (await Promise.all(kernels)).map(({ instance }) => instance.exports.run);
     this.choose = (await WebAssembly.instantiate(module, imports)).exports.choose;
   }
@@ -73,7 +76,8 @@ class Machine {
       const message = `${site.exception}${text && ": "}${text}\n${site.traceback}`;
       throw new KernelError(message, site.exception, site.line);
     }
-    if (outcome) throw new KernelError(`${name}: ${DESCRIPTION.outcomes[outcome] ?? "it did not run."}`);
+    if (outcome)
+      throw new KernelError(`${name}: ${DESCRIPTION.outcomes[outcome] ?? "it did not run."}`);
   }
 
   readSite(address) {
@@ -149,13 +153,16 @@ class Call {
       span.address = this.take(span, span.bytes + 16) + (span.start % 16);
       heap.bytes.set(new Uint8Array(span.buffer, span.start, span.bytes), span.address);
     }
-    for (const array of arrays) array.address ??= array.span.address + array.start - array.span.start;
+    for (const array of arrays)
+      array.address ??= array.span.address + array.start - array.span.start;
   }
 
   copyOut() {
     this.values.forEach(({ span, buffer, start, address, bytes }, position) => {
       if (span && this.case.parameters[position].written) {
-        new Uint8Array(buffer, start, bytes).set(this.heap.bytes.subarray(address, address + bytes));
+        new Uint8Array(buffer, start, bytes).set(
+          this.heap.bytes.subarray(address, address + bytes),
+        );
       }
     });
   }
@@ -172,7 +179,9 @@ class Call {
   number(source) {
     if ("fixed" in source) return source.fixed;
     if ("passed" in source) return this.values[source.passed];
-    return ARITHMETIC[source.operation](...source.operands.map((each) => Number(this.number(each))));
+    return ARITHMETIC[source.operation](
+      ...source.operands.map((each) => Number(this.number(each))),
+    );
   }
 
   // A Python float is there as a float64, and two words later as a float32.
@@ -181,7 +190,11 @@ class Call {
     const { kind, array } = typeOf(type);
     if (kind !== "f" && kind !== "c") return view.setBigInt64(address, BigInt(value), true);
     (kind === "c" ? [value.re, value.im] : [value]).forEach((part, position) => {
-      view[array === "Float32Array" ? "setFloat32" : "setFloat64"](address + 8 * position, part, true);
+      view[array === "Float32Array" ? "setFloat32" : "setFloat64"](
+        address + 8 * position,
+        part,
+        true,
+      );
       view.setFloat32(address + 8 * (position + 2), part, true);
     });
   }
@@ -215,7 +228,9 @@ class Call {
     }
     const { shape, type, bytes, isNumber } = source;
     const start = this.address(source);
-    const data = new globalThis[typeOf(type).array](this.heap.bytes.slice(start, start + bytes).buffer);
+    const data = new globalThis[typeOf(type).array](
+      this.heap.bytes.slice(start, start + bytes).buffer,
+    );
     if (isNumber) return type === "bool" ? data[0] !== 0 : data[0];
     return shape.length === 1 ? data : { data, shape: [...shape] };
   }
@@ -251,13 +266,16 @@ async function compile(source) {
 }
 
 /** Gives the exported functions, with a memory of their own. */
-export async function load(source = new URL(encodeURIComponent(DESCRIPTION.file), import.meta.url)) {
+export async function load(
+  source = new URL(encodeURIComponent(DESCRIPTION.file), import.meta.url),
+) {
   const machine = new Machine();
   await machine.start(await compile(await source));
   const functions = DESCRIPTION.functions.map((definition) => [
     definition.name,
     (...items) => {
-      const geometry = definition.kind === "fused" ? new Map() : checkGeometry(definition, items.shift());
+      const geometry =
+        definition.kind === "fused" ? new Map() : checkGeometry(definition, items.shift());
       return new Call(machine, definition, items).run(geometry);
     },
   ]);

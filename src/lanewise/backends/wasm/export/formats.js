@@ -68,10 +68,18 @@ function formatValue(value, part, spec) {
     const isFloat = part.style === "float" || /[efg%]/.test(type);
     let isNegative = value < 0 || Object.is(value, -0);
     const size = isNegative ? -value : value;
-    if (isFloat) body = floatText(Number(size), type.replace("n", "g"), precision, alternate, spec ? {} : part);
+    if (isFloat)
+      body = floatText(
+        Number(size),
+        type.replace("n", "g"),
+        precision,
+        alternate,
+        spec ? {} : part,
+      );
     else body = type === "c" ? String.fromCodePoint(Number(size) % 0x110000) : size.toString(radix);
     if (z && Number(body.replace("%", "")) === 0) isNegative = false;
-    head = (isNegative ? "-" : (plus ?? "").replace("-", "")) + (alternate && radix ? `0${type}` : "");
+    head =
+      (isNegative ? "-" : (plus ?? "").replace("-", "")) + (alternate && radix ? `0${type}` : "");
     if (letter !== type) [head, body] = [head.toUpperCase(), body.toUpperCase()];
     let [, whole, tail] = (radix ? /^(\w*)(.*)$/ : /^(\d*)(.*)$/s).exec(body);
     const group = () => whole.replace(RegExp(`\\B(?=(.{${radix ? 4 : 3}})+$)`, "g"), comma ?? "");
