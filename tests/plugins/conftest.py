@@ -22,6 +22,7 @@ def install(fresh_registry, tmp_path, monkeypatch):
 
     def install(name, source):
         names.append(name)
+        monkeypatch.delitem(sys.modules, name, raising=False)
         (tmp_path / f"{name}.py").write_text(f"from lanewise.extend import *\n{source}")
         (info := tmp_path / f"{name}-1.0.dist-info").mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
