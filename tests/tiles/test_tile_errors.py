@@ -146,7 +146,8 @@ def in_order(x, y, z, shape: lw.Const[tuple]):
 
 def product(x, y, z, shape: lw.Const[tuple]):
     left, right = tile.load(x, (0, 0), shape), tile.load(y, (0, 0), shape)
-    tile.store(z, (0, 0), tile.dot(-left, right.T))  # Of loads alone, it would be made in steps.
+    x[0, 0] = 0  # So the loads cannot be put off, and made in steps.
+    tile.store(z, (0, 0), tile.dot(left, right.T))
 
 
 @pytest.mark.parametrize(
@@ -156,7 +157,7 @@ def product(x, y, z, shape: lw.Const[tuple]):
         (three_loads, (4, 65536), {}),
         (rotated, (256, 256), {}),
         (in_order, (2, 32768), {}),
-        (product, (16, 4096), {}),
+        (product, (16, 2048), {}),
     ],
 )
 def test_a_tile_that_is_too_large_is_told_what_would_fit(function, shape, options):
