@@ -4,15 +4,19 @@ from lanewise.language.atomics import (
     atomic_add,
     atomic_and,
     atomic_cas,
+    atomic_decrement,
     atomic_exchange,
+    atomic_increment,
     atomic_load,
     atomic_max,
     atomic_min,
     atomic_or,
     atomic_store,
+    atomic_update,
     atomic_xor,
 )
 from lanewise.language.collectives import (
+    barrier_count,
     block_cumsum,
     block_max,
     block_min,
@@ -51,14 +55,22 @@ from lanewise.language.threads import (
     lane_id,
     local,
     shared,
-    sync_warp,
+    sleep,
     thread_id,
     warp_id,
     warp_size,
 )
 from lanewise.language.warps import all_lanes as all
 from lanewise.language.warps import any_lane as any
-from lanewise.language.warps import ballot, match, shuffle, shuffle_down, shuffle_up, shuffle_xor
+from lanewise.language.warps import (
+    ballot,
+    match,
+    shuffle,
+    shuffle_down,
+    shuffle_up,
+    shuffle_xor,
+    sync_warp,
+)
 
 __all__ = [
     "all",
@@ -66,15 +78,19 @@ __all__ = [
     "atomic_add",
     "atomic_and",
     "atomic_cas",
+    "atomic_decrement",
     "atomic_exchange",
+    "atomic_increment",
     "atomic_load",
     "atomic_max",
     "atomic_min",
     "atomic_or",
     "atomic_store",
+    "atomic_update",
     "atomic_xor",
     "ballot",
     "barrier",
+    "barrier_count",
     "block_cumsum",
     "block_dim",
     "block_id",
@@ -107,6 +123,7 @@ __all__ = [
     "shuffle_down",
     "shuffle_up",
     "shuffle_xor",
+    "sleep",
     "store_fragment",
     "sync_warp",
     "thread_id",

@@ -37,6 +37,10 @@ class NeedsConstant(CompileError):
     """A value must be known at compile time. Unrolling an enclosing loop may make it so."""
 
 
+class BadValue(CompileError, ValueError):
+    """A compile-time argument has the right type, and a value that is not allowed."""
+
+
 class MissingAttribute(CompileError):
     """An object has no such attribute, at least in a kernel."""
 

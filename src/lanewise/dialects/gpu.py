@@ -5,7 +5,7 @@ a branch or a loop exit and meet again at the end of that statement. A target th
 itself which lanes those are has the mask pass append them as a last operand.
 """
 
-from lanewise.ir import Effect, OpKind
+from lanewise.ir import Effect, Op, OpKind
 
 THREAD_ID = OpKind("thread_id", "", "?", Effect.PER_THREAD)  # These three take an `axis`.
 BLOCK_ID = OpKind("block_id", "", "?")
@@ -14,13 +14,15 @@ LANE_ID = OpKind("lane_id", "", "?", Effect.PER_THREAD)
 WARP_ID = OpKind("warp_id", "", "?")
 IDS = (THREAD_ID, BLOCK_ID, GLOBAL_ID, LANE_ID, WARP_ID)
 
-# An array of `bytes` bytes, or the dynamic part if that is None. `label` names it in errors.
+# An array of `bytes` bytes, or the dynamic part if that is None. `label` names it in errors, and
+# `alignment` may ask for more than the usual.
 SHARED = OpKind("shared", "", "?")
 SHARED_BASE = OpKind("shared_base", "", "?")  # What SHARED becomes once all arrays have a place.
 
 # `aligned=True` promises that the lanes of a warp that have not ended reach it together. With
-# `shared_only=True`, it need order only the accesses to shared memory.
-BARRIER = OpKind("barrier", "", "-", Effect.ORDERS | Effect.CONVERGENT)
+# `shared_only=True`, it need order only the accesses to shared memory. On a target that can count
+# there, it may take a bool, and then gives a uint32: for how many threads that is true.
+BARRIER = OpKind("barrier", "*", "?", Effect.ORDERS | Effect.CONVERGENT)
 # A barrier among all the threads of the launch that have not ended. The operand is the same
 # GRID_BARRIER_BYTES of shared memory for all those of a kernel, for the back end to use.
 GRID_BARRIER = OpKind("grid_barrier", "P", "-", Effect.ORDERS | Effect.CONVERGENT)
@@ -36,3 +38,16 @@ _WARP = Effect.CONVERGENT | Effect.PER_THREAD
 SHUFFLE = OpKind("shuffle", "TI*", "T", _WARP)
 BALLOT = OpKind("ballot", "B*", "?", Effect.CONVERGENT)
 SYNC_WARP = OpKind("sync_warp", "*", "-", Effect.ORDERS | Effect.CONVERGENT)
+
+# These name their members in a last operand. Each lane waits until all members that have not ended
+# are at an op with the same `mode` and members, which need not be the same op.
+# (value, lane, members): `mode` is one of SHUFFLE's, or ballot, or match where a target has that.
+EXCHANGE_AMONG = OpKind("exchange_among", "AII", "?", _WARP)
+SYNC_AMONG = OpKind("sync_among", "I", "-", Effect.ORDERS | Effect.CONVERGENT)  # `mode` is sync.
+AMONG = (EXCHANGE_AMONG, SYNC_AMONG)
+_MODES = ("index", "xor", "up", "down", "ballot", "match", "sync")
+
+
+def meeting_tag(op: Op) -> int:
+    """Bits above those of a 32-bit mask, which are equal for warp operations that can meet."""
+    return _MODES.index(op.attributes["mode"]) + 1 << 32 if op.kind in AMONG else 0

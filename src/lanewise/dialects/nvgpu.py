@@ -44,6 +44,8 @@ def _instruction(name: str, operands: str, feature: str, effects: int = 0) -> Op
     return OpKind(f"nvgpu.{name}", operands, "?", _ACTS | effects, feature)
 
 
+SLEEP = _instruction("sleep", "I", "baseline")  # For about that many nanoseconds.
+
 # Warp. Lanes 8k to 8k + 7 give the 16-byte rows of matrix k, and every lane gets or gives one
 # uint32 of each of the 1, 2 or 4 matrices. `transpose` is `.trans`.
 LOAD_MATRICES = _instruction("ldmatrix", "P", "ldmatrix")

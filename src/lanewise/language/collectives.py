@@ -203,6 +203,11 @@ def block_sum(value: Any) -> Any:
     return block_reduce(_summand(value), operator.add)
 
 
+def barrier_count(predicate: Any) -> Any:
+    """A barrier that gives, as an int32, the number of threads whose `predicate` is true."""
+    return np.int32(block_sum(np.int32(bool(predicate))))
+
+
 def block_min(value: Any) -> Any:
     """The least value in the block, or NaN if there is one."""
     return block_reduce(value, smaller)

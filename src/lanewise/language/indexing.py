@@ -195,12 +195,12 @@ def part_addresses(cell: Array) -> tuple[list[Value], int]:
     return [cell.pointer, second], min(cell.storage.unit, half)
 
 
-def load(cell: Array) -> Any:
+def load(cell: Array, **hints: str) -> Any:
     if reader := ELEMENT_READERS.get(cell.dtype.kind):
         return reader(cell)
     build, dtype, cell = current().build, cell.dtype, unswizzled(cell)
     addresses, alignment = part_addresses(cell)
-    read = partial(build, core.LOAD, alignment=alignment, roots=cell.storage.roots)
+    read = partial(build, core.LOAD, alignment=alignment, roots=cell.storage.roots, **hints)
     if dtype is dtypes.BOOL:
         byte = read(cell.pointer, to=types.U8)
         return Number(NumberType(dtype), core.compare(build, byte, "!=", 0))
@@ -212,7 +212,7 @@ def require_writable(array: Array) -> None:
         raise CompileError("This array is read-only.", "Write to another array.")
 
 
-def store(cell: Array, item: Any) -> None:
+def store(cell: Array, item: Any, **hints: str) -> None:
     require_writable(cell)
     if writer := ELEMENT_WRITERS.get(cell.dtype.kind):
         return writer(cell, item)
@@ -222,7 +222,7 @@ def store(cell: Array, item: Any) -> None:
         parts = (build(core.CAST, parts[0], to=types.U8),)
     addresses, alignment = part_addresses(cell)
     for pair in zip(addresses, parts, strict=True):
-        build.emit(core.STORE, pair, alignment=alignment, roots=cell.storage.roots)
+        build.emit(core.STORE, pair, alignment=alignment, roots=cell.storage.roots, **hints)
 
 
 def read(array: Array, key: Any, trusted: bool = False) -> Any:

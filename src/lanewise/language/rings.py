@@ -25,7 +25,8 @@ from lanewise.language.nvidia.synchronisation import (
     proxy_fence,
 )
 from lanewise.language.primitives import refuse
-from lanewise.language.threads import barrier, block_dim, has, lane_id, sync_warp, thread_id
+from lanewise.language.threads import barrier, block_dim, has, lane_id, thread_id
+from lanewise.language.warps import sync_warp
 
 _CHUNK = 16
 

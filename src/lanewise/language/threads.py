@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from lanewise.diagnostics import CompileError
+from lanewise.diagnostics.errors import BadValue
 from lanewise.dialects import core, gpu
 from lanewise.frontend import elements
 from lanewise.frontend.context import current, macro
@@ -17,6 +18,7 @@ from lanewise.layout import swizzles
 from lanewise.targets import launch_record
 
 _SCOPES = ("block", "device", "system")
+_MOST_ALIGNMENT = 256  # That of a block's shared memory, on every target.
 
 
 def constant_axis(axis: Any) -> int:
@@ -102,12 +104,26 @@ def _static_shape(shape: Any) -> tuple[int, ...]:
     return result
 
 
+def _aligned(alignment: Any) -> dict[str, int]:
+    if alignment is None:
+        return {}
+    size = constant_int(alignment, "alignment=")
+    if not 0 < size <= _MOST_ALIGNMENT or size & (size - 1):
+        raise BadValue(f"Alignment must be a power of two up to {_MOST_ALIGNMENT}, not {size}.")
+    return {"alignment": max(size, 16)}
+
+
 @macro
-def shared(shape: Any, dtype: Any, swizzle: bool = False) -> Any:
+def shared(shape: Any, dtype: Any, swizzle: bool = False, alignment: int | None = None) -> Any:
     """An array that the threads of a block share. It starts with arbitrary contents.
 
     With `swizzle`, its rows are permuted in memory so that columns spread over the banks.
     """
+    return shared_array(shape, dtype, swizzle, alignment)
+
+
+def shared_array(shape: Any, dtype: Any, swizzle: Any, alignment: Any, origin: str = "") -> Any:
+    """Calls that have the same `origin` and arguments give the same array."""
     sizes, element = _static_shape(shape), elements.parse(dtype)
     size, label = math.prod(sizes) * element.itemsize, f"{element}{list(sizes)}"
     width = math.prod(sizes[-1:]) * element.itemsize if constant_int(swizzle, "swizzle=") else 0
@@ -117,15 +133,21 @@ def shared(shape: Any, dtype: Any, swizzle: bool = False) -> Any:
             "Rows take 32, 64 or 128 bytes, and the whole a multiple of 128. Split a wider tile "
             "into panels along a first axis.",
         )
-    pointer = current().build(gpu.SHARED, to=types.SHARED, bytes=size, label=label, swizzle=width)
+    traits: dict[str, Any] = {"bytes": size, "label": label, "swizzle": width} | _aligned(alignment)
+    if origin:
+        pointer = current().everywhere(gpu.SHARED, types.SHARED, origin=origin, **traits)
+    else:
+        pointer = current().build(gpu.SHARED, to=types.SHARED, **traits)
     return dense_array(element, pointer, sizes, swizzle=width)
 
 
 @macro
-def dynamic_shared(dtype: Any) -> Any:
+def dynamic_shared(dtype: Any, alignment: int | None = None) -> Any:
     """The shared bytes that the launch asks for, as a 1-D array. Every call gives the same ones."""
     tracer, element = current(), elements.parse(dtype)
-    pointer = tracer.everywhere(gpu.SHARED, types.SHARED, bytes=None, label="dynamic")
+    pointer = tracer.everywhere(
+        gpu.SHARED, types.SHARED, bytes=None, label="dynamic", **_aligned(alignment)
+    )
     size = tracer.recorder.parameter(
         launch_record.DYNAMIC_SHARED, types.I64, "shared", natural=True
     )
@@ -134,11 +156,13 @@ def dynamic_shared(dtype: Any) -> Any:
 
 
 @macro
-def local(shape: Any, dtype: Any) -> Any:
+def local(shape: Any, dtype: Any, alignment: int | None = None) -> Any:
     """An array that only this thread sees. It starts with arbitrary contents."""
     sizes, element = _static_shape(shape), elements.parse(dtype)
     size = math.prod(sizes) * element.itemsize
-    pointer = current().build(core.ALLOCATE, to=types.LOCAL, bytes=size, unit=element.itemsize)
+    pointer = current().build(
+        core.ALLOCATE, to=types.LOCAL, bytes=size, unit=element.itemsize, **_aligned(alignment)
+    )
     return dense_array(element, pointer, sizes)
 
 

@@ -149,7 +149,7 @@ def _narrow_float(out: Emitter, op: Op) -> str:
 
 
 def _allocate(out: Emitter, op: Op) -> str:
-    return out.reserve(f"[{op.attributes['bytes']} x i8]", 16)
+    return out.reserve(f"[{op.attributes['bytes']} x i8]", op.attributes.get("alignment", 16))
 
 
 def _table(out: Emitter, op: Op) -> str:
@@ -181,6 +181,8 @@ def _atomic(out: Emitter, op: Op) -> str:
         "minimum": ("", "min", "umin"),
         "maximum": ("", "max", "umax"),
         "exchange": ("xchg",),
+        "increment": ("uinc_wrap",),
+        "decrement": ("udec_wrap",),
     }.get(operation, (operation,))
     how = spellings[min({"f": 0, "i": 1}.get(value.type.kind, 2), len(spellings) - 1)]
     ordering = out.atomic_ordering + out.atomic_metadata

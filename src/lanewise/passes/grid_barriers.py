@@ -43,7 +43,7 @@ class _GridBarriers(Rewriter):
         self.first = first
         self.handlers = {
             core.EXIT: self.end_thread,
-            gpu.BARRIER: lambda _: self.block_barrier(),
+            gpu.BARRIER: self.written_barrier,
             gpu.GRID_BARRIER: self.grid_barrier,
         }
 
@@ -78,6 +78,11 @@ class _GridBarriers(Rewriter):
         with core.when(build, core.compare(build, self.rank, "==", 0)):
             build.emit(core.STORE, [self.living, self.threads], alignment=4)
         self.block_barrier()
+
+    def written_barrier(self, op: Op) -> list[Value]:
+        new = self.emit_like(op, self.operands(op), [result.type for result in op.results])
+        new.attributes = {"aligned": self.target.in_lockstep}  # As for `block_barrier`.
+        return list(new.results)
 
     def block_barrier(self) -> None:
         # Where lanes run apart, those that have returned may still have `end_thread` to run.

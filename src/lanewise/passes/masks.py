@@ -17,7 +17,7 @@ from lanewise.passes.rewriting import Rewriter
 
 
 def _is_warp_op(op: Op) -> bool:
-    return bool(op.kind.effects & Effect.CONVERGENT) and op.kind not in gpu.BARRIERS
+    return bool(op.kind.effects & Effect.CONVERGENT) and op.kind not in gpu.BARRIERS + gpu.AMONG
 
 
 def add_masks(module: Module, warp_size: int) -> Module:

@@ -39,7 +39,8 @@ def alignment_of(request: Op) -> int:
     size = request.attributes["bytes"]
     if request.attributes.get("swizzle"):
         return swizzles.ALIGNMENT
-    return _BULK_ALIGNMENT if size and size % _BULK_ALIGNMENT == 0 else ALIGNMENT
+    usual = _BULK_ALIGNMENT if size and size % _BULK_ALIGNMENT == 0 else ALIGNMENT
+    return max(usual, int(request.attributes.get("alignment", 1)))
 
 
 def _past_dynamic(build: Builder, module: Module, start: Value) -> Value:
@@ -86,7 +87,9 @@ def allocate(
         arrays.append((op.attributes["label"], size, op.location))
         _place(op, static_base, total)
         total += -(-size // ALIGNMENT) * ALIGNMENT
-    for op in (op for op in requests if op.kind is gpu.SHARED):
+    dynamics = [op for op in requests if op.kind is gpu.SHARED]
+    total += -total % max(map(alignment_of, dynamics), default=1)
+    for op in dynamics:
         _place(op, base, total if linked_bytes is None else reserved)
     module.kernel.body.ops[:0] = prologue.region.ops
     total += swizzles.ALIGNMENT * (static_base is not base)

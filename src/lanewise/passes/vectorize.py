@@ -127,7 +127,7 @@ class Vectorizer(Rewriter):
 
     def allocate(self, op: Op) -> Value:
         size = max(op.attributes["bytes"], self.stride(op.result) or 0) * self.lanes
-        return self.build(core.ALLOCATE, to=LOCAL, bytes=size, unit=op.attributes["unit"])
+        return self.build(core.ALLOCATE, to=LOCAL, **op.attributes | {"bytes": size})
 
     def either(self, condition: Value, kinds: Sequence[Any], *arms: Callable[[], Any]) -> Any:
         branch = core.branch(self.build, condition, kinds)

@@ -13,7 +13,7 @@ from typing import Any
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Array, strong
 from lanewise.ir import Constant, Op, Value, types
-from lanewise.language import indexing, operands, threads
+from lanewise.language import indexing, operands, threads, warps
 from lanewise.language.fragments import Fragment
 from lanewise.language.nvidia import copies, matrices
 from lanewise.language.nvidia.synchronisation import proxy_fence
@@ -56,10 +56,10 @@ class BulkStore:
         key = self._mover.team.rank // WARP, number % STORE_BUFFERS, 0
         buffer, leader = indexing.subscript(self._buffers, key, True), threads.lane_id() < 1
         either(leader, partial(copies.tma_wait, pending, reads_only=True))
-        threads.sync_warp()
+        warps.sync_warp()
         self._fill(buffer, words)
         proxy_fence()
-        threads.sync_warp()
+        warps.sync_warp()
         between = self._tops[1] if len(self._tops) > 1 else 0
         top = corner[-2] + number // len(self._lefts) * between
         left = corner[-1] + number % len(self._lefts) * self._box.shape[1]

@@ -14,6 +14,7 @@ from lanewise.passes.divergence import best_axis
 from lanewise.passes.grid_barriers import lower_grid_barriers
 from lanewise.passes.lockstep import lanes_must_part, take_turns
 from lanewise.passes.masks import add_masks
+from lanewise.passes.members import among_present
 from lanewise.passes.perseverance import watch_for_faults
 from lanewise.passes.reports import lower_reports
 
@@ -39,7 +40,8 @@ def geometry_of(request: Request) -> Geometry:
 
 def final_module(request: Request) -> Module:
     target = request.target
-    module = add_masks(watch_for_faults(request.module), target.warp_size)
+    module = among_present(request.module) if target.in_lockstep else request.module
+    module = add_masks(watch_for_faults(module), target.warp_size)
     takes_turns = target.in_lockstep and lanes_must_part(module)
     module = close_functions(module if request.embedded else lower_reports(module, target))
     module = take_turns(module, target.warp_size) if takes_turns else module

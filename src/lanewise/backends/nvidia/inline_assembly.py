@@ -13,8 +13,9 @@ from lanewise.llvm.line_tables import quoted
 
 
 def _constraint(type_: Type) -> str:
-    letters = {32: "f", 64: "d"} if type_.kind == "f" else {1: "b", 16: "h", 32: "r", 64: "l"}
-    return letters[type_.bits]
+    if type_.kind == "f":
+        return {32: "f", 64: "d"}[type_.bits]
+    return {1: "b", 8: "c", 16: "h", 32: "r", 64: "l"}[type_.bits]
 
 
 def _as_register(out: Emitter, value: Value) -> Value:

@@ -179,6 +179,7 @@ _PTX: dict[OpKind, str | Callable[[Op], str]] = {
     nvgpu.WGMMA_WAIT: lambda op: f"wgmma.wait_group.sync.aligned {op.attributes['pending']};",
     nvgpu.SET_REGISTERS: _set_registers,
     nvgpu.ELECT: "elect.sync _|%0, %1;",
+    nvgpu.SLEEP: "nanosleep.u32 %0;",
     nvgpu.NAMED_BARRIER: _named_barrier,
     nvgpu.WAIT_FOR_PREVIOUS_GRID: "griddepcontrol.wait;",
     nvgpu.LAUNCH_DEPENDENTS: "griddepcontrol.launch_dependents;",

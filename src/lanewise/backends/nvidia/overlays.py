@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends.gpu.overlays import add_powers, with_fastmath
-from lanewise.dialects import core, nvgpu
+from lanewise.dialects import core, gpu, nvgpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.values import strong, type_of
@@ -20,9 +20,10 @@ from lanewise.language import (
     narrow_floats,
     primitives,
     scalars,
+    threads,
     warps,
 )
-from lanewise.language.conversions import FLOAT32, convert
+from lanewise.language.conversions import FLOAT32, cast, convert, truth
 from lanewise.language.math import hyperbolic, trigonometric
 from lanewise.language.nvidia import matrices
 from lanewise.language.primitives import Float, Integer, fastmath
@@ -89,8 +90,25 @@ def opaque(value: Any) -> Any:
 
 
 @OVERLAYS.replace(warps.match_word)
-def match_word(word: Integer) -> Integer:
-    return np.uint64(_native("match", word))
+def match_word(word: Integer, members: Integer) -> Integer:
+    if members is None:
+        return np.uint64(_native("match", word))
+    return np.uint64(warps.match_in_hardware(word, members))
+
+
+@OVERLAYS.replace(collectives.barrier_count)
+@macro
+def barrier_count(predicate: Any) -> Any:
+    tracer = current()
+    if tracer.options.tiles is not None:  # Its barriers may have to leave out producer warps.
+        return tracer.call(collectives.barrier_count, predicate)
+    return cast(np.int32, strong(tracer.build(gpu.BARRIER, truth(predicate), to=types.U32)))
+
+
+@OVERLAYS.replace(threads.sleep)
+@macro
+def sleep(nanoseconds: Any) -> None:
+    current().build.emit(nvgpu.SLEEP, [cast(np.uint32, nanoseconds).value])
 
 
 @OVERLAYS.replace(collectives.warp_reduce, when="redux_int")

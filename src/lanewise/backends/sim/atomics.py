@@ -7,8 +7,9 @@ The fence may also be that of another thread of the block, if a barrier comes be
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,22 @@ from lanewise.backends.sim.ordering import Moments, Ordering
 from lanewise.backends.sim.shadow import Sort
 from lanewise.dialects import core
 
+
+class _Stepwise(NamedTuple):
+    """As much of a ufunc as `combine_in_order` needs."""
+
+    step: Callable[[Data, Data], Data]
+
+    def __call__(self, old: Data, limit: Data) -> Data:
+        return self.step(old, limit)
+
+    def accumulate(self, terms: Data, dtype: Any) -> Data:
+        return np.concatenate(list(itertools.accumulate(terms[:, None], self.step)), dtype=dtype)
+
+
 COMBINERS: dict[str, Any] = {
+    "increment": _Stepwise(lambda old, limit: np.where(old < limit, old + 1, 0)),
+    "decrement": _Stepwise(lambda old, limit: np.minimum(old - 1, limit)),
     "add": np.add,
     "minimum": np.minimum,
     "maximum": np.maximum,

@@ -25,7 +25,7 @@ from lanewise.ir import Op
 _NAMED_BARRIERS = 16
 
 
-def _block_is_here(here: Here) -> Data:
+def _block_is_here(here: Here, *_: Data) -> Data:
     batch = here.batch
     if here.lanes.size == batch.living:
         return True
@@ -50,7 +50,7 @@ def _require_same_as_written(here: Here) -> None:
 
 
 @runs(gpu.BARRIER, after=deadlocks.AT_BARRIER._replace(opens=_block_is_here))
-def _barrier(here: Here) -> None:
+def _barrier(here: Here, counted: Data = None) -> Data:
     batch = here.batch
     blocks = here.lanes.index // batch.width
     blocks = blocks[run_starts(blocks)]
@@ -64,6 +64,10 @@ def _barrier(here: Here) -> None:
     batch.part(Ordering).synchronize_blocks(blocks, shared_only=shared_only)
     if shared_only:
         atomics.join_fences(here)
+    if counted is None:
+        return None
+    own = here.lanes.index // batch.width
+    return np.bincount(own, here.lanes.spread(counted)).astype(np.uint32)[own]
 
 
 @dataclass

@@ -30,7 +30,7 @@ class Waiters(NamedTuple):
 
 
 def _held(reason: str) -> Gate:
-    return Gate(lambda _: False, lambda _: reason)
+    return Gate(lambda *_: False, lambda *_: reason)
 
 
 AT_BARRIER = _held("at a barrier for the rest of the block")

@@ -27,7 +27,7 @@ from lanewise.targets import launch_record
 from lanewise.targets.plugins import Place
 
 # Each of these adds its ops to the table of instructions.
-_COMMON = "accesses", "atomics", "threads", "barriers", "copies", "matrices", "debugging"
+_COMMON = "accesses", "atomics", "threads", "members", "barriers", "copies", "matrices", "debugging"
 _AMD = [each.name for each in pkgutil.iter_modules(sim.__path__) if each.name.startswith("amd_")]
 for _module in (*_COMMON, *_AMD):
     importlib.import_module(f"{__package__}.{_module}")

@@ -155,6 +155,7 @@ def _local_arrays(function: Function) -> tuple[dict[Op, int], int]:
     starts, total = {}, 0
     for op in function.body.walk():
         if op.kind is core.ALLOCATE:
+            total += -total % op.attributes.get("alignment", 1)
             starts[op], total = total, total + _padded(op.attributes["bytes"])
     return starts, total
 

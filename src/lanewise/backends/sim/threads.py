@@ -68,7 +68,7 @@ def by_warp(batch: Batch, lanes: Data, values: Data) -> Data:
     return table.reshape(-1, batch.warp)
 
 
-def _as_mask(flags: Data) -> Data:
+def as_mask(flags: Data) -> Data:
     """A word for each row of `flags`, which has a column for each lane of a warp."""
     return np.packbits(flags, bitorder="little").view(f"<u{flags.shape[-1] // 8}")
 
@@ -76,13 +76,13 @@ def _as_mask(flags: Data) -> Data:
 def _living(here: Here) -> Data:
     """For each lane, the mask of those of its warp that have not ended."""
     batch = here.batch
-    return _as_mask(batch.alive.reshape(-1, batch.warp))[here.lanes.index // batch.warp]
+    return as_mask(batch.alive.reshape(-1, batch.warp))[here.lanes.index // batch.warp]
 
 
 def _votes(here: Here, flags: Data) -> Data:
     """For each lane, the mask of those of its warp that are here and have their flag set."""
     index = here.lanes.index
-    return _as_mask(by_warp(here.batch, index, flags))[index // here.batch.warp]
+    return as_mask(by_warp(here.batch, index, flags))[index // here.batch.warp]
 
 
 def _missing(here: Here, mask: Data) -> Data:
@@ -148,10 +148,15 @@ def _shuffle(here: Here, value: Data, given: Data, mask: Data = None) -> Data:
     if not value.ndim:
         return value
     index, warp = here.lanes.index, here.batch.warp
+    return by_warp(here.batch, index, value)[index // warp, source_lanes(here, given)]
+
+
+def source_lanes(here: Here, given: Data) -> Data:
+    """The lane that each reads in a shuffle."""
+    index, warp = here.lanes.index, here.batch.warp
     own, given, mode = index % warp, given.astype(np.int64) % warp, here.op.attributes["mode"]
     source = {"index": given, "xor": own ^ given, "up": own - given, "down": own + given}[mode]
-    source = np.where((source < 0) | (source >= warp), own, source)
-    return by_warp(here.batch, index, value)[index // warp, source]
+    return np.where((source < 0) | (source >= warp), own, source)
 
 
 def _peers(here: Here, value: Data, mask: Data) -> tuple[Data, Data]:
@@ -164,7 +169,7 @@ def _peers(here: Here, value: Data, mask: Data) -> tuple[Data, Data]:
 @runs(nvgpu.MATCH, after=_MASKED)
 def _match(here: Here, value: Data, mask: Data) -> Data:
     values, taking_part = _peers(here, value, mask)
-    return _as_mask(taking_part & (values == here.lanes.spread(value)[:, None]))
+    return as_mask(taking_part & (values == here.lanes.spread(value)[:, None]))
 
 
 @runs(nvgpu.REDUCE, after=_MASKED)
@@ -185,18 +190,23 @@ def _elect(here: Here, mask: Data) -> Data:
 
 @runs(gpu.SYNC_WARP, after=_MASKED)
 def _sync_warp(here: Here, mask: Data = None) -> None:
-    ordering, index, warp = here.batch.part(Ordering), here.lanes.index, here.batch.warp
     masks = _votes(here, np.True_) if mask is None else here.lanes.spread(mask)
-    whole = _living(here) & ~masks == 0
+    synchronize(here.batch.part(Ordering), here.lanes.index, masks, _living(here) & ~masks == 0)
+
+
+def synchronize(ordering: Ordering, index: Data, masks: Data, whole: Data) -> None:
+    """Each lane learns what those with its mask know. `whole` says if that is all its warp."""
+    warp = ordering.warp
     ordering.synchronize_warps(np.unique(index[whole] // warp))
     if whole.all():
         return
     _, mask_numbers = np.unique(masks, return_inverse=True)
-    for _, positions in groups((mask_numbers * here.batch.size + index // warp)[~whole]):
+    for _, positions in groups((mask_numbers << 32 | index // warp)[~whole]):
         lanes = index[~whole][positions]
         ordering.acquire(lanes, ordering.release(lanes))
 
 
 # One launch ends before the next starts, and registers are not counted.
 runs(nvgpu.WAIT_FOR_PREVIOUS_GRID, nvgpu.LAUNCH_DEPENDENTS)(lambda _: None)
+runs(nvgpu.SLEEP)(lambda *_: None)
 runs(nvgpu.SET_REGISTERS, after=WHOLE_WARPGROUP)(lambda _: None)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from lanewise.diagnostics import CompileError
 from lanewise.frontend import dtypes
+from lanewise.frontend.context import Macro
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Number
 from lanewise.language.conversions import as_number, convert
@@ -23,3 +26,18 @@ def typed(item: Any) -> Number:
 def cast(item: Any, dtype: Any) -> Number:
     """`item` as `dtype`. A literal that does not fit wraps, as in 0xFFFFFFFF for an int32."""
     return convert(typed(item), NumberType(dtypes.parse(dtype)))
+
+
+def integer(item: Any, what: str, kinds: str = "iu") -> Number:
+    number = typed(item)
+    if number.dtype.kind not in kinds:
+        also = " or a bool" * ("b" in kinds)
+        raise CompileError(f"{what} takes an integer{also}, not {number.dtype}.")
+    return number
+
+
+def named(name: str, summary: str, body: Callable[..., Any]) -> Any:
+    """A macro that is made from a table."""
+    body.__name__ = body.__qualname__ = name
+    body.__doc__ = summary
+    return Macro(body)

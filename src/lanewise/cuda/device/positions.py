@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.cuda.device.operands import cast
-from lanewise.diagnostics import CompileError
+from lanewise.diagnostics.errors import BadValue
 from lanewise.frontend.context import Reading, macro
 from lanewise.frontend.values import constant_int
 from lanewise.language import threads
@@ -44,7 +44,7 @@ warpsize = _register("warpsize", threads.warp_size)
 
 def _along_axes(source: Callable[[int], Any], ndim: Any) -> Any:
     if (count := constant_int(ndim, "The number of dimensions")) not in (1, 2, 3):
-        raise CompileError(f"The number of dimensions can only be 1, 2 or 3, not {count}.")
+        raise BadValue(f"The number of dimensions can only be 1, 2 or 3, not {count}.")
     values = tuple(cast(source(axis), np.int64) for axis in range(count))
     return values if count > 1 else values[0]
 
