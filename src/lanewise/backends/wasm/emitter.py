@@ -97,7 +97,8 @@ define hidden i128 @__multi3(i128 %a, i128 %b) noinline optnone {
   ret i128 %product
 }
 """
-_FRAME_BYTES, _FRAME_BYTES_PER_OP = 64, 4
+# What an engine's frame holds: most values of a short function, and few of the rest of a long one.
+_FRAME_BYTES, _SHORT_FUNCTION, _OPS_PER_BYTE = 64, 64, 8
 
 
 def _call_foreign(out: Emitter, op: Op) -> Any:
@@ -114,7 +115,8 @@ def _stack_position(out: WasmEmitter, _: Op) -> str:
 
     Taking about as much of ours makes recursion meet the kernel's own check first.
     """
-    size = _FRAME_BYTES + _FRAME_BYTES_PER_OP * sum(1 for _ in out.function.body.walk())
+    ops = sum(1 for _ in out.function.body.walk())
+    size = _FRAME_BYTES + 4 * min(ops, _SHORT_FUNCTION) + ops // _OPS_PER_BYTE
     size = 1 if out.function is out.module.kernel else size
     return out.emit(f"ptrtoint ptr {out.reserve(f'[{size} x i8]', 1)} to i64")
 

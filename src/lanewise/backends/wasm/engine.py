@@ -150,7 +150,7 @@ class Sandbox:
                     "RecursionError: the calls took all of wasmtime's stack"
                 ) from None
             raise KernelError(
-                f"wasmtime stopped the kernel: {trap.message.strip().splitlines()[-1].strip()}",
+                f"wasmtime stopped the kernel: {trap.message.rpartition('trap: ')[2].strip()}.",
                 "If it was compiled with boundscheck=False, an index may be out of range.",
             ) from None
         finally:
