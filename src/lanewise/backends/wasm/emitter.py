@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, ClassVar
 
 from lanewise.backends.wasm import abi, instructions
+from lanewise.backends.wasm.exact_fma import fma_of_bits
 from lanewise.extend import (
     Emitter,
     Function,
@@ -123,8 +124,6 @@ def _stack_position(out: WasmEmitter, _: Op) -> str:
 
 @cache
 def _fma() -> Function:
-    from lanewise.backends.wasm.exact_fma import fma_of_bits
-
     return native_function(fma_of_bits)
 
 

@@ -25,11 +25,16 @@ def _halves(x: Any) -> Any:
     return high, x - high
 
 
-def _two_terms(a: Any, b: Any, c: Any) -> Any:
-    """Two numbers whose sum rounds as a * b + c does."""
+def three_terms(a: Any, b: Any, c: Any) -> Any:
+    """Numbers whose sum is a * b + c, the largest first, unless a step overflows or underflows."""
     product, (a_high, a_low), (b_high, b_low) = a * b, _halves(a), _halves(b)
     lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    head, tail = exact_sum(c, product)
+    return *exact_sum(c, product), lost
+
+
+def _two_terms(a: Any, b: Any, c: Any) -> Any:
+    """Two numbers whose sum rounds as a * b + c does."""
+    head, tail, lost = three_terms(a, b, c)
     rest, error = exact_sum(tail, lost)
     bits = rest.view(np.int64)
     odd = (bits + ((bits ^ error.view(np.int64)) >> 63)) | 1

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.backends.wasm.exact_fma import three_terms
 from lanewise.extend import (
     Overlays,
     coefficients,
@@ -50,10 +51,14 @@ def _unfused(a: Any, b: Any, c: Any) -> Any:
 
 
 def _with_exact_product(a: Any, b: Any, c: Any) -> Any:
-    if type(a * b + c) is not np.float32:
-        return primitives.fma(a, b, c)
-    a, b, c = [np.float64(np.float32(each)) for each in (a, b, c)]
-    return np.float32(a * b + c)
+    """The sum may be rounded twice. Near overflow, a float64 product is rounded too."""
+    real = type(a * b + c)
+    a, b, c = [np.float64(real(each)) for each in (a, b, c)]
+    if real is np.float32:
+        return np.float32(a * b + c)
+    head, tail, lost = three_terms(a, b, c)
+    total = head + (tail + lost)
+    return primitives.select(math.isfinite(total), total, a * b + c)
 
 
 @OVERLAYS.replace(primitives.fma)
@@ -123,7 +128,7 @@ for _fusing, _module, _names in (
     (Fusing.PRODUCT, error_function, "erfc"),
     (Fusing.PRODUCT, exponential, "exp2"),
     (Fusing.PRODUCT, logarithm, "log2 log10"),
-    (Fusing.PRODUCT, powers, "cbrt pow"),
+    (Fusing.PRODUCT, powers, "pow"),
     (Fusing.PRODUCT, trigonometric, "sincos tan"),
 ):
     for _name in _names.split():
