@@ -183,29 +183,29 @@ def shared_atomics(place: str) -> None:
 
 
 @lw.kernel
-def _relay(flags: Data, out: Data) -> None:
+def _relay(flags: Data, lock: Data, out: Data) -> None:
     i = gpu.global_id(0)
     if i + 1 < len(out):
         while gpu.atomic_load(flags, i + 1) == 0:
             pass
         gpu.fence()
         out[i] = out[i + 1] + 1
-    while gpu.atomic_cas(flags, -1, 0, 1) != 0:
+    while gpu.atomic_cas(lock, 0, 0, 1) != 0:
         pass
     gpu.fence()
-    flags[-2] += 1
+    lock[1] += 1
     gpu.fence()
-    gpu.atomic_store(flags, -1, 0)
+    gpu.atomic_store(lock, 0, 0)
     gpu.atomic_store(flags, i, 1)
 
 
 @case()
 def spin_waits(place: str) -> None:
     """Each thread waits for the next, in its block or in another, and then takes a lock."""
-    flags, out = np.zeros(82, np.int32), np.zeros(80, np.int32)
-    _relay.on(place)[2, 40](flags, out)
+    (flags, out), lock = np.zeros((2, 80), np.int32), np.zeros(2, np.int32)
+    _relay.on(place)[2, 40](flags, lock, out)
     equal("a chain of waits", out, np.arange(80)[::-1])
-    equal("a count under a lock", flags[-2], 80)
+    equal("a count under a lock", lock[1], 80)
 
 
 @lw.kernel
