@@ -230,6 +230,14 @@ class Gpu(DeviceWithMemory):
         """Do the slow part of `load`. Several threads may call this at once."""
 
     @abstractmethod
+    def drain(self) -> None:
+        """Wait for the work of all streams, and leave their reports for later."""
+
+    @abstractmethod
+    def memory_info(self) -> tuple[int, int]:
+        """The bytes of its memory that are free, and of all of it."""
+
+    @abstractmethod
     def may_be_capturing(self, stream: int) -> bool: ...
 
     @abstractmethod

@@ -10,6 +10,8 @@ from lanewise.cuda.device import *  # noqa: F403
 from lanewise.cuda.hints import In as In
 from lanewise.cuda.hints import InOut as InOut
 from lanewise.cuda.hints import Out as Out
+from lanewise.cuda.host import NAMES as _ON_THE_HOST
+from lanewise.cuda.vector_names import VECTORS as _VECTORS
 from lanewise.diagnostics import CompileError, KernelError
 from lanewise.types import *  # noqa: F403
 
@@ -17,6 +19,8 @@ TypingError, KernelRuntimeError = CompileError, KernelError
 
 # What few programs use is imported on first use: each name, and its module in this package.
 _SLOW_TO_IMPORT: dict[str, str] = {}
+_SLOW_TO_IMPORT |= _ON_THE_HOST
+_SLOW_TO_IMPORT |= dict.fromkeys(_VECTORS, "vectors")
 
 
 def __getattr__(name: str) -> Any:

@@ -48,6 +48,8 @@ class Framework:
 
     def allocator(self, shape: Shape, dtype: DType, zeroed: bool) -> Any:
         item = self.example.item
+        if hasattr(item, "_maker_of_alike"):
+            return item._maker_of_alike(shape, dtype.scalar_type, zeroed)
         if not hasattr(item, "__array_namespace__"):
             raise LaunchError(
                 f"A fused function cannot make results that are like a {type(item).__name__}.",
@@ -186,7 +188,10 @@ _KNOWN = {"torch": _Torch, "cupy": _CuPy, "jax": _Jax, "jaxlib": _Jax}
 
 def framework_of(script: Script, given: Input) -> Framework:
     kind = _KNOWN.get(arrays.framework_of(type(given.item)))
-    is_foreign = given.view.place or hasattr(given.item, "__array_namespace__")
+    if given.view.place and isinstance(given.item, arrays.Mapped):
+        return Framework(script, given)
+    makes_arrays = ("__array_namespace__", "_maker_of_alike")
+    is_foreign = given.view.place or any(hasattr(given.item, each) for each in makes_arrays)
     if kind is None and (isinstance(given.item, np.ndarray) or not is_foreign):
         return _NumPy(script, given)
     return (kind or Framework)(script, given)

@@ -12,6 +12,7 @@ from lanewise.diagnostics import LanewiseError, LaunchError
 from lanewise.kernels import residency
 from lanewise.kernels.variants import COMPILING, Call, Choice, Variants
 from lanewise.runtime import places, staging
+from lanewise.runtime.arrays import Resident
 from lanewise.runtime.configuration import Configuration
 from lanewise.runtime.repeater import Repeater
 
@@ -90,6 +91,8 @@ def _kind_of(item: Any) -> object:
     """What a shortcut tells apart, beyond what a variant does."""
     if isinstance(item, np.ndarray):
         return type(item), item.dtype.char, item.dtype.byteorder
+    if isinstance(item, Resident):
+        return type(item), item._memory[2].view.readonly
     return type(item)
 
 

@@ -53,7 +53,8 @@ class Form(bytes):
     view: View
 
     def __new__(cls, view: View) -> Form:
-        kind = _KINDS.setdefault((view.dtype, len(view.shape), view.place), next(_NUMBERS))
+        key = view.dtype, len(view.shape), view.place, view.readonly
+        kind = _KINDS.setdefault(key, next(_NUMBERS))
         form = super().__new__(cls, array.array("q", [kind, *view.shape, *view.strides]))
         form.view = view
         return form
@@ -63,6 +64,23 @@ class Memory(tuple[int, int | None, Form]):
     """An array of no framework: an address, a stream and a form. Its maker keeps it alive."""
 
     __slots__ = ()
+
+
+class Resident:
+    """An array that holds its `Memory` where the native launcher finds it.
+
+    It has none if kernels do not take its `dtype`.
+    """
+
+    __slots__ = ("_memory",)
+    _memory: Memory
+
+
+class Mapped(np.ndarray[Any, Any]):
+    """A host array that the device at `_place` sees at the same address, unless that is None."""
+
+    __slots__ = ("_place",)
+    _place: str | None
 
 
 class Views:
@@ -114,7 +132,11 @@ def view_of(item: Any) -> View | None:
 def _reader_for(cls: type) -> Callable[[Any], View | None]:
     framework = framework_of(cls)
     if cls is Memory:
-        return lambda item: item[2].view._replace(pointer=item[0], stream=item[1])
+        return _of_memory
+    if issubclass(cls, Resident):
+        return _of_resident
+    if issubclass(cls, Mapped):
+        return lambda item: _of_numpy(item)._replace(place=item._place)
     if issubclass(cls, np.ndarray):
         return _refuse_mask if hasattr(cls, "mask") else _of_numpy
     if issubclass(cls, bytearray | memoryview | array.array):
@@ -130,6 +152,16 @@ def _reader_for(cls: type) -> Callable[[Any], View | None]:
     if hasattr(cls, "__dlpack__"):
         return functools.partial(_of_dlpack, immutable=framework.startswith("jax"))
     return _of_interfaces
+
+
+def _of_memory(item: Memory) -> View:
+    return item[2].view._replace(pointer=item[0], stream=item[1])
+
+
+def _of_resident(item: Any) -> View:
+    if not hasattr(item, "_memory"):
+        _supported(None, item.dtype)
+    return _of_memory(item._memory)
 
 
 def _refuse_mask(_: Any) -> View:
@@ -176,6 +208,15 @@ def _no_memory(item: Any) -> LaunchError:
 
 def dense_strides(shape: Sequence[int], itemsize: int) -> list[int]:
     return [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def is_dense(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+    """Whether the elements fill their span, in whichever order."""
+    for stride, count in sorted(zip(map(abs, strides), shape, strict=True)):
+        if count > 1 and stride != itemsize:
+            return False
+        itemsize *= count
+    return True
 
 
 def numpy_address(item: np.ndarray[Any, Any]) -> int:
@@ -258,12 +299,17 @@ def _of_dlpack(item: Any, immutable: bool) -> View:
     )
 
 
-def _of_cuda_interface(item: Any, interface: Mapping[str, Any]) -> View:
-    if interface.get("mask") is not None:
-        return _refuse_mask(item)
+def interface_dtype(interface: Mapping[str, Any]) -> Any:
     spec = interface["typestr"]
     if spec[1:2] == "V" and interface.get("descr"):
         spec = np.lib.format.descr_to_dtype(interface["descr"])
+    return spec
+
+
+def _of_cuda_interface(item: Any, interface: Mapping[str, Any]) -> View:
+    if interface.get("mask") is not None:
+        return _refuse_mask(item)
+    spec = interface_dtype(interface)
     dtype = _supported(elements.of_numpy(spec), spec)
     (pointer, readonly), shape = interface["data"], tuple(map(int, interface["shape"]))
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))

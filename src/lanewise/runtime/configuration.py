@@ -25,6 +25,13 @@ class Configuration(NamedTuple):
     empty: bool
 
 
+class KnownStream:
+    """A stream whose handle the native launcher reads without calling Python."""
+
+    __slots__ = ("cuda_stream",)
+    cuda_stream: int
+
+
 def _count(item: Any, what: str, least: int) -> int:
     try:
         count = operator.index(item)

@@ -45,6 +45,12 @@ def _dtype(code: int, bits: int) -> DType | None:
     return dtypes.BY_NAME.get(_WHOLE_NAMES.get(code) or f"{_KINDS.get(code)}{bits}")
 
 
+def code_of(dtype: DType) -> int:
+    return next(
+        code for code in (*_KINDS, *_WHOLE_NAMES) if _dtype(code, 8 * dtype.itemsize) is dtype
+    )
+
+
 class _Versioned(ctypes.Structure):
     _fields_ = (("header", ctypes.c_uint64 * 3), ("flags", ctypes.c_uint64), ("tensor", Tensor))
 

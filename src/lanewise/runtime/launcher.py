@@ -41,6 +41,8 @@ def _read_sizes(table: Table, given: Any, sizes: Any) -> Integer:
 def _read_stream(table: Table, item: Integer) -> Integer:
     if item == table.none or (type_of(item) == table.int_type and cpython.as_int(item) == 0):
         return _NO_STREAM
+    if foreign("PyType_IsSubtype", np.int32, type_of(item), table.stream_type):
+        return cpython.as_int(cpython.fields(item)[0])
     foreign("PyErr_Clear", None)
     handle = cpython.call(table.stream_handle, item)
     if handle == table.none:

@@ -92,6 +92,12 @@ def device(name: str, source: str = "") -> Device:
         return _devices[name]
 
 
+def driver_of(kind: str) -> Driver | None:
+    """That of a kind of numbered place, such as "cuda". Any other name has none."""
+    place = registry.everything("place").get(kind)
+    return _import(kind, place.driver) if isinstance(place, NumberedPlace) else None
+
+
 def _likely_drivers() -> Iterator[tuple[str, Driver]]:
     for plugin in registry.plugins():
         for place in (each for each in plugin.places if isinstance(each, NumberedPlace)):
@@ -109,7 +115,7 @@ def _listed() -> list[str]:
     return sorted((e.name for e in known if isinstance(e, Place) and e.listed), key=HOST.__eq__)
 
 
-def _works(place: str) -> bool:
+def works(place: str) -> bool:
     try:
         device(place)
     except LaunchError:
@@ -123,13 +129,13 @@ def local_devices() -> list[Device]:
     for kind, driver in _likely_drivers():
         with contextlib.suppress(LaunchError):
             names += (f"{kind}:{ordinal}" for ordinal in range(driver.count()))
-    return [device(name) for name in filter(_works, (*names, *_listed()))]
+    return [device(name) for name in filter(works, (*names, *_listed()))]
 
 
 def available_places() -> list[str]:
     """The places where kernels can run on this machine, fastest first."""
     kinds = [kind for kind, _ in _likely_drivers()]
-    return [name for name in (*kinds, *_listed()) if name == HOST or _works(name)]
+    return [name for name in (*kinds, *_listed()) if name == HOST or works(name)]
 
 
 def gpus_in_use() -> list[Device]:
@@ -144,7 +150,7 @@ def gpus_in_use() -> list[Device]:
 def current_gpu() -> Device:
     """The current one of the first kind that is in use, or else of the first that there is."""
     in_use = [each.name.partition(":")[0] for each in gpus_in_use()]
-    for kind in in_use or filter(_works, (kind for kind, _ in _likely_drivers())):
+    for kind in in_use or filter(works, (kind for kind, _ in _likely_drivers())):
         return device(kind)
     raise LaunchError("A stream belongs to a GPU, and there is none here.", "Leave it out.")
 

@@ -21,6 +21,7 @@ from lanewise.runtime.torch_layout import DTYPE_AND_DEVICE, Layout
 from lanewise.targets.launch_record import BEYOND, POINTER, SHAPE
 
 _NUMPY_WRITEABLE = 0x400
+_NUMPY_SLOT = np.ndarray.__basicsize__  # Where a `Mapped` array has its place.
 _KIND_CHARACTER_AND_ORDER = 0xFFFFFF
 
 
@@ -98,8 +99,8 @@ def _read_array(address: Integer, item: Integer, words: Any) -> Bool:
     reader = unpack(Row, address).reader
     if reader == Reader.EXCHANGE:
         fits = _read_usual_tensor(address, item, words) or _read_tensor(address, item, words)
-    elif reader == Reader.MEMORY:
-        fits = _read_memory(unpack(Row, address), item, words)
+    elif reader >= Reader.MEMORY:
+        fits = _read_memory(unpack(Row, address), _memory_of(reader, item), words)
     elif reader == Reader.NUMPY:
         fits = _read_numpy(unpack(Row, address), item, words)
     else:
@@ -129,12 +130,20 @@ def _read_numpy(row: Row, item: Integer, words: Any) -> Bool:
     data, ndim, shape, strides, _, dtype, flags = fields(item)[:7]
     if np.int32(ndim) != row.ndim or not _same_dtype(dtype, row):
         return False
+    if row.device and memory(item + _NUMPY_SLOT)[0] != row.device:
+        return False
     words[POINTER] = data
     _copy_axes(words, row.ndim, memory(shape), memory(strides), 1)
     return not row.written or flags & _NUMPY_WRITEABLE != 0
 
 
+def _memory_of(reader: Integer, item: Integer) -> Integer:
+    return fields(item)[0] if reader == Reader.RESIDENT else item
+
+
 def _read_memory(row: Row, item: Integer, words: Any) -> Bool:
+    if not item:
+        return False
     form = memory(foreign("PyBytes_AsString", int, cpython.items(item)[2]))
     if form[0] != row.dtype:
         return False
@@ -203,8 +212,8 @@ def _read_attributes(row: Row, item: Integer, words: Any) -> Bool:
 
 def current_stream(row: Row, item: Integer) -> Integer:
     """That of the array's framework, or a negative number."""
-    if row.reader == Reader.MEMORY:
-        return cpython.as_int(cpython.items(item)[1])
+    if row.reader >= Reader.MEMORY:
+        return cpython.as_int(cpython.items(_memory_of(row.reader, item))[1])
     if row.reader == Reader.EXCHANGE:
         result, kind, ordinal = local(1, np.int64), np.int32(row.device), np.int32(row.device >> 32)
         return -1 if foreign(row.stream, np.int32, kind, ordinal, result) else result[0]

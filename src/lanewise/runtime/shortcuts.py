@@ -20,7 +20,7 @@ from lanewise.frontend.elements import Compound
 from lanewise.frontend.reads import Check, Read, Step, same_value
 from lanewise.runtime import arrays, dlpack, launcher, places, readers, torch_layout
 from lanewise.runtime.binding import Binding, number_bytes
-from lanewise.runtime.configuration import stream_handle
+from lanewise.runtime.configuration import KnownStream, stream_handle
 from lanewise.runtime.repeater import Shortcut, api_address
 from lanewise.runtime.tables import ATTRIBUTE_NAMES, MOST_ROWS, Fetch, Reader, Row, Table
 
@@ -175,9 +175,15 @@ class _Writer:
                 raise _OnlyInPython
             asks = framework not in self._asked_for_stream
             self._asked_for_stream.add(framework)
-        if isinstance(item, arrays.Memory):
-            kind = memoryview(item[2]).cast("q")[0]
-            return row._replace(reader=Reader.MEMORY, dtype=kind, stream=int(item[1] is not None))
+        if isinstance(item, arrays.Memory | arrays.Resident):
+            _, stream, form = item if isinstance(item, arrays.Memory) else item._memory
+            return row._replace(
+                reader=Reader.MEMORY if isinstance(item, arrays.Memory) else Reader.RESIDENT,
+                dtype=memoryview(form).cast("q")[0],
+                stream=int(stream is not None),
+            )
+        if isinstance(item, arrays.Mapped):
+            row = row._replace(device=self.address(item._place))
         if isinstance(item, np.ndarray):
             written = read.word in self.launch.written
             return row._replace(
@@ -257,6 +263,7 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
         int_type=id(int),
         tuple_type=id(tuple),
         exception_type=id(Exception),
+        stream_type=id(KnownStream),
         stream_handle=writer.address(stream_handle),
         **{name: writer.field(item) for name, item in given.items()},
     )

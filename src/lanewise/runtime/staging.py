@@ -7,14 +7,14 @@ the elements of the arrays that the kernel writes come back.
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from lanewise.backends.protocols import DeviceWithMemory, Loaded
-from lanewise.runtime.arrays import View
+from lanewise.runtime import pools
+from lanewise.runtime.arrays import View, is_dense
 from lanewise.targets.launch_record import BEYOND, LOWEST, POINTER
 
 Span = tuple[int, int]  # The lowest address, and the first beyond.
@@ -70,12 +70,14 @@ def _run_with_copies(
     written: Container[int],
     stream: int,
 ) -> None:
-    allocations, shifts = [], {}
+    pool, allocations, shifts = pools.of(device), list[tuple[int, int]](), {}
+    release = pool.retire
     spans = {word: (words[word + LOWEST], words[word + BEYOND]) for word in arrays}
     try:
         for lowest, beyond in merged(spans.values()):
-            allocations.append(device.allocate(beyond - lowest + _KEPT_ALIGNMENT))
-            start = allocations[-1] + lowest % _KEPT_ALIGNMENT
+            size = beyond - lowest + lowest % _KEPT_ALIGNMENT
+            allocations.append((address := pool.take(size), size))
+            start = address + lowest % _KEPT_ALIGNMENT
             device.copy_in(start, lowest, beyond - lowest, stream)
             for word in (word for word in arrays if lowest <= spans[word][0] < beyond):
                 shifts[word] = start - lowest
@@ -85,9 +87,10 @@ def _run_with_copies(
         for word, shift in shifts.items():
             if word in written:
                 _copy_back(device, arrays[word], *spans[word], shift, stream)
+        release = pool.give_back
     finally:
         for allocation in allocations:
-            device.free(allocation)
+            release(*allocation)
     device.report(stream)
 
 
@@ -95,14 +98,7 @@ def _copy_back(
     device: DeviceWithMemory, view: View, lowest: int, beyond: int, shift: int, stream: int
 ) -> None:
     size, itemsize = beyond - lowest, view.dtype.itemsize
-    axes = sorted(
-        (abs(stride), count)
-        for stride, count in zip(view.strides, view.shape, strict=True)
-        if count > 1
-    )
-    dense = all(
-        stride == itemsize * math.prod(n for _, n in axes[:k]) for k, (stride, _) in enumerate(axes)
-    )
+    dense = is_dense(view.shape, view.strides, itemsize)
     staged: Any = None if dense else np.empty(size, np.uint8)
     device.copy_out(lowest if dense else staged.ctypes.data, lowest + shift, size, stream)
     device.wait(stream)

@@ -34,6 +34,7 @@ class Table(NamedTuple):
     int_type: Any = 0
     tuple_type: Any = 0
     exception_type: Any = 0
+    stream_type: Any = 0
     stream_handle: Any = 0
     variable: Any = 0  # The name of an environment variable that chose the place, and its value.
     setting: Any = 0
@@ -71,7 +72,7 @@ class Reader:
     IDENTITY, TYPE = range(2)
     EQUAL, SAME_FLOAT, SAME_VALUE = range(2, 5)  # For a constant.
     INT, UNSIGNED_INT, FLOAT, SCALAR, OTHER_NUMBER = range(5, 10)
-    NUMPY, EXCHANGE, ATTRIBUTES, MEMORY = range(10, 14)
+    NUMPY, EXCHANGE, ATTRIBUTES, MEMORY, RESIDENT = range(10, 15)
 
 
 class Row(NamedTuple):

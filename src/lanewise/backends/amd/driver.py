@@ -56,6 +56,22 @@ class HipDriver(Driver):
         wait_for_event="hipStreamWaitEvent",
         time_events="hipEventElapsedTime",
         destroy_event="hipEventDestroy",
+        synchronize_event="hipEventSynchronize",
+        destroy_stream="hipStreamDestroy",
+        add_callback="hipStreamAddCallback",
+        device_uuid="hipDeviceGetUuid",
+        memory_info="hipMemGetInfo",
+        free_on_host="hipHostFree",
+        allocate_managed="hipMallocManaged",
+        pin="hipHostRegister",
+        unpin="hipHostUnregister",
+        fill="hipMemsetD8Async",
+        allocation_range="hipMemGetAddressRange",
+        export_memory="hipIpcGetMemHandle",
+        import_memory="hipIpcOpenMemHandle",
+        close_import="hipIpcCloseMemHandle",
+        start_profiler="hipProfilerStart",
+        stop_profiler="hipProfilerStop",
     )
 
     def may_have_devices(self) -> bool:

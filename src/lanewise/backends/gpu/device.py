@@ -40,9 +40,7 @@ class GpuDevice(Gpu):
         self._call, self._fetch = driver.call, driver.fetch
         self._handle = self._fetch(self._names.device_handle, ordinal)
         self._processors = self._attribute(processors_attribute)
-        model = ctypes.create_string_buffer(256)
-        self._call(self._names.device_name, model, len(model), self._handle)
-        self.model = f"{model.value.decode(errors='replace')}, {self._processors} multiprocessors"
+        self.model = f"{driver.name_of(self._handle)}, {self._processors} multiprocessors"
         self._lock = threading.RLock()
         self._modules: dict[bytes, int] = {}  # Never unloaded, since a graph may hold a kernel.
         self._borrowed: deque[tuple[int, Sequence[object]]] = deque()
@@ -64,6 +62,27 @@ class GpuDevice(Gpu):
 
     @abstractmethod
     def shortcut(self, kernel: Loaded) -> Mapping[str, Any] | None: ...
+
+    def call(self, name: str, *arguments: Any) -> None:
+        """Call a function of the driver while this is the current device."""
+        with self._current():
+            self._wait_with(name, *arguments)
+
+    def fetch(self, name: str, *arguments: Any) -> int:
+        with self._current():
+            return self._fetch(name, *arguments)
+
+    @property
+    def driver(self) -> Driver:
+        return self._driver
+
+    @property
+    def context(self) -> int:
+        return self._context
+
+    def select(self) -> None:
+        """Make this the thread's device."""
+        self._call(self._names.set_context, self._context)
 
     def _attribute(self, number: int) -> int:
         return self._fetch(self._names.device_attribute, number, self._handle)
@@ -199,7 +218,14 @@ class GpuDevice(Gpu):
                 self._write(self._faults + 8 * launch_record.CLAIMED, [0])
                 raise error
 
-    def _wait_with(self, name: str, *arguments: int) -> None:
+    def drain(self) -> None:
+        self.call(self._names.synchronize)
+
+    def memory_info(self) -> tuple[int, int]:
+        total = ctypes.c_uint64()
+        return self.fetch(self._names.memory_info, ctypes.byref(total)), total.value
+
+    def _wait_with(self, name: str, *arguments: Any) -> None:
         try:
             self._call(name, *arguments)
         except DriverError as error:
@@ -211,28 +237,23 @@ class GpuDevice(Gpu):
             ) from None
 
     def wait(self, stream: int) -> None:
-        with self._current():
-            self._wait_with(self._names.wait_for_stream, stream)
+        self.call(self._names.wait_for_stream, stream)
 
     def allocate(self, size: int) -> int:
-        with self._current():
-            return self._fetch(self._names.allocate, size)
+        return self.fetch(self._names.allocate, size)
 
     def free(self, address: int) -> None:
         with self._current():
             self._driver.status(self._names.free, address)
 
     def copy_in(self, address: int, host_address: int, size: int, stream: int) -> None:
-        with self._current():
-            self._call(self._names.copy_in, address, host_address, size, stream)
+        self.call(self._names.copy_in, address, host_address, size, stream)
 
     def copy_out(self, host_address: int, address: int, size: int, stream: int) -> None:
-        with self._current():
-            self._call(self._names.copy_out, host_address, address, size, stream)
+        self.call(self._names.copy_out, host_address, address, size, stream)
 
     def copy_within(self, address: int, source: int, size: int, stream: int) -> None:
-        with self._current():
-            self._call(self._names.copy_within, address, source, size, stream)
+        self.call(self._names.copy_within, address, source, size, stream)
 
     def time_runs(
         self,
@@ -263,6 +284,12 @@ class GpuDevice(Gpu):
         with self._lock, self._current():
             self._return_borrowed()
             self._borrowed.append((self._record(stream), owners))
+
+    def return_borrowed(self) -> None:
+        """Let go of what has been kept for work that is now done."""
+        if self._borrowed:
+            with self._lock, self._current():
+                self._return_borrowed()
 
     def _return_borrowed(self) -> None:
         status, query = self._driver.status, self._names.query_event

@@ -14,13 +14,15 @@ from lanewise.diagnostics import LaunchError
 class Numbers:
     """What cuda.h and hip_runtime_api.h number alike."""
 
-    NOT_READY = 600
+    OUT_OF_MEMORY, NOT_READY = 2, 600
     CRASHES = range(700, 720)
     MOST_THREADS, STATIC_SHARED, LOCAL_BYTES = 0, 1, 3  # Attributes of a function.
     ORDINAL = 9  # An attribute of a pointer.
     STACK_LIMIT = 0
     RELAXED_CAPTURE = 2
     PORTABLE_AND_MAPPED = 3
+    ATTACH_GLOBAL, ATTACH_HOST = 1, 2
+    LAZY_PEER_ACCESS = 1
     NON_BLOCKING = 1
     NO_TIMING = 2
 
@@ -59,12 +61,32 @@ class Functions(NamedTuple):
     wait_for_event: str
     time_events: str
     destroy_event: str
+    synchronize_event: str
+    destroy_stream: str
+    add_callback: str
+    device_uuid: str
+    memory_info: str
+    free_on_host: str
+    allocate_managed: str
+    pin: str
+    unpin: str
+    fill: str
+    allocation_range: str
+    export_memory: str
+    import_memory: str
+    close_import: str
+    start_profiler: str
+    stop_profiler: str
 
 
 class DriverError(LaunchError):
     """A call of the driver failed."""
 
     code = 0
+
+
+class OutOfMemory(DriverError, MemoryError):
+    """The device has too little memory left. It stays usable."""
 
 
 class Driver(protocols.Driver):
@@ -106,7 +128,8 @@ class Driver(protocols.Driver):
 
     def call(self, name: str, *arguments: Any) -> None:
         if code := self.status(name, *arguments):
-            error = DriverError(f"{name} failed: {self._describe(self.library(), code)}.")
+            kind = OutOfMemory if code == Numbers.OUT_OF_MEMORY else DriverError
+            error = kind(f"{name} failed: {self._describe(self.library(), code)}.")
             error.code = code
             raise error
 
@@ -121,6 +144,11 @@ class Driver(protocols.Driver):
 
     def count(self) -> int:
         return self.fetch(self.functions.count_devices)
+
+    def name_of(self, device_handle: int) -> str:
+        name = ctypes.create_string_buffer(256)
+        self.call(self.functions.device_name, name, len(name), device_handle)
+        return name.value.decode(errors="replace")
 
     def ordinal_of(self, pointer: int) -> int:
         if not pointer:

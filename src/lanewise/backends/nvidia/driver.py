@@ -6,7 +6,7 @@ import ctypes
 import sys
 from functools import cache
 
-from lanewise.backends.gpu.drivers import Driver, Functions
+from lanewise.backends.gpu.drivers import Driver, DriverError, Functions
 from lanewise.backends.protocols import Gpu
 from lanewise.diagnostics import LaunchError
 
@@ -56,6 +56,22 @@ class CudaDriver(Driver):
         wait_for_event="cuStreamWaitEvent",
         time_events="cuEventElapsedTime",
         destroy_event="cuEventDestroy_v2",
+        synchronize_event="cuEventSynchronize",
+        destroy_stream="cuStreamDestroy_v2",
+        add_callback="cuStreamAddCallback",
+        device_uuid="cuDeviceGetUuid_v2",
+        memory_info="cuMemGetInfo_v2",
+        free_on_host="cuMemFreeHost",
+        allocate_managed="cuMemAllocManaged",
+        pin="cuMemHostRegister_v2",
+        unpin="cuMemHostUnregister",
+        fill="cuMemsetD8Async",
+        allocation_range="cuMemGetAddressRange_v2",
+        export_memory="cuIpcGetMemHandle",
+        import_memory="cuIpcOpenMemHandle_v2",
+        close_import="cuIpcCloseMemHandle",
+        start_profiler="cuProfilerStart",
+        stop_profiler="cuProfilerStop",
     )
 
     def may_have_devices(self) -> bool:
@@ -69,7 +85,9 @@ class CudaDriver(Driver):
             if code == _NOT_INITIALIZED:  # It says so when another library used it before a fork.
                 raise self._forked()
             problem = self._describe(library, code)
-            raise LaunchError(f"The NVIDIA driver did not start: {problem}.", remedy)
+            error = DriverError(f"The NVIDIA driver did not start: {problem}.", remedy)
+            error.code = code
+            raise error
         return library
 
     def _describe(self, library: ctypes.CDLL, code: int) -> str:

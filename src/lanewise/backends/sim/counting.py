@@ -77,9 +77,8 @@ def count(here: Here, span: Span, *, writes: bool) -> None:
         banks, offsets = here.batch.launch.target.banks, span.offsets % span.area.stride
         line.bank_conflicts += banks.conflicts(span.lanes, offsets, span.size, writes=writes)
         return
-    offsets = span.offsets - span.area.start
-    sectors = np.bincount(_distinct(warps, offsets // _SECTOR_BYTES)[0])
-    filled = -(-np.bincount(_distinct(warps, offsets)[0]) * span.size // _SECTOR_BYTES)
+    sectors = np.bincount(_distinct(warps, span.offsets // _SECTOR_BYTES)[0])
+    filled = -(-np.bincount(_distinct(warps, span.offsets)[0]) * span.size // _SECTOR_BYTES)
     line.global_requests += int(np.count_nonzero(sectors))
     line.sectors += int(sectors.sum())
     line.uncoalesced += int(np.count_nonzero(sectors > filled + 1))

@@ -135,7 +135,7 @@ class SimulatedDevice(DeviceWithMemory):
         owned.heap = self._heap
         faults, output = self._open_channels(kernel, launch)
         try:
-            with self._lock, np.errstate(all="ignore"):
+            with self._lock, np.errstate(all="ignore"), self._heap.watching():
                 self._run(kernel, launch)
         except KernelError:
             if not faults[launch_record.FAULT_SITE]:  # Otherwise it may be only the fault's effect.

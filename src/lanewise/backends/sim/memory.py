@@ -6,7 +6,9 @@ so that no index strays from one into another.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,11 +35,11 @@ def _padded(size: int) -> int:
 
 
 class Area:
-    """Bytes that are valid from `start` to `end`. With a shadow, races on them are looked for."""
+    """Bytes that are valid up to `end`. With a shadow, races on them are looked for."""
 
     def __init__(self, size: int, name: str) -> None:
         self.bytes = np.zeros(_padded(size), np.uint8)
-        self.start, self.end = 0, size
+        self.end = size
         self.name = name
         self.shadow: Shadow | None = None
 
@@ -87,6 +89,15 @@ class Heap:
     def free(self, address: int) -> None:
         del self.areas[address >> _SPACING_BITS]
 
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """For one launch. An area may outlive it, and the next cannot race with it."""
+        try:
+            yield
+        finally:
+            for area in list(self.areas.values()):
+                area.shadow = None
+
     def find(self, address: int) -> Area | None:
         return self.areas.get(address >> _SPACING_BITS)
 
@@ -94,10 +105,7 @@ class Heap:
         return self.areas[address >> _SPACING_BITS].bytes[_heap_offset(address) :][:size]
 
     def fill(self, address: int, data: Data) -> None:
-        """Copy `data` in. It becomes all that is in range of its allocation."""
-        area, start = self.areas[address >> _SPACING_BITS], _heap_offset(address)
-        area.start, area.end = start, start + len(data)
-        area.bytes[area.start : area.end] = data
+        self.at(address, len(data))[:] = data
 
 
 def _heap_offset(address: Data) -> Data:
@@ -192,7 +200,7 @@ def describe(batch: Batch, span: Span, position: int) -> str:
     """The byte at which one of the accesses of `span` starts."""
     offset, area = int(span.offsets[position]), span.area
     if not isinstance(area, Shared):
-        return f"byte {offset - area.start:,} of {area.name}"
+        return f"byte {offset:,} of {area.name}"
     block, offset = divmod(offset, area.stride)
     owner = "" if block == span.lanes[position] // batch.width else f" in {batch.block_name(block)}"
     for op in batch.launch.program.module.walk():
@@ -276,7 +284,7 @@ def global_spans(here: Here, addresses: Data, lanes: Data, size: int, alignment:
         if (area := heap.areas.get(number)) is None:
             problem = "makes an access that is out of bounds: it is in the range of no array."
             raise here.error(chosen[0], problem, _CHECKED)
-        _require_within(here, chosen, offsets - area.start, size, area.end - area.start, area.name)
+        _require_within(here, chosen, offsets, size, area.end, area.name)
         spans.append(Span(area, offsets, chosen, size, low_bits, positions))
     return spans
 

@@ -1,0 +1,67 @@
+"""The functions that make device arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.cuda.host import regions, transfers
+from lanewise.cuda.host.arrays import DeviceNDArray, DeviceRecord, on_device
+from lanewise.cuda.host.contexts import current_context
+from lanewise.cuda.host.regions import Region
+from lanewise.runtime.arrays import Mapped
+
+
+def _new(layout: Region, stream: Any) -> DeviceNDArray:
+    return DeviceNDArray._over(*transfers.allocated(current_context(), layout), stream)
+
+
+def device_array(
+    shape: Any, dtype: Any = np.float64, strides: Any = None, order: str = "C", stream: Any = 0
+) -> DeviceNDArray:
+    """An array on the thread's device, whose elements have no values yet."""
+    return _new(regions.described(shape, dtype, strides, order), stream)
+
+
+def device_array_like(ary: Any, stream: Any = 0) -> DeviceNDArray:
+    return _new(regions.like(ary), stream)
+
+
+def _layout_for(array: regions.HostArray) -> Region:
+    """That of `array`, without its gaps. What it repeats by broadcasting is held once."""
+    given = Region(0, array.shape, array.strides, regions.element_type(array.dtype))
+    if array.flags.forc:
+        return given
+    compact = regions.of_host(array[given.distinct()]).compacted()
+    strides = (new if old else 0 for new, old in zip(compact.strides, given.strides, strict=True))
+    return given._replace(strides=tuple(strides))
+
+
+def auto_device(obj: Any, stream: Any = 0, copy: bool = True) -> tuple[Any, bool]:
+    """`obj` on a device, and whether that took a new array."""
+    if isinstance(obj, Mapped) and hasattr(obj, "gpu_data"):
+        return obj, False
+    if (found := on_device(obj)) is not None:
+        return found, False
+    if isinstance(obj, np.ndarray) and hasattr(obj, "mask"):
+        raise TypeError("A device array has no mask. Copy the array's .data and .mask.")
+    array = np.asarray(obj)
+    is_record = isinstance(obj, np.void)
+    result = DeviceRecord(obj.dtype, stream) if is_record else _new(_layout_for(array), stream)
+    if copy:
+        result._write(result._region, array, stream)
+    return result, True
+
+
+def to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> Any:
+    """A device array with the content of `obj`: an array, a record or a number.
+
+    One that is on a device already is not copied. With `to`, that array is filled and given. With
+    a `stream`, the copy is queued there, and it becomes the new array's own.
+    """
+    if to is None:
+        return auto_device(obj, stream, copy)[0]
+    if copy:
+        to.copy_to_device(obj, stream=stream)
+    return to

@@ -1,0 +1,14 @@
+"""numba's names for what goes wrong on the host."""
+
+from lanewise.backends.gpu.drivers import DriverError
+from lanewise.diagnostics import LaunchError
+
+CudaAPIError = CudaDriverError = DriverError
+
+
+class CudaSupportError(LaunchError, ImportError):
+    """There is a GPU that cannot be used, or something needs one where there is none."""
+
+
+class NoGpuWarning(UserWarning):
+    """Kernels and device arrays are on the CPU, since there is no GPU."""
