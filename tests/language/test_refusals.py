@@ -103,7 +103,7 @@ m[..., ...] => one ellipsis
 x[:0.5] => integers
 x[0][0] => cannot be indexed
 n[0] = 1 => cannot change
-x.flat => has no attribute
+x.base => has no attribute
 x.shape[1] => out of range
 x.shape = (2, 2) => attribute
 x.sum(axis=0) => axis
@@ -120,7 +120,7 @@ np.dot(x, 1) => cannot loop
 np.sum(n) => array is needed
 np.zeros(3) => gpu.local
 np.linalg.norm(x) => not available
-np.add(1, 2, out=x) => out
+np.add(1, 2, out=n) => out
 np.float32(1, 2) => argument
 np.float32("many") => ValueError
 np.longdouble(1) => element type

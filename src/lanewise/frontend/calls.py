@@ -141,7 +141,9 @@ def _call_object(
         return call(tracer, part("__wrapped__"), arguments, keywords)
     if isinstance(target, type) and issubclass(target, np.finfo):  # That of ml_dtypes.
         return call(tracer, np.finfo, arguments, keywords)
-    if isinstance(target, type) and issubclass(target, enum.Enum) and is_constant(arguments):
+    if isinstance(target, type) and issubclass(target, enum.Enum):
+        if len(arguments) == 1 and not is_constant(arguments):
+            return tracer.language.on_codes(target, *arguments)
         return evaluate_now(target, *arguments)
     if isinstance(target, type) and issubclass(target, np.generic):
         return call(tracer, np.generic, (target, *arguments), keywords)

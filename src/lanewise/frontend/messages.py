@@ -9,7 +9,7 @@ from lanewise.diagnostics import CompileError
 from lanewise.diagnostics.sites import Field, Formatted, Template
 from lanewise.frontend.context import current
 from lanewise.frontend.reads import Step
-from lanewise.frontend.values import Number, Text, Tracked, describe, is_constant
+from lanewise.frontend.values import Coded, Number, Text, Tracked, describe, is_constant, is_time
 from lanewise.ir import Value
 from lanewise.targets import launch_record
 
@@ -24,6 +24,9 @@ def template(pieces: Sequence[Any]) -> tuple[Template, list[Value]]:
         if isinstance(item, Number):
             values.extend(item.parts)
             return Field(item.dtype.scalar_type, item.type.weak)
+        if isinstance(item, Coded) and is_time(item):
+            values.append(item.code)
+            return Field(item.sort)
         if isinstance(item, Text):
             return Template(tuple(map(piece, item.pieces)))
         if isinstance(item, Tracked):

@@ -18,6 +18,7 @@ from lanewise.frontend.values import (
     DICTS,
     FIXED_CONTAINERS,
     Array,
+    Coded,
     Method,
     Number,
     Raised,
@@ -40,7 +41,7 @@ def _is_ours(owner: Any) -> bool:
 
 
 def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
-    if isinstance(owner, Number | Array | Tile | np.generic) or type_of(owner) in DICTS:
+    if isinstance(owner, Number | Array | Tile | Coded | np.generic) or type_of(owner) in DICTS:
         return tracer.language.attribute(owner, name)
     try:
         if isinstance(owner, ModuleType | type) and _is_ours(owner):
@@ -85,11 +86,13 @@ def entries(tracer: Tracer, item: Any) -> dict[Any, Any]:
 
 def special_method(tracer: Tracer, owner: Any, name: str) -> Any:
     """The method `name` of the class of `owner`, bound, if it is written in Python."""
-    if not isinstance(owner, Tracked) and not field_names(type(owner)):
+    if not isinstance(owner, Tracked | Coded) and not field_names(type(owner)):
         return None
     member = getattr(type_of(owner), name, None)
     # The methods that `dataclass` generates have no source.
     if not isinstance(member, FunctionType) or member.__code__.co_filename.startswith("<string"):
+        return None
+    if member.__module__ == "enum":  # The language has its own for those of flags.
         return None
     return Method(attribute(tracer, type_of(owner), name), owner)
 

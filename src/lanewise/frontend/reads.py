@@ -19,7 +19,16 @@ from lanewise.dialects import core
 from lanewise.frontend import dtypes, elements
 from lanewise.frontend.captures import Kept, kept_form
 from lanewise.frontend.dtypes import DType, NumberType
-from lanewise.frontend.values import Array, Number, Storage, Tracked, number_type, weak_int
+from lanewise.frontend.values import (
+    TIMES,
+    Array,
+    Coded,
+    Number,
+    Storage,
+    Tracked,
+    number_type,
+    weak_int,
+)
 from lanewise.ir import Builder, Constant, Parameter, Value, types
 from lanewise.targets import launch_record
 
@@ -120,6 +129,10 @@ def passed_as(item: Any) -> NumberType | None:
     return type_
 
 
+def _ticks(time: Any) -> Any:
+    return time.view(np.int64)
+
+
 _BY_IDENTITY = type | ModuleType | CodeType | BuiltinFunctionType | np.ufunc
 _LONGEST_LOOSE_TUPLE = 64
 NUMBER_WORDS = 4  # The real and imaginary parts, then both of a Python number as float32.
@@ -213,6 +226,13 @@ class Recorder:
         changing = read.path in self._changing
         if (loose or changing) and (type_ := passed_as(item)) is not None:
             return self._pass_number(read, type_)
+        if loose and isinstance(item, TIMES):
+            read.expected = type(item)
+            sort = self._interpret(
+                self._add(read, Step.ATTRIBUTE, "dtype", read.name), item.dtype, False
+            )
+            ticks = self._add(read, Step.APPLY, _ticks, read.name)
+            return Coded(sort, self._interpret(ticks, _ticks(item), True).value)
         if isinstance(item, _BY_IDENTITY) or self._is_builtin(item):
             read.check, read.expected = Check.IDENTITY, item
             if isinstance(item, type | ModuleType):

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
@@ -16,18 +18,21 @@ from lanewise.frontend.inference import literal_type
 from lanewise.frontend.reads import Step, same_value
 from lanewise.frontend.values import (
     Array,
+    Coded,
     Iteration,
     Number,
     Scoped,
     Storage,
     Tile,
     Tracked,
+    coded,
     describe,
     field_names,
     is_frozen,
     is_record,
     number,
     number_type,
+    sort_of,
     type_of,
 )
 from lanewise.ir import Constant, Value, types
@@ -84,6 +89,10 @@ class ArrayShape(NamedTuple):
     layout: Composite  # Of the sizes, followed by the strides.
 
 
+class CodedShape(NamedTuple):
+    sort: Any
+
+
 class MaybeShape(NamedTuple):
     inner: Any
 
@@ -128,6 +137,8 @@ def assemble(cls: Any, names: Sequence[Any], items: Sequence[Any]) -> Any:
 
 def shape_of(item: Any, *, loose: bool = False) -> Any:
     """With `loose`, numbers count as unknown even if they are constants."""
+    if isinstance(item, Coded):
+        return CodedShape(item.sort)
     if isinstance(item, Number):
         return item.type
     if isinstance(item, Array):
@@ -139,6 +150,8 @@ def shape_of(item: Any, *, loose: bool = False) -> Any:
     if (opened := _open(item)) is not None:
         shapes = tuple(shape_of(each, loose=loose) for each in opened[1])
         return Composite(type_of(item), opened[0], shapes)
+    if loose and isinstance(item, int | np.generic) and (sort := sort_of(item)) is not None:
+        return CodedShape(sort)
     return (loose and _runtime_type(item)) or Fixed(item)
 
 
@@ -183,13 +196,40 @@ def join(first: Any, second: Any, *, accumulate: bool = False) -> Any:
         )
         if len(sizes) == 1 and (element := _join_numbers(left, right, accumulate)) is not None:
             return tile_type(element.dtype, sizes.pop())
-    elif (merged := _join_numbers(first, second, accumulate)) is not None:
+    elif merged := _join_codes(first, second) or _join_numbers(first, second, accumulate):
         return merged
     raise Mismatch(f"{_describe(first)} on one path and {_describe(second)} on another")
 
 
+def _join_codes(first: Any, second: Any) -> CodedShape | None:
+    left, right = (
+        sort_of(each.item) if isinstance(each, Fixed) else getattr(each, "sort", None)
+        for each in (first, second)
+    )
+    if isinstance(left, np.dtype) and isinstance(right, np.dtype) and left.kind == right.kind:
+        try:
+            return CodedShape(np.promote_types(left, right))
+        except (TypeError, OverflowError):
+            return None
+    for sort, other in ((left, second), (right, first)):
+        # A sum of durations may start from 0.
+        if (
+            isinstance(sort, np.dtype)
+            and sort.kind == "m"
+            and _as_number(other) == dtypes.WEAK[int]
+        ):
+            return CodedShape(sort)
+    return CodedShape(left) if left is right and left is not None else None
+
+
+def _as_number(shape: Any) -> Any:
+    if isinstance(shape, CodedShape) and isinstance(shape.sort, type):
+        return dtypes.WEAK[int] if issubclass(shape.sort, int) else shape
+    return _runtime_type(shape.item) if isinstance(shape, Fixed) else shape
+
+
 def _join_numbers(first: Any, second: Any, accumulate: bool) -> NumberType | None:
-    left, right = (_runtime_type(s.item) if isinstance(s, Fixed) else s for s in (first, second))
+    left, right = _as_number(first), _as_number(second)
     if not isinstance(left, NumberType) or not isinstance(right, NumberType):
         return None
     if (tracer := current()).intervenes and (
@@ -235,6 +275,8 @@ def ir_types(shape: Any) -> list[Type]:
         return [shape.dtype.part] * (2 if shape.dtype.kind == "c" else 1)
     if isinstance(shape, TileType):
         return [shape]
+    if isinstance(shape, CodedShape):
+        return [types.I64]
     if isinstance(shape, Composite):
         return [type_ for each in shape.items for type_ in ir_types(each)]
     if isinstance(shape, ArrayShape):
@@ -248,6 +290,8 @@ def flatten(item: Any, shape: Any) -> Sequence[Value]:
         return current().language.convert(item, shape).parts
     if isinstance(shape, TileType):
         return [current().language.as_tile(item, shape).value]
+    if isinstance(shape, CodedShape):
+        return [current().language.encode(item, shape.sort)]
     if isinstance(shape, Composite):
         pairs = zip(fields(item), shape.items, strict=True)
         return [value for each, inner in pairs for value in flatten(each, inner)]
@@ -268,6 +312,8 @@ def rebuild(shape: Any, values: Iterator[Value]) -> Any:
         return number(shape, *[next(values) for _ in ir_types(shape)])
     if isinstance(shape, TileType):
         return Tile(next(values))
+    if isinstance(shape, CodedShape):
+        return coded(shape.sort, next(values))
     if isinstance(shape, Composite):
         return assemble(shape.cls, shape.names, [rebuild(each, values) for each in shape.items])
     if isinstance(shape, ArrayShape):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -22,8 +23,8 @@ from lanewise.frontend.expressions import (
 from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import RESULT, Join
 from lanewise.frontend.liveness import elif_chain
-from lanewise.frontend.operators import operate, store
-from lanewise.frontend.values import Raised, describe
+from lanewise.frontend.operators import OPERATORS, operate, store
+from lanewise.frontend.values import Array, Raised, describe
 from lanewise.ir import Constant
 
 _REMEDIES = {
@@ -36,6 +37,7 @@ _REMEDIES = {
     ast.With: "Write the body without it.",
 }
 _LONGEST_NESTED_CHAIN = 8
+_DONE = object()
 
 
 def run(frame: Frame, body: Sequence[ast.stmt]) -> None:
@@ -58,20 +60,31 @@ def _annotated(frame: Frame, node: ast.AnnAssign) -> None:
         assign(frame, node.target, evaluate(frame, node.value))
 
 
+def _updated(frame: Frame, node: ast.AugAssign, old: Any) -> Any:
+    """The new value of a subscript or a field. A view is changed in place, and has none."""
+    item = evaluate(frame, node.value)
+    if not (isinstance(old, Array) and old.shape) or isinstance(node.op, ast.MatMult):
+        return operate(frame, node, type(node.op), old, item)
+    frame.at(node)
+    in_place = getattr(operator, f"__i{OPERATORS[type(node.op)][1][2:]}")
+    frame.tracer.call(in_place, old, item)
+    return _DONE
+
+
 def _augmented(frame: Frame, node: ast.AugAssign) -> None:
     target = node.target
     if isinstance(target, ast.Subscript):
         owner, index = subscript_parts(frame, target)
         old = operate(frame, target, ast.Subscript, owner, index)
-        new = operate(frame, node, type(node.op), old, evaluate(frame, node.value))
-        store(frame, target, owner, index, new)
+        if (new := _updated(frame, node, old)) is not _DONE:
+            store(frame, target, owner, index, new)
     elif isinstance(target, ast.Attribute):
         owner = evaluate(frame, target.value)
         frame.at(target)
         old = objects.attribute(frame.tracer, owner, target.attr)
-        new = operate(frame, node, type(node.op), old, evaluate(frame, node.value))
-        frame.at(target)
-        frame.tracer.call(setattr, owner, target.attr, new)
+        if (new := _updated(frame, node, old)) is not _DONE:
+            frame.at(target)
+            frame.tracer.call(setattr, owner, target.attr, new)
     else:
         old = evaluate(frame, target)
         assign(frame, target, operate(frame, node, type(node.op), old, evaluate(frame, node.value)))

@@ -37,6 +37,8 @@ class Language(NamedTuple):
     tile_functions: Mapping[int, Any]  # The same as `implementations`, for calls with tiles.
     for_tiles: Callable[[Any, tuple[Any, ...]], Any]  # What to call in a tile kernel.
     as_tile: Callable[[Any, TileType], Tile]
+    encode: Callable[[Any, Any], Value]  # The code of an enum's member or a time, in a given sort.
+    on_codes: Callable[..., Any]  # A function of those, or a conversion to one.
 
 
 class Mark(NamedTuple):

@@ -7,6 +7,8 @@ Tuples and frozen dataclasses may hold run-time values. The classes here stand f
 from __future__ import annotations
 
 import dataclasses
+import enum
+import functools
 import operator
 from collections import OrderedDict
 from collections.abc import Callable
@@ -20,7 +22,7 @@ from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.ir import Constant, Value
 from lanewise.ir.nodes import next_serial
-from lanewise.ir.types import TileType
+from lanewise.ir.types import I64, TileType
 
 if TYPE_CHECKING:
     from lanewise.frontend.reads import Read
@@ -117,6 +119,67 @@ def constant_int(item: Any, what: str) -> int:
     if isinstance(item, Number):
         raise NeedsConstant(f"{what} must be known at compile time.", MAKE_CONSTANT)
     return int(item)
+
+
+class Coded:
+    """A run-time value that an int64 stands for. Its `sort` is an enum, or the dtype of a time."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, sort: Any, code: Value) -> None:
+        self.sort = sort
+        self.code = code
+
+
+class IntegerMember(Number, Coded):
+    """A member of an enum that derives from int."""
+
+    def __init__(self, sort: Any, code: Value) -> None:
+        Number.__init__(self, dtypes.WEAK[int], code)
+        Coded.__init__(self, sort, code)
+
+
+TIMES = np.datetime64, np.timedelta64
+
+
+@functools.lru_cache(256)
+def is_coded_by_value(cls: Any) -> bool:
+    values = [member.value for member in cls.__members__.values()]
+    return all(type(each) is int and I64.lowest <= each <= I64.highest for each in values)
+
+
+def codes_of(cls: Any) -> dict[Any, int]:
+    """For each member of an enum."""
+    members = enumerate(dict.fromkeys(cls.__members__.values()))
+    return {each: each.value if is_coded_by_value(cls) else k for k, each in members}
+
+
+def sort_of(item: Any) -> Any:
+    """That of a `Coded` value, or of a constant that can become one. Anything else has None."""
+    if isinstance(item, Coded):
+        return item.sort
+    if isinstance(item, enum.Enum):
+        is_plain = not isinstance(item, int | float | complex | str | tuple | enum.Flag)
+        return type(item) if is_plain or is_coded_by_value(type(item)) else None
+    return item.dtype if isinstance(item, TIMES) else None
+
+
+def is_time(item: Any) -> bool:
+    return isinstance(sort_of(item), np.dtype)
+
+
+def coded(sort: Any, code: Value) -> Any:
+    """A `Coded` value, or the Python object itself if it is constant."""
+    if not isinstance(code, Constant):
+        is_integer = isinstance(sort, type) and issubclass(sort, int)
+        return (IntegerMember if is_integer else Coded)(sort, code)
+    if isinstance(sort, np.dtype):
+        return np.int64(code.number).view(sort)
+    if issubclass(sort, enum.Flag):
+        return sort(code.number)
+    # Where no path has given a value, the code is arbitrary.
+    members = {own: member for member, own in codes_of(sort).items()}
+    return members.get(int(code.number), next(iter(sort)))
 
 
 class Storage(NamedTuple):
@@ -244,6 +307,8 @@ def is_frozen(item: Any) -> bool:
 
 def type_of(item: Any) -> Any:
     """What `type(item)` gives in a kernel."""
+    if isinstance(item, Coded):
+        return item.sort.type if is_time(item) else item.sort
     if isinstance(item, Number):
         return dtypes.PYTHON_TYPE[item.dtype.kind] if item.type.weak else item.dtype.scalar_type
     if isinstance(item, Tracked):
@@ -263,11 +328,13 @@ def is_constant(item: Any) -> bool:
         return is_constant((item.start, item.stop, item.step))
     if is_record(item):
         return all(is_constant(getattr(item, name, None)) for name in field_names(type(item)))
-    return not isinstance(item, Number | Array | Tile | Scoped | Tracked)
+    return not isinstance(item, Number | Array | Tile | Scoped | Tracked | Coded)
 
 
 def describe(item: Any) -> str:
     """What sort of thing `item` is, for an error message."""
+    if (sort := sort_of(item)) is not None:
+        return str(sort) if is_time(item) else f"a member of {sort.__name__}"
     if (type_ := number_type(item)) is not None:
         return str(type_)
     if isinstance(item, Array):

@@ -17,12 +17,14 @@ from lanewise.frontend.dtypes import WEAK, NumberType
 from lanewise.frontend.objects import special_method
 from lanewise.frontend.values import (
     Array,
+    Coded,
     Method,
     Number,
     Text,
     constant_int,
     describe,
     is_constant,
+    is_time,
     known,
     number,
     number_type,
@@ -87,6 +89,8 @@ def _on_objects(function: Callable[..., Any], symbol: str, left: Any, right: Any
         return evaluate_now(function, items, count)
     if is_constant(left) and is_constant(right):
         return evaluate_now(function, left, right)
+    if isinstance(left, Coded) or isinstance(right, Coded) or is_time(left) or is_time(right):
+        return current().language.on_codes(function, left, right)
     if function is operator.matmul and all(_is_vector(each) for each in (left, right)):
         return current().call(np.dot, left, right)
     remedy = "Work on their fields, or give the class a method for the operator."
@@ -260,6 +264,8 @@ def _operand(item: Any) -> tuple[Any, NumberType]:
 def negative(item: Any, /) -> Any:
     if is_python_number(item):
         return -item
+    if is_time(item):
+        return current().language.on_codes(operator.neg, item)
     item, type_ = _operand(item)
     if type_.dtype is dtypes.BOOL:
         raise CompileError("`-` does not take a NumPy bool.", "Use `not`, or convert it to int.")
@@ -270,6 +276,8 @@ def negative(item: Any, /) -> Any:
 
 @macro_for(operator.pos)
 def positive(item: Any, /) -> Any:
+    if is_time(item):
+        return item
     return +item if is_python_number(item) else finished(*_operand(item))
 
 
@@ -292,6 +300,8 @@ def logical_not(item: Any, /) -> Any:
 def absolute(item: Any, /) -> Any:
     if is_python_number(item) and not isinstance(item, complex):
         return abs(item)
+    if is_time(item):
+        return current().language.on_codes(abs, item)
     if method := special_method(current(), item, "__abs__"):
         return current().call(method)
     item, type_ = _operand(item)

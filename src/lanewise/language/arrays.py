@@ -120,7 +120,9 @@ def _of_array(name: str) -> Callable[[Any], Any]:
 
 ARRAY_ATTRIBUTES.update(
     T=transpose,
-    dtype=lambda array: np.dtype(array.dtype.scalar_type),
+    dtype=lambda array: (
+        getattr(array.dtype, "value_class", None) or np.dtype(array.dtype.scalar_type)
+    ),
     imag=_imaginary,
     itemsize=lambda array: array.dtype.itemsize,
     nbytes=lambda array: math.prod(array.shape) * array.dtype.itemsize,

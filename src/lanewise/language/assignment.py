@@ -33,7 +33,10 @@ def _rank(item: Any, view: Array) -> int:
 
 @macro
 def _address(array: Array) -> Any:
-    return weak_int(current().build(core.BITCAST, array.pointer, to=types.I64))
+    build, pointer = current().build, array.pointer
+    if pointer.type is types.LOCAL:  # Its strides must be the true distances.
+        pointer = build(core.DISPLACE, pointer, bytes=0, regroups=True)
+    return weak_int(build(core.BITCAST, pointer, to=types.I64))
 
 
 def _span(array: Any) -> tuple[Any, Any]:
@@ -45,27 +48,48 @@ def _span(array: Any) -> tuple[Any, Any]:
     return low, high + array.itemsize
 
 
-def _is_shifted(view: Any, source: Any) -> Any:
+def _is_shifted(view: Any, source: Any, reach: Any = 0) -> Any:
     """Whether they differ only in where they start, and each axis steps over all later ones."""
     if view.ndim != source.ndim:
         return False
-    nested, reach = True, max(view.itemsize, source.itemsize)
-    for size, stride in reversed(tuple(zip(view.shape, view.strides))):  # noqa: B905
-        nested &= (size == 1) | (abs(stride) >= reach)
+    nested, reach = True, max(view.itemsize, source.itemsize, reach)
+    for size, stride, other in reversed(tuple(zip(view.shape, view.strides, source.strides))):  # noqa: B905
+        nested &= (size == 1) | ((abs(stride) >= reach) & (stride == other))
         reach += (size - 1) * abs(stride)
-    return nested & (view.shape == source.shape) & (view.strides == source.strides)
+    return nested & (view.shape == source.shape)
+
+
+@macro
+def _share_memory(view: Array, source: Array) -> bool:
+    return view.pointer.type is source.pointer.type
+
+
+def overlaps(view: Any, source: Any) -> Any:
+    """Whether their ranges of addresses do."""
+    if not _share_memory(view, source):
+        return False
+    low, high = _span(view)
+    source_low, source_high = _span(source)
+    return (low < source_high) & (source_low < high) & (view.size > 0) & (source.size > 0)
+
+
+def is_apart_or_same(view: Any, source: Any) -> Any:
+    """Whether writing an element of `view` can change no other element of `source`.
+
+    That holds for two fields of one array, and for two columns of one matrix.
+    """
+    distance = _address(view) - _address(source)
+    reach = distance + view.itemsize if distance >= 0 else source.itemsize - distance
+    return _is_shifted(view, source, reach)
 
 
 def _copy(view: Any, source: Any) -> None:
     """A thread has no room for a temporary, so it must find an order that needs none."""
-    low, high = _span(view)
-    source_low, source_high = _span(source)
-    overlap = (low < source_high) & (source_low < high) & (view.size > 0) & (source.size > 0)
-    if overlap & (not _is_shifted(view, source)):
+    if overlaps(view, source) & (not _is_shifted(view, source)):
         raise ValueError(
             "the two sides may overlap and are laid out differently: copy the elements in a loop"
         )
-    _assign(view, source, low > source_low)
+    _assign(view, source, _span(view)[0] > _span(source)[0])
 
 
 def _assign(view: Any, source: Any, downward: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -19,17 +20,21 @@ from lanewise.frontend.expressions import unroll
 from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
     Array,
+    Coded,
     Iteration,
     Number,
     Tracked,
     describe,
     is_constant,
     is_frozen,
+    is_reference,
+    is_time,
     known,
     number,
     type_of,
 )
 from lanewise.ir import Constant, Value, types
+from lanewise.language import records
 from lanewise.language.arithmetic import is_numeric, is_python_number
 from lanewise.language.conversions import as_number, convert, truth, working
 from lanewise.language.registry import macro_for, register
@@ -94,6 +99,8 @@ def _has_no_equality(item: Any) -> bool:
 
 
 def compare(predicate: str, left: Any, right: Any) -> Any:
+    if is_reference(left) and is_reference(right) and predicate in ("==", "!="):
+        return _compare_tuples(predicate, records.contents(left), records.contents(right))
     if is_numeric(left) and is_numeric(right):
         if is_python_number(left) and is_python_number(right):
             return evaluate_now(PREDICATES[predicate], left, right)
@@ -103,6 +110,9 @@ def compare(predicate: str, left: Any, right: Any) -> Any:
     if is_constant(left) and is_constant(right):
         return evaluate_now(PREDICATES[predicate], left, right)
     pair = (left, right)
+    if Coded in map(type, pair) or any(map(is_time, pair)):
+        if not any(each is None or isinstance(each, str) for each in pair):
+            return current().language.on_codes(PREDICATES[predicate], left, right)
     if predicate in ("==", "!=") and not any(isinstance(each, Array) for each in pair):
         objects = [each.object if isinstance(each, Tracked) else each for each in pair]
         if type_of(left) is type_of(right) and is_frozen(objects[0]):
@@ -135,6 +145,8 @@ def pinned(item: Any) -> Any:
 def is_same(left: Any, right: Any, /) -> Any:
     if left is None or right is None or left is right:
         return left is right
+    if isinstance(left, Coded) or isinstance(right, Coded):
+        return current().language.on_codes(operator.is_, left, right)
     if isinstance(left, Number) or isinstance(right, Number):
         if not (is_numeric(left) and is_numeric(right)):
             return False
@@ -157,6 +169,8 @@ def contains(container: Any, item: Any, /) -> Any:
         return tracer.recorder.read(container, Step.CONTAINS, item)
     if is_constant(container) and is_constant(item):
         return evaluate_now(operator.contains, container, item)
+    if issubclass(type_of(container), enum.Flag):
+        return tracer.language.on_codes(operator.contains, container, item)
     items = tracer.language.iterate(container)
     if isinstance(items, Iteration) and (items.item or as_number(item)[1].dtype.kind not in "biu"):
         return tracer.call(_occurs, items, item)

@@ -31,6 +31,7 @@ from lanewise.frontend.values import (
     constant_int,
     describe,
     is_constant,
+    is_record,
     is_reference,
     known,
     number_type,
@@ -185,6 +186,8 @@ def iterate(item: Any) -> tuple[Any, ...] | Iteration:
         return Iteration(0, item.shape[0], 1, lambda k: indexing.read(item, k, trusted=True))
     if is_reference(item):
         return records.items_of(item)
+    if is_record(item) and (method := special_method(current(), item, "__iter__")):
+        return iterate(current().call(method))
     if isinstance(item, Tracked) and isinstance(item.object, dict | set):
         item = current().recorder.read(item, Step.APPLY, tuple)
     if not isinstance(item, tuple | str | bytes | dict | frozenset | enum.EnumType):

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core, folding
-from lanewise.frontend import dtypes
+from lanewise.frontend import dtypes, elements
 from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType, NumberType
@@ -17,6 +17,7 @@ from lanewise.frontend.objects import special_method
 from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
     Array,
+    Coded,
     Iteration,
     Method,
     Number,
@@ -24,6 +25,7 @@ from lanewise.frontend.values import (
     Tile,
     Tracked,
     describe,
+    is_time,
     number,
     number_type,
     strong,
@@ -44,6 +46,8 @@ def as_number(item: Any) -> tuple[Any, NumberType]:
         remedy = "Index it to get an element, or loop over it."
         if isinstance(item, Tile):
             remedy = "Reduce it, write it with tile.store, or use tile.map for each element."
+        elif is_time(item):
+            remedy = "Divide it by a duration, or use .astype(np.int64) for its ticks."
         elif not isinstance(item, Array | tuple):
             remedy = "Is a `return` missing?" if item is None else "Give a Python or NumPy number."
         raise CompileError(f"A number is needed here, and this is {describe(item)}.", remedy)
@@ -137,6 +141,8 @@ def truth(item: Any) -> Value:
         item, type_ = as_number(item)
         tests = [core.compare(tracer.build, part, "!=", 0) for part in working(item, type_).parts]
         return tracer.build(core.OR, *tests) if len(tests) == 2 else tests[0]
+    if isinstance(item, Coded):
+        return truth(tracer.language.on_codes(bool, item))
     if method := special_method(tracer, item, "__bool__") or special_method(
         tracer, item, "__len__"
     ):
@@ -151,6 +157,9 @@ def truth(item: Any) -> Value:
 @macro
 def cast(dtype: Any, value: Any = 0, /) -> Any:
     """What calling a NumPy scalar type does."""
+    element = elements.parse(dtype)
+    if element.kind in "Mm" or is_time(value):
+        return current().language.on_codes(np.dtype(element.scalar_type), value)
     if isinstance(value, str):
         value = current().call(float, value)
     return convert(value, NumberType(dtypes.parse(dtype)))
@@ -194,6 +203,8 @@ def python_complex(real: Any = 0, imag: Any = None) -> Any:
 @macro
 def view(value: Any, dtype: Any) -> Number:
     """The same bits as another type of the same size."""
+    if (element := elements.parse(dtype)).kind in "Mm":
+        return cast(element, view(value, np.int64))  # type: ignore[no-any-return]
     value, source = as_number(value)
     wanted, build = dtypes.parse(dtype), current().build
     if wanted.itemsize != source.dtype.itemsize:

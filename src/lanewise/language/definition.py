@@ -6,12 +6,13 @@ from typing import Any
 
 from lanewise.diagnostics import MissingAttribute
 from lanewise.frontend.tracer import Language
-from lanewise.frontend.values import DICTS, Array, Tile, describe, type_of
+from lanewise.frontend.values import DICTS, TIMES, Array, Coded, Tile, describe, type_of
 from lanewise.ir.types import TileType
 from lanewise.language import (
     arithmetic,
     arrays,
     builtins,
+    codes,
     comparisons,
     containers,
     conversions,
@@ -19,6 +20,8 @@ from lanewise.language import (
     functions,
     records,
     reductions,
+    statistics,
+    whole_arrays,
 )
 from lanewise.language.registry import (
     ARRAY_ATTRIBUTES,
@@ -31,10 +34,15 @@ from lanewise.language.registry import (
 )
 
 # Importing each of these registers its builtins.
-MODULES = (arithmetic, arrays, builtins, comparisons, containers, debugging, functions, reductions)
+MODULES = (
+    *(arithmetic, arrays, builtins, comparisons, containers, debugging),
+    *(functions, reductions, statistics, whole_arrays),
+)
 
 
 def _attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, (Coded, *TIMES)):
+        return codes.attribute(owner, name)
     table = ARRAY_ATTRIBUTES if isinstance(owner, Array) else NUMBER_ATTRIBUTES
     if type_of(owner) in DICTS:
         table = DICT_ATTRIBUTES
@@ -72,4 +80,6 @@ LANGUAGE = Language(
     TILE_IMPLEMENTATIONS,
     _for_tiles,
     _as_tile,
+    codes.encode,
+    codes.operate,
 )

@@ -97,7 +97,7 @@ def _write(cell: Array, item: Any) -> None:
         raise CompileError(f"An array of {cell.dtype} cannot hold {describe(item)}.")
     if is_reference(item):
         item = contents(item)
-    elif is_record(item):
+    elif cls or is_record(item):
         item = tuple(shapes.fields(item))
     items = item if isinstance(item, tuple) else (item,) * len(names)
     if len(items) != len(names):

@@ -119,32 +119,34 @@ _define_extreme(min, operator.lt)
 _define_extreme(max, operator.gt)
 
 
-def _fold(array: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
+def fold(array: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
     if array.ndim == 0:
         return step(state, array[()])
     for position in range(len(array)):
-        state = _fold(array[position, ...], step, state)
+        state = fold(array[position, ...], step, state)
     return state
 
 
 @macro
-def _neutral(array: Any, value: int) -> Any:
+def neutral(array: Any, value: int) -> Any:
     """`value` in the type that sums and products of `array` are kept in."""
     require_array(array)
+    if array.dtype.kind in "Mm":
+        return np.int64(value).view(array.dtype.scalar_type)
     wide = {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}.get(array.dtype.kind)
     return convert(value, NumberType(wide or dtypes.accumulator(array.dtype)))
 
 
 @code_for(np.sum)
 def array_sum(array: Any) -> Any:
-    zero = _neutral(array, 0)
-    return _fold(array, operator.add, zero)
+    zero = neutral(array, 0)
+    return fold(array, operator.add, zero)
 
 
 @code_for(np.prod)
 def array_product(array: Any) -> Any:
-    one = _neutral(array, 1)
-    return _fold(array, operator.mul, one)
+    one = neutral(array, 1)
+    return fold(array, operator.mul, one)
 
 
 @code_for(np.mean)
@@ -159,7 +161,7 @@ def array_dot(left: Any, right: Any) -> Any:
 
 def _search(array: Any, beats: Any) -> Any:
     """The flat position and the value of the extreme element. The first NaN beats everything."""
-    _neutral(array, 0)
+    neutral(array, 0)
     if array.size == 0:
         raise ValueError("an empty array has no extreme element")
 
@@ -168,7 +170,7 @@ def _search(array: Any, beats: Any) -> Any:
         wins = beats(item, best) | ((item != item) & (best == best))
         return position + 1, select(wins, position, found), select(wins, item, best)
 
-    _, found, best = _fold(array, step, (0, 0, array[(0,) * array.ndim]))
+    _, found, best = fold(array, step, (0, 0, array[(0,) * array.ndim]))
     return np.int64(found), best
 
 
@@ -194,12 +196,12 @@ def array_max(array: Any) -> Any:
 
 @code_for(np.any)
 def array_any(array: Any) -> Any:
-    return _fold(array, np.logical_or, np.False_)
+    return fold(array, np.logical_or, np.False_)
 
 
 @code_for(np.all)
 def array_all(array: Any) -> Any:
-    return _fold(array, np.logical_and, np.True_)
+    return fold(array, np.logical_and, np.True_)
 
 
 add_methods(sum=np.sum, prod=np.prod, mean=np.mean, dot=np.dot, min=np.min)
