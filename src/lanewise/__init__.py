@@ -29,6 +29,7 @@ from lanewise.version import __version__
 if TYPE_CHECKING:
     from lanewise import amdgpu, cuda, tile, types
     from lanewise.backends.sim.counting import count_accesses
+    from lanewise.cuda.ufuncs.on_host import guvectorize, vectorize
     from lanewise.fusion.decorator import conv2d, fuse
     from lanewise.kernels.device_functions import compile_device
     from lanewise.kernels.timing import bench
@@ -69,6 +70,7 @@ __all__ = [
     "extern",
     "fuse",
     "gpu",
+    "guvectorize",
     "kernel",
     "nvgpu",
     "random",
@@ -89,6 +91,8 @@ _SLOW_TO_IMPORT = {
     "conv2d": "fusion.decorator",
     "count_accesses": "backends.sim.counting",
     "fuse": "fusion.decorator",
+    "guvectorize": "cuda.ufuncs.on_host",
+    "vectorize": "cuda.ufuncs.on_host",
 }
 
 

@@ -20,6 +20,8 @@ TypingError, KernelRuntimeError = CompileError, KernelError
 # What few programs use is imported on first use: each name, and its module in this package.
 _SLOW_TO_IMPORT: dict[str, str] = {}
 _SLOW_TO_IMPORT |= _ON_THE_HOST
+_SLOW_TO_IMPORT |= dict.fromkeys(("vectorize", "guvectorize"), "ufuncs.decorators")
+_SLOW_TO_IMPORT |= dict.fromkeys(("reduce", "Reduce"), "reduction")
 _SLOW_TO_IMPORT |= dict.fromkeys(_VECTORS, "vectors")
 
 

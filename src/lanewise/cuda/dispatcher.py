@@ -49,6 +49,15 @@ def _reporting(launch: Callable[..., None], place: str) -> Callable[..., None]:
     return launch_and_wait
 
 
+def reduced_by_name(item: Any) -> str | None:
+    """The name by which `item` is pickled, as a function is, if it can be found so."""
+    try:
+        found = pkgutil.resolve_name(f"{item.__module__}:{item.__qualname__}")
+    except (ImportError, AttributeError, ValueError):
+        return None
+    return str(item.__qualname__) if found is item else None
+
+
 def _query(name: str) -> Any:
     """A method that gives something of one overload, or of each by its types."""
 
@@ -194,13 +203,8 @@ class Dispatcher:
             overload.inspect_types(file)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By its name, as a function is, if it can be found so."""
-        try:
-            if pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self:
-                return self.__qualname__
-        except (ImportError, AttributeError, ValueError):
-            pass
-        return Dispatcher, (self.py_func, self.targetoptions, self._declared, self.specialized)
+        arguments = self.py_func, self.targetoptions, self._declared, self.specialized
+        return reduced_by_name(self) or (Dispatcher, arguments)
 
     def __repr__(self) -> str:
         return f"<cuda.jit {self.__qualname__}>"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cuda.host.regions import Region
+from lanewise.cuda.host.regions import Region, merged, shared_axes
 from lanewise.frontend import dtypes
 from lanewise.kernels.kernel import kernel
 from lanewise.language.threads import global_id
@@ -24,31 +24,14 @@ def copy_elements(target: Any, source: Any) -> None:
     target[(rest, *index)] = source[(rest, *index)]
 
 
-def _axes(target: Region, source: Region) -> list[tuple[int, int, int]]:
-    """The count and both strides of each. Neighbouring threads are to write neighbouring bytes."""
-    axes = [
-        (target.shape[k], target.strides[k], source.strides[k]) for k in target.axes_by_stride()
-    ]
-    return [axis for axis in axes if axis[0] > 1]
-
-
-def _merged(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    result: list[tuple[int, int, int]] = []
-    for count, first, second in axes:
-        if result and result[-1][1:] == (count * first, count * second):
-            count *= result.pop()[0]
-        result.append((count, first, second))
-    return result
-
-
 def launch(place: str, target: Region, source: Region, stream: int) -> None:
-    axes = _axes(target, source)
+    axes = shared_axes([target, source])
     if target.dtype == source.dtype:  # Then only bytes matter, so few kernels serve all dtypes.
         size, strides = target.dtype.itemsize, (each for axis in axes for each in axis[1:])
         unit = math.gcd(_WIDEST, size, target.address, source.address, *strides)
         axes += [(size // unit, unit, unit)] * (size > unit)
         target, source = (each._replace(dtype=np.dtype(f"u{unit}")) for each in (target, source))
-    shape, *strides_of_each = zip(*_merged(axes) or [(1, 0, 0)], strict=True)
+    shape, *strides_of_each = zip(*merged(axes) or [(1, 0, 0)], strict=True)
     arrays = (
         Memory((each.address, stream, Form(View(0, shape, own, dtypes.parse(each.dtype), place))))
         for each, own in zip((target, source), strides_of_each, strict=True)

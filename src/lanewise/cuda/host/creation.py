@@ -8,7 +8,8 @@ import numpy as np
 
 from lanewise.cuda.host import regions, transfers
 from lanewise.cuda.host.arrays import DeviceNDArray, DeviceRecord, on_device
-from lanewise.cuda.host.contexts import current_context
+from lanewise.cuda.host.contexts import Context, current_context
+from lanewise.cuda.host.memory import MemoryPointer
 from lanewise.cuda.host.regions import Region
 from lanewise.runtime.arrays import Mapped
 
@@ -36,6 +37,29 @@ def _layout_for(array: regions.HostArray) -> Region:
     compact = regions.of_host(array[given.distinct()]).compacted()
     strides = (new if old else 0 for new, old in zip(compact.strides, given.strides, strict=True))
     return given._replace(strides=tuple(strides))
+
+
+def as_array(item: Any) -> Any:
+    """One of our arrays if `item` is on a device, and otherwise one of NumPy's. Neither is a copy."""
+    if isinstance(item, Mapped) and hasattr(item, "gpu_data"):
+        return DeviceNDArray._over(item.gpu_data, regions.of_host(item))
+    if isinstance(item, np.ndarray) and hasattr(item, "mask"):
+        raise TypeError("A device array has no mask. Pass the array's .data and .mask.")
+    return np.asarray(item) if (found := on_device(item)) is None else found
+
+
+def placed_in(context: Context, array: Any, stream: Any, copy: bool = True) -> DeviceNDArray:
+    """What `as_array` gave, where kernels of `context` reach it. The CPU's need no copy."""
+    if isinstance(array, DeviceNDArray):
+        return array
+    if context.place is None:
+        region = regions.of_host(array)
+        memory = MemoryPointer(context, *region.span(), array)
+        return DeviceNDArray._over(memory, region, stream, not array.flags.writeable)
+    result = DeviceNDArray._over(*transfers.allocated(context, _layout_for(array)), stream)
+    if copy:
+        result._write(result._region, array, stream)
+    return result
 
 
 def auto_device(obj: Any, stream: Any = 0, copy: bool = True) -> tuple[Any, bool]:

@@ -161,6 +161,25 @@ def dense(shape: Sizes, dtype: np.dtype[Any], order: str = "C", address: int = 0
     return Region(address, shape, strides_in_order(shape, dtype.itemsize, order), dtype)
 
 
+def shared_axes(alike: Sequence[Region]) -> list[Sizes]:
+    """The fewest axes that walk regions of one shape, in the order of the first one's memory.
+
+    Each is its count, and then the stride of each region.
+    """
+    first = alike[0]
+    axes = ((first.shape[k], *(each.strides[k] for each in alike)) for k in first.axes_by_stride())
+    return merged([axis for axis in axes if axis[0] != 1])
+
+
+def merged(axes: Sequence[Sizes]) -> list[Sizes]:
+    result: list[Sizes] = []
+    for count, *strides in axes:
+        if result and result[-1][1:] == tuple(count * stride for stride in strides):
+            count *= result.pop()[0]
+        result.append((count, *strides))
+    return result
+
+
 def _integers(given: Any, what: str) -> Sizes:
     try:
         many = isinstance(given, Iterable)

@@ -1,0 +1,122 @@
+"""`cuda.reduce`. Each block combines a run of the array, and then one block combines those results.
+
+The runs depend only on the length, so a result has the same bits each time.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lanewise.cuda.decorator import jit
+from lanewise.cuda.host import regions, transfers
+from lanewise.cuda.host.arrays import DeviceNDArray
+from lanewise.cuda.host.contexts import current_context
+from lanewise.cuda.host.creation import as_array, placed_in
+from lanewise.kernels.kernel import Kernel
+from lanewise.language.threads import barrier, block_id, local, shared, thread_id
+
+# The threads of a CPU's block run one SIMD group after another, so a wider block would skip through
+# memory.
+_GPU_THREADS, _CPU_THREADS = 256, 16
+_MOST_BLOCKS = 1024
+_LOADS = 8  # A thread has so many under way at once.
+
+
+def _reducing(function: Any, threads: int) -> Callable[..., None]:
+    """It needs no identity: a thread starts from an element, and one that has none is left out."""
+
+    def reduce(values: Any, results: Any, run: int, init: Any, has_init: bool) -> None:
+        thread, start = thread_id(0), run * block_id(0)
+        count = min(run, len(values) - start)
+        # An array's element keeps its type, whatever the function returns.
+        total, batch = local(1, values.dtype), local(_LOADS, values.dtype)
+        total[0], done = values[start + min(thread, count - 1)], threads
+        while done + _LOADS * threads <= count:
+            for load in range(_LOADS):
+                batch[load] = values[start + done + load * threads + thread]
+            for load in range(1, _LOADS):
+                batch[0] = function(batch[0], batch[load])
+            total[0], done = function(total[0], batch[0]), done + _LOADS * threads
+        for index in range(done + thread, count, threads):
+            total[0] = function(total[0], values[start + index])
+        totals, distance = shared(threads, values.dtype), threads // 2
+        totals[thread] = total[0]
+        while distance:
+            barrier()
+            if thread < distance and thread + distance < count:
+                totals[thread] = function(totals[thread], totals[thread + distance])
+            distance //= 2
+        if thread == 0:
+            if has_init:
+                totals[0] = function(totals[0], init)
+            results[block_id(0)] = totals[0]
+
+    return reduce
+
+
+class Reducer:
+    def __init__(self, function: Any, options: Mapping[str, Any]) -> None:
+        self._function, self._options = function, options
+        self._kernels: dict[int, Kernel] = {}
+
+    def reduce(self, array: DeviceNDArray, init: Any, result: Any, stream: Any) -> Any:
+        """`array` is not empty. The answer goes to `result[0]`, or is given if there is none."""
+        context, dtype = array._owner.context, array.dtype
+        threads = _GPU_THREADS if context.place else _CPU_THREADS
+        if threads not in self._kernels:
+            self._kernels[threads] = jit(_reducing(self._function, threads), **self._options).kernel
+        kernel, step = self._kernels[threads].on(context.runtime.name), _LOADS * threads
+        # A run is the threads' first elements and then whole steps, and is worth a block.
+        run = threads + step * max(-(-len(array) // (_MOST_BLOCKS * step)), 2048 // step, 4)
+        blocks, start = -(-len(array) // run), np.zeros((), dtype)[()] if init is None else init
+        partials = result
+        if blocks > 1 or result is None:
+            partials = DeviceNDArray._over(*transfers.allocated(context, _row(blocks, dtype)))
+        if blocks > 1:
+            kernel[blocks, threads, stream](array, partials, run, start, False)
+            array = partials
+        target = partials if result is None else result
+        kernel[1, threads, stream](array, target, len(array), start, init is not None)
+        return target.getitem(0, stream) if result is None else None
+
+
+@functools.lru_cache(256)
+def _row(length: int, dtype: np.dtype[Any]) -> regions.Region:
+    return regions.dense((length,), dtype)
+
+
+class Reduce:
+    """Reduces arrays with `functor(a, b)`, which must be associative and commutative."""
+
+    def __init__(self, functor: Any) -> None:
+        self._reducer = Reducer(jit(functor, device=True).as_callee(), {})
+
+    def __call__(
+        self, arr: Any, size: int | None = None, res: Any = None, init: Any = 0, stream: Any = 0
+    ) -> Any:
+        """Combine `init` and the first `size` elements of a host or device array with one axis.
+
+        With a device array as `res`, the result goes to its first element and is not waited for.
+        """
+        if len((array := as_array(arr)).shape) != 1:
+            raise TypeError("only support 1D array")
+        array = array if size is None else array[:size]
+        init = np.asarray(init, array.dtype)[()]
+        if res is not None:
+            res = as_array(res)
+            if not isinstance(res, DeviceNDArray) or res.dtype != array.dtype:
+                raise TypeError(f"`res` must be a device array of {array.dtype}.")
+            if res.ndim != 1 or not res.size:
+                raise ValueError(f"`res` needs one axis and an element, not the shape {res.shape}.")
+        if not array.size:
+            return init if res is None else res.setitem(0, init, stream)
+        if not isinstance(array, DeviceNDArray):
+            array = placed_in(current_context(), array, stream)
+        return self._reducer.reduce(array, init, res, stream)
+
+
+reduce = Reduce
