@@ -23,6 +23,8 @@ _SLOW_TO_IMPORT |= _ON_THE_HOST
 _SLOW_TO_IMPORT |= dict.fromkeys(("vectorize", "guvectorize"), "ufuncs.decorators")
 _SLOW_TO_IMPORT |= dict.fromkeys(("reduce", "Reduce"), "reduction")
 _SLOW_TO_IMPORT |= dict.fromkeys(_VECTORS, "vectors")
+_SLOW_TO_IMPORT |= {name: name for name in ("bf16", "cg", "fp16", "libdevice", "random")}
+_SLOW_TO_IMPORT |= dict.fromkeys(("carray", "farray"), "pointers")
 
 
 def __getattr__(name: str) -> Any:
