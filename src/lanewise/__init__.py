@@ -78,6 +78,7 @@ __all__ = [
     "target",
     "tile",
     "types",
+    "vectorize",
 ]
 
 for _error in (CompileError, KernelError, LaunchError, UnsupportedFeature):

@@ -87,6 +87,8 @@ class Frame:
         try:
             if isinstance(self.outer, Tracked):
                 return self._look_outside(self.outer, name)
+            if name in (free := self.outer.__code__.co_freevars):
+                return (self.outer.__closure__ or ())[free.index(name)].cell_contents
             scope = self.outer.__globals__
             return scope[name] if name in scope else self.outer.__builtins__[name]
         except (KeyError, ValueError):

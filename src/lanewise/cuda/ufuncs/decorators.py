@@ -11,7 +11,8 @@ from typing import Any
 from lanewise.cuda.ufuncs.calls import Gufunc, Ufunc
 from lanewise.cuda.ufuncs.loops import Definition, Layout
 from lanewise.types import Signature
-from lanewise.types.reading import as_signature, is_signature, is_type
+from lanewise.types.classes import is_type
+from lanewise.types.reading import as_signature, is_signature
 
 _TARGETS = "cuda", "cpu", "parallel"
 _IDENTITIES = None, 0, 1, -1, "reorderable"
