@@ -17,6 +17,8 @@ SECTIONS = {
     "attention": True,
     "bandwidth": True,
     "tile_compile": True,
+    "numba_programs": True,
+    "numba_simulator": False,
     "amd_code": False,
     "fusion": True,
     "fused_calls": True,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.cuda.decorator import jit
 from lanewise.cuda.dispatcher import reduced_by_name
 from lanewise.cuda.host.arrays import DeviceNDArray
 from lanewise.cuda.host.contexts import Context, context_at, current_context
@@ -15,6 +16,7 @@ from lanewise.cuda.host.creation import as_array, placed_in
 from lanewise.cuda.host.streams import handle_of
 from lanewise.cuda.ufuncs.loops import Definition, Layout, Loop, Loops, is_number
 from lanewise.cuda.ufuncs.plans import Plan, shapes_of
+from lanewise.diagnostics import CompileError
 from lanewise.targets.built_in import HOST
 
 _MOST_PLANS = 256
@@ -127,6 +129,13 @@ class Gufunc:
         array = result._region.on_host(result) if is_on_host else result.copy_to_host()
         return array if array.shape or self._definition.for_cuda else array[()]
 
+    def as_callee(self) -> Any:
+        """What a kernel sees in its place."""
+        raise CompileError(
+            f"Untyped global name {self.__name__!r}: a kernel cannot call a gufunc.",
+            "Call a device function with the same body.",
+        )
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         return reduced_by_name(self) or (type(self), (self._definition,))
 
@@ -136,6 +145,10 @@ class Gufunc:
 
 class Ufunc(Gufunc):
     _sort = "ufunc"
+
+    def as_callee(self) -> Any:
+        function, signatures, *_ = self._definition
+        return jit(list(signatures), device=True)(function).as_callee()
 
     def reduce(self, arg: Any, stream: Any = 0) -> Any:
         """Combine the elements of an array with one axis, in any order."""
