@@ -17,6 +17,7 @@ GRID = np.arange(30.0).reshape(5, 6) % 7 - 2
         "np.divmod(y, 4, x, y); np.logical_not(x[0], x[1])[2] = 5",
         "x[1] += y[2]; x[:, 0] *= x[:, 3]; y[2:] -= 1; y[0, ::2] //= y[1, 0, ...]",
         "x.flat[7] = y.T.flat[-3]; x[0, 0] = len(x.flat) + sum(y[:, ::2].flat)",
+        "k = int(x[0, 1]); x[0, :5] = *x.reshape(k, 10).shape, *x.reshape(3, k, -5 * k).shape",
         "x[:] = np.broadcast_to(y[:, 2:3], (2, 5, 6))[1]",
         "\n for k, v in np.ndenumerate(y.T): x[k[::-1]] = v + k[0]"
         "\n for i, j in np.ndindex(2, 3): y[i, j] = i - j",

@@ -20,6 +20,15 @@ TypingError, KernelRuntimeError = CompileError, KernelError
 # What few programs use is imported on first use: each name, and its module in this package.
 _SLOW_TO_IMPORT: dict[str, str] = {}
 _SLOW_TO_IMPORT |= _ON_THE_HOST
+_SLOW_TO_IMPORT |= {"config": "config", "declare_device": "linking", "ffi": "linking"}
+_SLOW_TO_IMPORT |= dict.fromkeys(
+    ("LinkableCode", "CUSource", "PTXSource", "LTOIR", "Cubin", "Fatbin", "Object", "Archive"),
+    "linkables",
+)
+_SLOW_TO_IMPORT |= {
+    f"compile{form}": "compiling"
+    for form in ("", "_all", "_ptx", "_for_current_device", "_ptx_for_current_device")
+}
 _SLOW_TO_IMPORT |= dict.fromkeys(("vectorize", "guvectorize"), "ufuncs.decorators")
 _SLOW_TO_IMPORT |= dict.fromkeys(("reduce", "Reduce"), "reduction")
 _SLOW_TO_IMPORT |= dict.fromkeys(_VECTORS, "vectors")

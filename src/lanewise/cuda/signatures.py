@@ -9,17 +9,20 @@ import numpy as np
 
 from lanewise import types
 from lanewise.diagnostics import CompileError, LaunchError
-from lanewise.frontend import dtypes
+from lanewise.frontend import dtypes, elements, elements
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
-from lanewise.frontend.values import Array, describe, number_type
+from lanewise.frontend.optionals import unwrapped
+from lanewise.frontend.values import Array, describe, is_reference, is_time, number_type, sort_of
 from lanewise.language import arrays, c_values
 from lanewise.language.c_types import PointerType, layout_of
 from lanewise.types import Signature, Type
+from lanewise.types.classes import Element
 
 # Any number of conversions of one sort is better than a single one of the next.
 _WIDER, _SAFE, _UNSAFE, _IMPOSSIBLE = 1, 1 << 10, 1 << 20, 1 << 40
 _NUMBERS = types.Number, types.Boolean
+_TIMES = types.NPDatetime, types.NPTimedelta
 _POINTERS = types.CPointer, types.RawPointer
 
 
@@ -36,7 +39,7 @@ def _cost_of_number(own: np.dtype[Any], wanted: np.dtype[Any]) -> int:
 
 
 def _cost_of_array(item: Array, element: Any) -> int:
-    own, wanted = item.dtype, dtypes.of_numpy(element.dtype)
+    own, wanted = item.dtype, elements.of_numpy(element.dtype)
     if own is wanted:
         return 0
     # numba does not check a lone signature, so programs get away with the wrong sign.
@@ -52,14 +55,22 @@ def _cost(item: Any, wanted: Type) -> int:
     if isinstance(wanted, types.Array):
         fits = isinstance(item, Array) and len(item.shape) == wanted.ndim
         return _cost_of_array(item, wanted.dtype) if fits else _IMPOSSIBLE
-    if isinstance(wanted, types.CPointer) and isinstance(item, Array):
+    if isinstance(wanted, types.CPointer) and isinstance(item, Array) and wanted.dtype != types.void:
         return _cost_of_array(item, wanted.dtype)
     if isinstance(wanted, _POINTERS):
         return (
             0 if isinstance(item, Array) or (number and number.dtype.kind in "iu") else _IMPOSSIBLE
         )
+    if isinstance(wanted, types.Record):
+        return _cost_of_array(item, wanted) if is_reference(item) else _IMPOSSIBLE
+    if isinstance(wanted, _TIMES):
+        fits = is_time(item) and sort_of(item).kind == wanted.dtype.kind
+        return _SAFE * (sort_of(item) != wanted.dtype) if fits else _IMPOSSIBLE
     if isinstance(wanted, types.Tuple):
         return _total(item, wanted.types) if isinstance(item, tuple) else _IMPOSSIBLE
+    if isinstance(wanted, types.Record):
+        fits = isinstance(item, Array) and not item.shape
+        return _cost_of_array(item, wanted) if fits else _IMPOSSIBLE
     return _IMPOSSIBLE if isinstance(item, Array) and item.shape else 0
 
 
@@ -79,14 +90,23 @@ def choose(name: str, signatures: Sequence[Signature], items: Sequence[Any]) -> 
     return best
 
 
+def c_pointer(type_: Type) -> PointerType:
+    pointee = getattr(type_, "dtype", None)
+    is_typed = isinstance(pointee, Element) and isinstance(type_, types.Array | types.CPointer)
+    return PointerType(elements.parse(pointee.dtype) if is_typed else None, writable=True)
+
+
 def converted(item: Any, wanted: Type | None, what: str) -> Any:
     if wanted is None:
         return item
+    item = unwrapped(item) if isinstance(wanted, (*_NUMBERS, types.Tuple, types.Array)) else item
     if _cost(item, wanted) >= _IMPOSSIBLE or (wanted == types.void and item is not None):
         raise NoMatch(f"{what} must be {wanted}, and is {describe(item)}.")
     convert = current().language.convert
     if isinstance(wanted, _NUMBERS):
         return convert(item, NumberType(dtypes.parse(wanted.dtype)))
+    if isinstance(wanted, _TIMES):
+        return current().language.on_codes(wanted.dtype, item)
     if isinstance(wanted, types.Tuple):
         members = [converted(*pair, what) for pair in zip(item, wanted.types, strict=True)]
         return tuple.__new__(type(item), members)
@@ -94,7 +114,7 @@ def converted(item: Any, wanted: Type | None, what: str) -> Any:
         element: Any = getattr(wanted, "dtype", None)
         return arrays.view(item, element.dtype) if _cost(item, wanted) else item
     if isinstance(wanted, types.CPointer):
-        pointer = PointerType(dtypes.parse(types.as_dtype(wanted.dtype)), writable=True)
+        pointer = PointerType(elements.parse(types.as_dtype(wanted.dtype)), writable=True)
         address = convert(item, NumberType(dtypes.UINT64)).value
         return c_values.from_words([address], layout_of(pointer))
     return item

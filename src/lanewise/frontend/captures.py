@@ -14,6 +14,8 @@ Kept = dict[Hashable, tuple[Any, Any]]
 
 def snapshot(item: Any) -> Any:
     """What `frozen=True` keeps: a copy of a NumPy array, and any other object itself."""
+    if isinstance(item, np.void):
+        return snapshot(np.array([item]))[0]
     if type(item) not in (np.ndarray, np.recarray):
         return item
     copy = item.copy("K")

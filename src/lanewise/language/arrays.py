@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.diagnostics import CompileError
 from lanewise.frontend import elements
 from lanewise.frontend.context import Macro, current, macro
-from lanewise.frontend.values import Array, Method, Number, constant_int, describe
+from lanewise.frontend.values import Array, Method, constant_int, describe
 from lanewise.language import assignment, indexing
 from lanewise.language.conversions import item_of, truth
 from lanewise.language.indexing import dense_strides as dense_strides
@@ -52,6 +52,15 @@ def transpose(array: Array, *axes: Any) -> Array:
     return Array(array.storage, array.pointer, shape, strides)
 
 
+def _completed(shape: Any, count: Any) -> Any:
+    """`shape`, with the size that is left over in place of its first -1."""
+    given, sizes = math.prod([1 if size == -1 else size for size in shape]), ()
+    for axis, size in enumerate(shape):
+        is_open = (size == -1) & (-1 not in shape[:axis])
+        sizes += (count // given if is_open else size,)  # type: ignore[assignment]
+    return sizes
+
+
 def _check_reshape(array: Any, strides: Any, dense: Any, shape: Any) -> None:
     for size, stride, wanted in zip(array.shape, strides, dense):  # noqa: B905
         if size > 1 and stride != wanted and array.size:
@@ -64,10 +73,7 @@ def _check_reshape(array: Any, strides: Any, dense: Any, shape: Any) -> None:
 def reshape(array: Array, *sizes: Any) -> Array:
     require_array(array)
     shape = tuple(indexing.as_index(size, "reshape()") for size in one_tuple(sizes))
-    given = [size for size in shape if isinstance(size, Number) or size != -1]
-    if len(given) == len(shape) - 1:
-        rest = current().call(operator.floordiv, math.prod(array.shape), math.prod(given))
-        shape = tuple(size if isinstance(size, Number) or size != -1 else rest for size in shape)
+    shape = current().call(_completed, shape, math.prod(array.shape))
     flat = len(array.shape) == 1
     innermost = array.strides[0] if flat else array.dtype.itemsize // array.storage.unit
     dense = () if flat else dense_strides(array.shape, innermost)

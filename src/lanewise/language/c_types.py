@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.diagnostics import CompileError
-from lanewise.frontend import dtypes
+from lanewise.frontend import dtypes, elements
 from lanewise.frontend.dtypes import DType
 
 _LARGEST = 4096
@@ -36,7 +36,7 @@ class Pointer:
     writable = True
 
     def __class_getitem__(cls, dtype: Any) -> PointerType:
-        return PointerType(None if dtype is None else dtypes.parse(dtype), cls.writable)
+        return PointerType(None if dtype is None else elements.parse(dtype), cls.writable)
 
 
 class ConstPointer(Pointer):

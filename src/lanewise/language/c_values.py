@@ -10,12 +10,12 @@ from lanewise.dialects import core
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
-from lanewise.frontend.values import Array, Number, Storage, describe
+from lanewise.frontend.values import Array, Number, describe
 from lanewise.ir import Constant, Value, types
 from lanewise.language.arrays import dense_strides
 from lanewise.language.c_types import Layout, PointerType
 from lanewise.language.conversions import as_number, convert
-from lanewise.language.indexing import require_writable
+from lanewise.language.indexing import dense_array, require_writable
 
 _DENSE_REMEDY = "C code would read the wrong elements. Pass a dense copy, or a row of the array."
 
@@ -36,9 +36,9 @@ def _address(item: Any, pointer: PointerType, what: str, written: set[int]) -> V
     if item.storage.swizzle:
         raise CompileError(f"{what} is a pointer, and was given a swizzled array.", _DENSE_REMEDY)
     itemsize, unit = item.dtype.itemsize, item.storage.unit
-    if unit < itemsize:
+    if unit < item.dtype.unit:
         raise CompileError(f"{what} is a pointer, and the array's elements are not aligned.")
-    if item.shape and (isinstance(item.strides[-1], Number) or item.strides[-1] != 1):
+    if item.shape and (isinstance(item.strides[-1], Number) or item.strides[-1] * unit != itemsize):
         if isinstance(item.shape[-1], Number) or item.shape[-1] > 1:
             raise CompileError(
                 f"{what} is a pointer, and was given a strided array.", _DENSE_REMEDY
@@ -123,7 +123,7 @@ def from_words(words: Sequence[Value], layout: Layout, start: int = 0) -> Any:
     if isinstance(leaf, PointerType):
         dtype = leaf.dtype or dtypes.UINT8
         pointer = current().build(core.BITCAST, _extract(words, start, types.U64), to=types.GENERIC)
-        storage = Storage(dtype, dtype.itemsize, frozenset({-1}), readonly=not leaf.writable)
-        return Array(storage, pointer, (types.I64.highest,), (1,))
+        traits = {"roots": frozenset({-1}), "readonly": not leaf.writable}
+        return dense_array(dtype, pointer, (types.I64.highest,), **traits)
     offsets = (0, leaf.itemsize // 2) if leaf.kind == "c" else (0,)
     return Number(NumberType(leaf), *(_extract(words, start + each, leaf.part) for each in offsets))
