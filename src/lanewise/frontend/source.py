@@ -24,11 +24,12 @@ from lanewise.frontend import bytecode
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_AS_USERS = _PACKAGE + "conformance" + os.sep  # Its kernels must get the checks that users get.
 _definitions: dict[int, Definition] = {}
 
 
 def is_internal(code: CodeType) -> bool:
-    return code.co_filename.startswith(_PACKAGE)
+    return code.co_filename.startswith(_PACKAGE) and not code.co_filename.startswith(_AS_USERS)
 
 
 def definition_of(function: FunctionType) -> Definition:

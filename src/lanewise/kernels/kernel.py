@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import Any, final, overload
+from typing import TYPE_CHECKING, Any, final, overload
 
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.frontend.context import Body
@@ -31,9 +31,12 @@ class Kernel(Placed):
     # Both are attributes of the instance, each a built-in that binds its argument to the launcher.
     # A launch then runs no Python code at all.
     __slots__ = ("__getitem__", "over")
-    __getitem__: Callable[[Any], Callable[..., None]]
     over: Callable[[Any], Callable[..., None]]
     is_kernel = True
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, subscript: Any, /) -> Callable[..., None]: ...
 
     def __init__(
         self, variants: Variants, place: str | None = None, unbound: Kernel | None = None
@@ -43,7 +46,7 @@ class Kernel(Placed):
         self.options = variants.options
         self._variants = variants
         parse = subscript_parser(self.options)
-        self.__getitem__ = Launcher(variants, place, parse).binder(exact=False)
+        self.__getitem__ = Launcher(variants, place, parse).binder(exact=False)  # type: ignore[method-assign]
         self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)
 
     def _at(self, place: str, unbound: Kernel) -> Kernel:
@@ -91,7 +94,7 @@ def kernel_of(item: Any) -> Kernel | None:
     return getattr(item, "kernel", item) if hasattr(type(item), "is_kernel") else None
 
 
-def _require_function(item: Any, decorator: str) -> FunctionType:
+def require_function(item: Any, decorator: str) -> FunctionType:
     if not isinstance(item, FunctionType):
         raise CompileError(
             f"@{decorator} takes a Python function, not {item!r}.",
@@ -139,7 +142,7 @@ def tile_kernel(function: Any = None, /, **options: Any) -> Any:
 
 def _decorated(function: Any, options: Options) -> Any:
     def decorate(item: Any) -> Kernel:
-        return Kernel(Variants(_require_function(item, "kernel"), options))
+        return Kernel(Variants(require_function(item, "kernel"), options))
 
     return decorate if function is None else decorate(function)
 
@@ -153,7 +156,7 @@ def device(function: Any = None, /, *, requires: Iterable[str] = ()) -> Any:
     features = feature_set(requires)
 
     def decorate(item: Any) -> Any:
-        vars(_require_function(item, "device"))["lanewise_requires"] = features
+        vars(require_function(item, "device"))["lanewise_requires"] = features
         return item
 
     return decorate if function is None else decorate(function)
