@@ -20,7 +20,7 @@ from lanewise.frontend.overlays import Overlays
 from lanewise.kernels.ahead_of_time import compile
 from lanewise.kernels.kernel import Kernel, device, kernel
 from lanewise.language.c_types import ConstPointer, Pointer, Vector
-from lanewise.language.externs import CudaSource, LtoIr, PtxSource, extern
+from lanewise.language.externs import Binary, CudaSource, LtoIr, PtxSource, extern
 from lanewise.language.scalars import cdiv
 from lanewise.runtime.places import available_places, synchronize
 from lanewise.targets import Target, target
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Array",
+    "Binary",
     "CompileError",
     "Compiled",
     "Const",

@@ -37,6 +37,8 @@ def kept(item: Any, place: str | None = None) -> Any:
         return item.as_callee()
     if isinstance(item, ModuleType):
         return sys.modules["lanewise.cuda"] if item.__name__ == "numba.cuda" else item
+    if type(item).__name__ == "FFI" and "cffi" in type(item).__module__:
+        return sys.modules["lanewise.cuda"].ffi
     definer = item if isinstance(item, type | FunctionType) else type(item)
     if str(definer.__module__).partition(".")[0] == "numba":
         return _of_numba(item)

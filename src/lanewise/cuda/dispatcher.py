@@ -7,7 +7,7 @@ import operator
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from lanewise import types
 from lanewise.cuda import captures, settings, signatures
@@ -82,11 +82,14 @@ class Dispatcher:
 
     # As for a Kernel: once this is the launcher's built-in, a launch runs no Python code.
     __slots__ = ("__dict__", "__getitem__", "__weakref__")
-    __getitem__: Callable[[Any], Callable[..., None]]
     __iter__ = None
     __name__: str
     __qualname__: str
     is_kernel = True
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, subscript: Any, /) -> Callable[..., None]: ...
 
     def __init__(
         self,
@@ -107,7 +110,7 @@ class Dispatcher:
         self._overloads = Overloads(self.py_func, settings.options_of(self.targetoptions))
         self._overloads.declared = self._declared
         self.kernel = Kernel(self._overloads)
-        self.__getitem__ = self._first_configuration
+        self._bind_by(self._first_configuration)
         self._callee: Any = self.py_func
         if self._declared:
             self._as_declared = captures.frozen_copy(self.py_func, self)
@@ -115,12 +118,15 @@ class Dispatcher:
         for signature in () if self.targetoptions.get("device") else self._declared:
             self._overloads.compile_for(signature, places.device(devices.place()))
 
+    def _bind_by(self, binder: Callable[[Any], Callable[..., None]]) -> None:
+        self.__getitem__ = binder  # type: ignore[method-assign]
+
     def _first_configuration(self, subscript: Any) -> Callable[..., None]:
         place = devices.place()
         bind = self.kernel.on(place).__getitem__
         is_debugged = self.targetoptions.get("debug")
-        self.__getitem__ = (lambda each: _reporting(bind(each), place)) if is_debugged else bind
-        return self.__getitem__(subscript)
+        self._bind_by((lambda each: _reporting(bind(each), place)) if is_debugged else bind)
+        return self[subscript]
 
     def as_callee(self) -> Any:
         """What a kernel sees in its place."""
@@ -139,14 +145,14 @@ class Dispatcher:
         )
 
     def configure(self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> Any:
-        return self.__getitem__((griddim, blockdim, stream, sharedmem))
+        return self[griddim, blockdim, stream, sharedmem]
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Any:
         """A launch of at least `ntasks` threads along x. The kernel must skip the surplus."""
         if operator.index(ntasks) < 0:
             raise ValueError(f"Can't create ForAll with negative task count: {ntasks}")
         threads = tpb or min(_THREADS_OF_FORALL, *self.kernel.options.launch_bounds[:1], 1024)
-        return self.__getitem__((-(-ntasks // threads), threads, stream, sharedmem))
+        return self[-(-ntasks // threads), threads, stream, sharedmem]
 
     def specialize(self, *arguments: Any) -> Dispatcher:
         """A dispatcher that takes only the types of these arguments."""

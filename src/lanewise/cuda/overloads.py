@@ -17,6 +17,7 @@ from lanewise.cuda.hints import ArgumentHint
 from lanewise.frontend import objects
 from lanewise.frontend.captures import Kept
 from lanewise.frontend.context import current
+from lanewise.frontend.entry import Conform
 from lanewise.frontend.options import Options
 from lanewise.frontend.values import type_of
 from lanewise.kernels.variants import COMPILING, Variant, Variants
@@ -100,6 +101,20 @@ def _unwrapped(item: Any) -> Any:
     return objects.attribute(current(), item, "passed") if is_hint else item
 
 
+def conforming(name: str, choices: Sequence[Signature], chosen: list[Types]) -> Conform:
+    """It converts arguments to the best of `choices`, if any, and adds that to `chosen`."""
+
+    def conform(names: Sequence[str], items: Sequence[Any]) -> Sequence[Any]:
+        items = list(map(_unwrapped, items))
+        if not choices:
+            return items
+        signature = signatures.choose(name, choices, items)
+        chosen.append(signature.args)
+        return signatures.all_converted(signature, items)
+
+    return conform
+
+
 def _typeof(item: Any) -> Type:
     return types.typeof(item.value if isinstance(item, ArgumentHint) else item)
 
@@ -120,15 +135,7 @@ class Overloads(Variants):
     def compile(self, job: Job, device: Device, wanted: Signature | None = None) -> Compiled:
         choices = [wanted] if wanted else self.declared
         chosen: list[Types] = []
-
-        def conform(names: Sequence[str], items: Sequence[Any]) -> Sequence[Any]:
-            items = list(map(_unwrapped, items))
-            if not choices:
-                return items
-            signature = signatures.choose(self.function.__name__, choices, items)
-            chosen.append(signature.args)
-            return signatures.all_converted(signature, items)
-
+        conform = conforming(self.function.__name__, choices, chosen)
         # Variants that numba would not tell apart see the same globals.
         own = () if choices else tuple(map(_typeof, job.arguments))
         kept = self._kept_for.setdefault((device.name, *map(_without_layout, own)), {})

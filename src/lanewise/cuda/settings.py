@@ -26,12 +26,18 @@ def options_of(given: Mapping[str, Any]) -> Options:
     given = {name: item for name, item in given.items() if item is not None}
     debug = bool(given.get("debug"))
     changes = {name: given[name] for name in _PASSED_ON & given.keys()}
+    if given.get("link"):
+        from lanewise.cuda.linkables import link_items
+
+        changes["link"] = link_items(given["link"])
     if debug:
         changes["lineinfo"] = True
     options = changed_options(
-        Options(literals="wide", integers="wide", frozen=captures.kept, exceptions=debug),
+        Options(
+            literals="wide", integers="wide", frozen=captures.kept, exceptions=debug, optionals=True
+        ),
         changes
         | {name: given.get(name) for name in ("overlays", "hooks")}
         | {"fastmath": bool(given.get("fastmath")), "boundscheck": given.get("boundscheck", debug)},
     )
-    return options._replace(hooks=(*options.hooks, rules.hooks_for(debug)))
+    return options._replace(hooks=(*options.hooks, rules.HOOKS))

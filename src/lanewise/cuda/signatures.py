@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise import types
 from lanewise.diagnostics import CompileError, LaunchError
-from lanewise.frontend import dtypes, elements, elements
+from lanewise.frontend import dtypes, elements
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.optionals import unwrapped
@@ -55,7 +55,11 @@ def _cost(item: Any, wanted: Type) -> int:
     if isinstance(wanted, types.Array):
         fits = isinstance(item, Array) and len(item.shape) == wanted.ndim
         return _cost_of_array(item, wanted.dtype) if fits else _IMPOSSIBLE
-    if isinstance(wanted, types.CPointer) and isinstance(item, Array) and wanted.dtype != types.void:
+    if (
+        isinstance(wanted, types.CPointer)
+        and isinstance(item, Array)
+        and wanted.dtype != types.void
+    ):
         return _cost_of_array(item, wanted.dtype)
     if isinstance(wanted, _POINTERS):
         return (
@@ -92,8 +96,9 @@ def choose(name: str, signatures: Sequence[Signature], items: Sequence[Any]) -> 
 
 def c_pointer(type_: Type) -> PointerType:
     pointee = getattr(type_, "dtype", None)
-    is_typed = isinstance(pointee, Element) and isinstance(type_, types.Array | types.CPointer)
-    return PointerType(elements.parse(pointee.dtype) if is_typed else None, writable=True)
+    return PointerType(
+        elements.parse(pointee.dtype) if isinstance(pointee, Element) else None, True
+    )
 
 
 def converted(item: Any, wanted: Type | None, what: str) -> Any:
@@ -113,10 +118,9 @@ def converted(item: Any, wanted: Type | None, what: str) -> Any:
     if isinstance(item, Array):
         element: Any = getattr(wanted, "dtype", None)
         return arrays.view(item, element.dtype) if _cost(item, wanted) else item
-    if isinstance(wanted, types.CPointer):
-        pointer = PointerType(elements.parse(types.as_dtype(wanted.dtype)), writable=True)
+    if isinstance(wanted, _POINTERS):
         address = convert(item, NumberType(dtypes.UINT64)).value
-        return c_values.from_words([address], layout_of(pointer))
+        return c_values.from_words([address], layout_of(c_pointer(wanted)))
     return item
 
 

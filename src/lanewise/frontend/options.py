@@ -37,6 +37,7 @@ class Options(NamedTuple):
     forbid: frozenset[str] = frozenset()
     cache: bool = True
     requires: frozenset[str] = frozenset()
+    link: tuple[Any, ...] = ()  # For its externs, besides what they name themselves.
     block: Sizes | None = None
     cluster: Sizes | None = None
     dependent: bool = False
@@ -47,6 +48,7 @@ class Options(NamedTuple):
     recursion_limit: int | None = None
     frozen: Callable[[Any], Any] | None = None  # What to keep of each captured object.
     exceptions: bool = True
+    optionals: bool = False  # A value may be None on some paths, and an unassigned number is 0.
     launch_bounds: tuple[int, ...] = ()
     opt_level: int | None = None  # LLVM's, from 0 to 3. With None, the back end chooses.
     max_registers: int | None = None
@@ -58,7 +60,12 @@ class Options(NamedTuple):
         tables = [table.names() for table in self.overlays], [each.names() for each in self.hooks]
         sets = sorted(self.forbid), sorted(self.requires)
         plain = self._replace(overlays=(), hooks=(), forbid=frozenset(), requires=frozenset())
-        return *plain._replace(frozen=None), self.frozen and name_of(self.frozen), *tables, *sets
+        return (
+            *plain._replace(frozen=None, link=()),
+            self.frozen and name_of(self.frozen),
+            *tables,
+            *sets,
+        )
 
 
 def three_sizes(given: Any, what: str) -> Sizes | None:

@@ -21,6 +21,7 @@ from lanewise.diagnostics import CompileError
 from lanewise.dialects import core, gpu, nvgpu
 from lanewise.frontend.annotations import Const
 from lanewise.frontend.context import current, macro
+from lanewise.frontend.options import Options
 from lanewise.frontend.values import describe
 from lanewise.kernels.kernel import kernel
 from lanewise.language import c_values
@@ -110,10 +111,18 @@ def compile_device(
     traps. The options are those of `kernel`.
     """
     chosen, checked = targets.target(target), kernel(function, **options)
-    if not chosen.has(nvgpu.ASM.feature):
-        raise CompileError(f"A device function is compiled for an NVIDIA target, not for {chosen}.")
-    signature = Signature(name or re.sub(r"[<>]", "", function.__name__), returns, params)
-    job = Job(_as_kernel, (function, signature), arrays.signature_of, chosen, checked.options)
+    signature = Signature(name or c_name(function), returns, params)
+    return DeviceFunction(as_kernel(function, signature, chosen, checked.options), signature)
+
+
+def c_name(function: FunctionType) -> str:
+    return re.sub(r"[<>]", "", function.__name__)
+
+
+def as_kernel(callee: Any, signature: Signature, target: Target, options: Options) -> Compiled:
+    if not target.has(nvgpu.ASM.feature):
+        raise CompileError(f"A device function is compiled for an NVIDIA target, not for {target}.")
+    job = Job(_as_kernel, (callee, signature), arrays.signature_of, target, options)
     compiled = Compiled(job._replace(embedded=True))
     compiled.warn(set())
     for what, location in _refusals(compiled):
@@ -122,4 +131,4 @@ def compile_device(
             "Leave that to the caller, and pass pointers.",
             location,
         )
-    return DeviceFunction(compiled, signature)
+    return compiled

@@ -13,6 +13,7 @@ from lanewise.frontend.captures import snapshot
 from lanewise.frontend.hooks import Hooks
 from lanewise.frontend.options import Options, Overrides, three_sizes
 from lanewise.frontend.overlays import Overlays
+from lanewise.language.externs import flat_link
 from lanewise.passes.forbidden import FEATURES
 from lanewise.targets.records import unknown_name
 from lanewise.targets.table import feature_set
@@ -121,6 +122,7 @@ def changed_options(options: Options, changes: dict[str, Any]) -> Options:
         overlays=_tables("overlays", chosen.overlays, Overlays),
         hooks=_tables("hooks", chosen.hooks, Hooks),
         forbid=_forbidden(chosen.forbid),
+        link=tuple(flat_link(chosen.link)),
         frozen=_keeper(chosen.frozen),
         launch_bounds=_bounds(chosen.launch_bounds),
     )

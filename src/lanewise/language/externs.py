@@ -68,30 +68,36 @@ class PtxSource:
 
 
 @dataclass(frozen=True, repr=False)
-class LtoIr:
-    """The bytes of an LTO-IR module, as `nvcc -ltoir` or NVRTC's `-dlto` makes them."""
+class Binary:
+    """The bytes of a cubin, a fatbin, an object file or an archive."""
 
     data: bytes
+    name: str = ""
 
     def __post_init__(self) -> None:
-        _require(self.data, bytes | bytearray | memoryview, "LtoIr takes bytes")
-        vars(self)["data"] = bytes(self.data)
+        kind = type(self).__name__
+        _require(self.data, bytes | bytearray | memoryview, f"{kind} takes bytes")
+        vars(self).update(data=bytes(self.data), name=self.name or f"lw.{kind}")
 
 
-LinkItem = str | CudaSource | PtxSource | LtoIr
+class LtoIr(Binary):
+    """The bytes of an LTO-IR module, as `nvcc -ltoir` or NVRTC's `-dlto` makes them."""
 
 
-def _link_items(link: Any) -> list[Any]:
+LinkItem = str | CudaSource | PtxSource | Binary
+
+
+def flat_link(link: Any) -> list[Any]:
     """A flat list, with paths made absolute while the working directory is still the caller's."""
     if isinstance(link, list | tuple):
-        return [item for each in link for item in _link_items(each)]
+        return [item for each in link for item in flat_link(each)]
     if isinstance(link, str | os.PathLike):
         return list(_paths(link))
-    if not isinstance(link, CudaSource | PtxSource | LtoIr) and not callable(link):
+    if not isinstance(link, CudaSource | PtxSource | Binary) and not callable(link):
         raise CompileError(
             f"A {type(link).__name__} cannot be linked.",
-            "Link paths, lw.CudaSource, lw.PtxSource, lw.LtoIr, or a function from the target to "
-            "these.",
+            "Link paths, lw.CudaSource, lw.PtxSource, lw.LtoIr, lw.Binary, or a function from the "
+            "target to these.",
         )
     return [link]
 
@@ -119,12 +125,14 @@ class Extern(Macro):
         requires: Iterable[str],
         shared_bytes: Any,
         block: Any,
+        cooperative: bool,
     ) -> None:
         super().__init__(lambda *arguments: self._call(arguments), signature.name)
         self.__name__ = signature.name
         self.signature = signature
         self.requires = feature_set(requires)
-        self._link = _link_items(link)
+        self.cooperative = cooperative
+        self._link = flat_link(link)
         self._shared_bytes, self._block = shared_bytes, block
 
     def _for(self, target: Target, choice: Any) -> Any:
@@ -142,12 +150,12 @@ class Extern(Macro):
             )
         return chosen
 
-    def link_items(self, target: Target) -> list[LinkItem]:
-        pending, items = self._link[::-1], []
+    def link_items(self, target: Target, more: Sequence[Any] = ()) -> list[LinkItem]:
+        pending, items = [*self._link, *more][::-1], []
         while pending:
             item = pending.pop()
             if callable(item):
-                pending += _link_items(self._for(target, item))[::-1]
+                pending += flat_link(self._for(target, item))[::-1]
             else:
                 items.append(item)
         return items
@@ -187,6 +195,7 @@ class Extern(Macro):
                     within = tracer.build(core.C_ADDRESS, item.pointer, to=types.U64, space=space)
                     words.append(within)
         attributes: dict[str, Any] = {"roots": frozenset(written), "spaces": tuple(spaces)}
+        attributes |= {"link": tracer.options.link} if tracer.options.link else {}
         op = tracer.build.emit(core.CALL_LINKED, words, results, extern=self, **attributes)
         return c_values.from_words(op.results, returns) if returns else None
 
@@ -203,13 +212,17 @@ def extern(
     requires: Iterable[str] = (),
     shared_bytes: int | Callable[[Target], int] = 0,
     block: Any = None,
+    cooperative: bool = False,
 ) -> Extern:
     """Declare a device function with the C calling convention, for kernels to call.
 
-    link: what defines it. Each item is a path, CudaSource, PtxSource or LtoIr, or a function from
-        the target to these.
+    link: what defines it. Each item is a path, CudaSource, PtxSource, LtoIr or Binary, or a
+        function from the target to these.
     requires: the features that it needs, beyond those that are inferred from its code.
     shared_bytes: the dynamic shared memory that it uses through `extern __shared__`.
     block: the block shape that it must be launched with.
+    cooperative: it synchronises the whole grid, so all blocks must run at once.
     """
-    return Extern(Signature(name, returns, params), link, requires, shared_bytes, block)
+    return Extern(
+        Signature(name, returns, params), link, requires, shared_bytes, block, cooperative
+    )

@@ -24,7 +24,10 @@ class Type:
         return self.name
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Type) and self.key == other.key
+        try:
+            return self.key == as_type(other).key
+        except TypeError:
+            return False
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -67,11 +70,13 @@ class Element(Type):
 
     def __init__(self, dtype: Any, name: str = "") -> None:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
+        if self.dtype.kind in "iu":  # NumPy has two classes for 64 bits.
+            self.dtype = np.dtype(self.dtype.name)
         super().__init__(name or self.dtype.name)
 
     @property
     def key(self) -> Hashable:
-        return self.dtype
+        return self.dtype.type if self.dtype.kind in "biufc" else self.dtype
 
     def cast_python_value(self, value: Any) -> Any:
         return np.asarray(value).astype(self.dtype)[()]

@@ -72,5 +72,6 @@ def program(request: Request, module: Module, geometry: Geometry, outputs: Outpu
         block=options.block,
         cluster=options.cluster or (1, 1, 1),
         dependent=options.dependent,
-        cooperative=gpu.GRID_BARRIER in request.survey.kinds,
+        cooperative=gpu.GRID_BARRIER in request.survey.kinds
+        or any(call.attributes["extern"].cooperative for call in request.survey.linked_calls),
     )

@@ -15,7 +15,8 @@ from lanewise.backends.nvidia.binaries import Binary, Image
 from lanewise.backends.nvidia.ptx_modules import PtxModule
 from lanewise.backends.protocols import Cached
 from lanewise.diagnostics import CompileError, Location, UnsupportedFeature
-from lanewise.language.externs import CudaSource, LinkItem, LtoIr, PtxSource
+from lanewise.language import externs
+from lanewise.language.externs import CudaSource, LinkItem, PtxSource
 from lanewise.targets import Target
 from lanewise.targets.nvidia import CHIPS, Architecture
 
@@ -25,8 +26,8 @@ _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc")
 def _read(item: LinkItem) -> CudaSource | PtxModule | Binary:
     if isinstance(item, PtxSource):
         return PtxModule(item.text, "lw.PtxSource")
-    if isinstance(item, LtoIr):
-        return binaries.inspect(item.data, "lw.LtoIr")
+    if isinstance(item, externs.Binary):
+        return binaries.inspect(item.data, item.name)
     if isinstance(item, CudaSource):
         return item
     try:

@@ -105,7 +105,7 @@ class Linked:
 
     def _link(self, target: Target, inputs: Inputs) -> None:
         for extern in self._each_extern():
-            for item in extern.link_items(target):
+            for item in extern.link_items(target, self._call.attributes.get("link", ())):
                 inputs.add(item, self._call.location)
         modules = inputs.modules([extern.name for extern in self._first_calls])
         self.machine_code = inputs.machine_code

@@ -1,0 +1,8 @@
+"""Those of numba's settings that programs read or that have an effect. Others may be set freely."""
+
+import os
+
+# Folders in which linked source finds its headers, joined by colons.
+CUDA_NVRTC_EXTRA_SEARCH_PATHS = os.environ.get("NUMBA_CUDA_NVRTC_EXTRA_SEARCH_PATHS", "")
+CUDA_DEFAULT_PTX_CC = 7, 5
+ENABLE_CUDASIM = False
