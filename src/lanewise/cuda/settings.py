@@ -10,7 +10,7 @@ from lanewise.frontend.options import Options
 from lanewise.kernels.options import changed_options
 from lanewise.targets.records import unknown_name
 
-_OWN = frozenset({"debug", "fastmath", "boundscheck", "link", "overlays", "hooks"})
+_OWN = frozenset({"debug", "fastmath", "boundscheck", "link", "extensions", "overlays", "hooks"})
 _PASSED_ON = frozenset({"lineinfo", "max_registers", "launch_bounds", "requires", "forbid"})
 # Every function is inlined, every kernel is cached, and linked LTO-IR is always optimised with it.
 _WITHOUT_EFFECT = frozenset(

@@ -19,6 +19,7 @@ from lanewise.frontend.frames import Closure, Frame
 from lanewise.frontend.hooks import Call
 from lanewise.frontend.joins import RESULT, Bindings, Join
 from lanewise.frontend.liveness import Scope
+from lanewise.frontend.optionals import Optional, unwrapped
 from lanewise.frontend.reads import Step
 from lanewise.frontend.source import FunctionNode, definition_of, is_internal
 from lanewise.frontend.values import MAKE_CONSTANT, Method, Tracked, describe, is_constant
@@ -62,6 +63,8 @@ def written_call(
 ) -> Any:
     """A call or an operator that stands in the source, where hooks and options may change it."""
     if tracer.intervenes and tracer.in_user_code:
+        if Optional in map(type, arguments) and _needs_values(tracer, callee, arguments):
+            arguments = tuple(map(unwrapped, arguments))
         for hook in tracer.call_hooks:
             # The hook may choose by identity, so launches must check that.
             own = tracer.recorder.pin(callee) if _is_function(callee) else callee
@@ -69,6 +72,12 @@ def written_call(
             callee = callee if (chosen := hooks.run(hook, seen)) is None else chosen
         callee, arguments = inference.retyped(tracer, callee, arguments)
     return call(tracer, callee, arguments, keywords)
+
+
+def _needs_values(tracer: Tracer, callee: Any, arguments: tuple[Any, ...]) -> bool:
+    """Whether this call is of a builtin, and does more than test for None."""
+    is_builtin = isinstance(callee, Macro) or id(callee) in tracer.language.implementations
+    return is_builtin and callee is not bool and all(each is not None for each in arguments)
 
 
 def _is_function(item: Any) -> bool:
@@ -277,5 +286,9 @@ def inline(tracer: Tracer, body: Body, arguments: Bindings) -> Any:
         pass
     finally:
         tracer.activations.pop()
+    # The options for literals apply to the results of the user's functions, whoever calls them.
+    if not tracer.intervenes:
+        tracer.build.location = caller
+    result = returns.finish()[RESULT]
     tracer.build.location = caller
-    return returns.finish()[RESULT]
+    return result

@@ -13,6 +13,7 @@ from lanewise.frontend import dtypes, messages, objects
 from lanewise.frontend.context import when_read
 from lanewise.frontend.frames import Closure, Frame, Stream
 from lanewise.frontend.operators import OPERATORS, operate, store
+from lanewise.frontend.optionals import unwrapped
 from lanewise.frontend.source import FunctionNode
 from lanewise.frontend.values import (
     MAKE_CONSTANT,
@@ -82,7 +83,7 @@ def _name(frame: Frame, node: ast.Name) -> Any:
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     owner = evaluate(frame, node.value)
     frame.at(node)
-    return when_read(objects.attribute(frame.tracer, owner, node.attr))
+    return when_read(objects.attribute(frame.tracer, unwrapped(owner), node.attr))
 
 
 def subscript_parts(frame: Frame, node: ast.Subscript) -> tuple[Any, Any]:
@@ -151,10 +152,12 @@ def _compare_two(frame: Frame, node: ast.Compare, test: ast.cmpop, left: Any, ri
     if type(test) in OPERATORS:
         return operate(frame, node, type(test), left, right)
     frame.at(node)
-    call = frame.tracer.call
-    identity = isinstance(test, ast.Is | ast.IsNot)
-    result = call(operator.is_, left, right) if identity else call(operator.contains, right, left)
-    return call(operator.not_, result) if isinstance(test, ast.IsNot | ast.NotIn) else result
+    tracer = frame.tracer
+    if isinstance(test, ast.Is | ast.IsNot):
+        result = tracer.call_as_written(operator.is_, (left, right), {})
+    else:
+        result = tracer.call_as_written(operator.contains, (right, left), {})
+    return tracer.call(operator.not_, result) if isinstance(test, ast.IsNot | ast.NotIn) else result
 
 
 def _compare(frame: Frame, node: ast.Compare) -> Any:

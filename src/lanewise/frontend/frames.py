@@ -13,7 +13,7 @@ from lanewise.frontend.liveness import Scope
 from lanewise.frontend.reads import Step
 from lanewise.frontend.shapes import UNASSIGNED, Maybe, Unbound
 from lanewise.frontend.source import FunctionNode
-from lanewise.frontend.values import Scoped, Tracked
+from lanewise.frontend.values import Scoped, Tracked, number_type
 from lanewise.ir import Constant, Value
 
 if TYPE_CHECKING:
@@ -99,7 +99,9 @@ class Frame:
     def _assigned(self, name: str, item: Unbound | Maybe) -> Any:
         problem = f"`{name}` is read before it is assigned"
         if isinstance(item, Maybe):
-            self.tracer.fail_unless(item.flag, "UnboundLocalError", lambda: [problem])
+            options = self.tracer.options
+            if options.exceptions or not options.optionals or number_type(item.item) is None:
+                self.tracer.fail_unless(item.flag, "UnboundLocalError", lambda: [problem])
             return item.item
         if item.reason:
             raise CompileError(item.reason, "Give it the same sort of value on every path.")

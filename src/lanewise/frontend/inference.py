@@ -23,9 +23,10 @@ if TYPE_CHECKING:
 
 _SHIFTS = operator.lshift, operator.rshift
 _LOGICAL = operator.and_, operator.or_, operator.xor, operator.invert
+_WRAPPING = operator.add, operator.sub, operator.mul
 _POWERS = operator.pow, pow
 _ARITHMETIC = (
-    *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, divmod),
+    *(*_WRAPPING, operator.floordiv, operator.mod, divmod),
     *(operator.neg, operator.pos, *_POWERS, *_SHIFTS, *_LOGICAL),
 )
 _OF_INTEGERS = math.gcd, math.lcm, math.isqrt, math.factorial, math.comb, math.perm
@@ -48,10 +49,25 @@ def _wide_integers(callee: Any, types: Sequence[NumberType]) -> Sequence[NumberT
         return types
     if kinds == {"b"} and callee in _LOGICAL:
         return types
-    unsigned = (
-        types[0].dtype.kind == "u" if callee in _SHIFTS else "u" in kinds and "i" not in kinds
-    )
+    unsigned = types[0].dtype.kind == "u" if callee in _SHIFTS else kinds == {"u"}
     return [_UINT64 if unsigned else NumberType(dtypes.INT64)] * len(types)
+
+
+def needs_uint64(item: Any) -> bool:
+    return type(item) is int and item >> 63 == 1
+
+
+def _python_would_differ(callee: Any, items: Sequence[Any]) -> bool:
+    """Whether Python's numbers alone give another result than wide integers do."""
+    if any(isinstance(each, Number) for each in items):
+        return callee is operator.invert or any(map(needs_uint64, items))
+    if callee in _WRAPPING and len(items) == 2 and all(map(_fits_int64, items)):
+        return not _fits_int64(callee(*items))
+    return callee is operator.invert and type(items[0]) is bool
+
+
+def _fits_int64(item: Any) -> bool:
+    return type(item) is int and item >> 63 in (0, -1)
 
 
 def _wanted(tracer: Tracer, callee: Any, types: Sequence[NumberType]) -> Sequence[NumberType]:
@@ -74,11 +90,14 @@ def retyped(tracer: Tracer, callee: Any, items: tuple[Any, ...]) -> tuple[Any, t
         return callee, items
     is_known = not any(isinstance(each, Number) for each in items)
     if all(each.weak for each in types) and (is_known or tracer.options.literals != "narrow"):
-        return callee, items
+        if not (
+            items and tracer.options.integers == "wide" and _python_would_differ(callee, items)
+        ):
+            return callee, items
     if isinstance(callee, type) and callee not in (float, complex):
         return callee, items
     for position, item in enumerate(items):
-        if type(item) is int and item >> 63 == 1:  # Only a uint64 holds it.
+        if needs_uint64(item):
             types[position], items = _UINT64, with_entry(items, position, np.uint64(item))
     triples = zip(items, types, _wanted(tracer, callee, types), strict=False)
     results = [x if own == to else tracer.language.convert(x, to) for x, own, to in triples]

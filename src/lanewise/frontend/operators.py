@@ -9,6 +9,7 @@ from typing import Any
 
 from lanewise.frontend import objects
 from lanewise.frontend.frames import Frame
+from lanewise.frontend.optionals import unwrapped
 from lanewise.frontend.values import Number
 
 # Each operator's function, its special method, and that of the right operand.
@@ -44,4 +45,4 @@ def store(frame: Frame, node: ast.AST, owner: Any, index: Any, item: Any) -> Non
     if method := objects.special_method(frame.tracer, owner, "__setitem__"):
         frame.tracer.call(method, index, item)
     else:
-        frame.tracer.call(operator.setitem, owner, index, item)
+        frame.tracer.call(operator.setitem, unwrapped(owner), index, unwrapped(item))

@@ -15,6 +15,7 @@ from lanewise.frontend import dtypes
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.inference import literal_type
+from lanewise.frontend.optionals import Optional
 from lanewise.frontend.reads import Step, same_value
 from lanewise.frontend.values import (
     Array,
@@ -181,7 +182,13 @@ def join(first: Any, second: Any, *, accumulate: bool = False) -> Any:
     if unbound or isinstance(first, MaybeShape) or isinstance(second, MaybeShape):
         bound = [getattr(s, "inner", s) for s in (first, second) if s != Fixed(UNASSIGNED)]
         return MaybeShape(join(bound[0], bound[-1], accumulate=accumulate))
-    if isinstance(first, Composite) and isinstance(second, Composite):
+    if current().options.optionals and (_may_be_none(first) or _may_be_none(second)):
+        inner = [s.items[0] if _is_optional(s) else s for s in (first, second) if s != Fixed(None)]
+        # Without this limit, a type could nest once more in each trip of a loop.
+        if not any(map(_holds_none, inner)):
+            shape = join(inner[0], inner[-1], accumulate=accumulate)
+            return Composite(Optional, field_names(Optional), (shape, dtypes.WEAK[bool]))
+    elif isinstance(first, Composite) and isinstance(second, Composite):
         if first[:2] == second[:2] and len(first.items) == len(second.items):
             pairs = zip(first.items, second.items, strict=True)
             return first._replace(items=tuple(join(a, b, accumulate=accumulate) for a, b in pairs))
@@ -199,6 +206,19 @@ def join(first: Any, second: Any, *, accumulate: bool = False) -> Any:
     elif merged := _join_codes(first, second) or _join_numbers(first, second, accumulate):
         return merged
     raise Mismatch(f"{_describe(first)} on one path and {_describe(second)} on another")
+
+
+def _is_optional(shape: Any) -> bool:
+    return isinstance(shape, Composite) and shape.cls is Optional
+
+
+def _may_be_none(shape: Any) -> bool:
+    return _is_optional(shape) or (isinstance(shape, Fixed) and shape.item is None)
+
+
+def _holds_none(shape: Any) -> bool:
+    inside = shape.items if isinstance(shape, Composite) else ()
+    return _may_be_none(shape) or any(map(_holds_none, inside))
 
 
 def _join_codes(first: Any, second: Any) -> CodedShape | None:
@@ -292,6 +312,8 @@ def flatten(item: Any, shape: Any) -> Sequence[Value]:
         return [current().language.as_tile(item, shape).value]
     if isinstance(shape, CodedShape):
         return [current().language.encode(item, shape.sort)]
+    if _is_optional(shape) and type(item) is not Optional:
+        return flatten(UNASSIGNED if item is None else item, MaybeShape(shape.items[0]))
     if isinstance(shape, Composite):
         pairs = zip(fields(item), shape.items, strict=True)
         return [value for each, inner in pairs for value in flatten(each, inner)]

@@ -14,6 +14,7 @@ from lanewise.frontend import dtypes
 from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import Macro, current, macro
 from lanewise.frontend.dtypes import WEAK, NumberType
+from lanewise.frontend.inference import needs_uint64
 from lanewise.frontend.objects import special_method
 from lanewise.frontend.values import (
     Array,
@@ -107,10 +108,6 @@ def is_numeric(item: Any) -> bool:
     return number_type(item) is not None or (isinstance(item, Array) and not item.shape)
 
 
-def _needs_uint64(item: Any) -> bool:
-    return type(item) is int and item >> 63 == 1
-
-
 def _binary(function: Any, symbol: str, rules: dict[str, OpKind | Rule]) -> None:
     """`rules` gives the op or the routine for each kind of promoted type that it takes."""
     by_kind = {kind: rule for kinds, rule in rules.items() for kind in kinds}
@@ -126,7 +123,7 @@ def _binary(function: Any, symbol: str, rules: dict[str, OpKind | Rule]) -> None
                     return folded
         (left, first), (right, second) = as_number(left), as_number(right)
         type_ = dtypes.promote(first, second)
-        if modular and type_ == WEAK[int] and (_needs_uint64(left) or _needs_uint64(right)):
+        if modular and type_ == WEAK[int] and (needs_uint64(left) or needs_uint64(right)):
             type_ = NumberType(dtypes.UINT64)  # As it would be if it were an argument.
         if type_ == WEAK[bool] and not logical:
             type_ = WEAK[int]

@@ -17,6 +17,7 @@ from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import Macro, current
 from lanewise.frontend.dtypes import WEAK, NumberType
 from lanewise.frontend.expressions import unroll
+from lanewise.frontend.optionals import Optional
 from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
     Array,
@@ -35,7 +36,7 @@ from lanewise.frontend.values import (
 )
 from lanewise.ir import Constant, Value, types
 from lanewise.language import records
-from lanewise.language.arithmetic import is_numeric, is_python_number
+from lanewise.language.arithmetic import is_numeric, is_python_number, logical_not
 from lanewise.language.conversions import as_number, convert, truth, working
 from lanewise.language.registry import macro_for, register
 
@@ -119,7 +120,8 @@ def compare(predicate: str, left: Any, right: Any) -> Any:
             return _compare_tuples(predicate, *(tuple(shapes.fields(each)) for each in pair))
         simple = (Number, str, type(None), FunctionType)
         if any(isinstance(each, simple) or _has_no_equality(each) for each in objects):
-            return is_same(left, right) == (predicate == "==")
+            same = is_same(left, right)
+            return same if predicate == "==" else logical_not(same)
     raise CompileError(
         f"`{predicate}` does not take {describe(left)} and {describe(right)}.",
         "A thread works on elements: index the array."
@@ -143,6 +145,8 @@ def pinned(item: Any) -> Any:
 
 @macro_for(operator.is_)
 def is_same(left: Any, right: Any, /) -> Any:
+    if {type(left), type(right)} == {Optional, type(None)}:
+        return logical_not((right if left is None else left).present)
     if left is None or right is None or left is right:
         return left is right
     if isinstance(left, Coded) or isinstance(right, Coded):

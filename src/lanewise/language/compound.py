@@ -42,6 +42,11 @@ def half_power(x: Float, _: Float) -> Float:
 def integer_power(base: Integer, exponent: Integer) -> Integer:
     if exponent < 0:
         raise ValueError(f"an integer cannot be raised to the negative power {exponent}")
+    return by_squaring(base, exponent)
+
+
+def by_squaring(base: Integer | Float, exponent: Integer) -> Integer | Float:
+    """The exponent must not be negative."""
     result = like(base, 1)
     while exponent:
         result = select(exponent & 1, result * base, result)

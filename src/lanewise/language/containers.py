@@ -19,6 +19,7 @@ from lanewise.frontend.context import current, macro
 from lanewise.frontend.expressions import generated, unroll
 from lanewise.frontend.frames import Stream
 from lanewise.frontend.objects import entries, special_method
+from lanewise.frontend.optionals import unwrapped
 from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
     FIXED_CONTAINERS,
@@ -176,6 +177,7 @@ def length(item: Any, /) -> Any:
 
 def iterate(item: Any) -> tuple[Any, ...] | Iteration:
     """`item` as a tuple to unroll, or as something to loop over."""
+    item = unwrapped(item)
     if isinstance(item, Iteration):
         return item
     if isinstance(item, Stream):

@@ -14,6 +14,7 @@ from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.frontend.objects import special_method
+from lanewise.frontend.optionals import unwrapped
 from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
     Array,
@@ -42,6 +43,7 @@ def as_number(item: Any) -> tuple[Any, NumberType]:
         return item, item.type
     if isinstance(item, Array) and not item.shape:
         item = current().call(operator.getitem, item, ())
+    item = unwrapped(item)
     if (type_ := number_type(item)) is None:
         remedy = "Index it to get an element, or loop over it."
         if isinstance(item, Tile):
@@ -80,6 +82,9 @@ def convert(item: Any, to: NumberType) -> Number:
         return Number(
             to, tracer.call(narrow_floats.narrow, convert(item, FLOAT32), dtype.name).value
         )
+    if dtype.itemsize == 1 and item.dtype.kind == "f" and tracer.options.integers == "wide":
+        # numba's instruction has 16 bits. It saturates there, and the rest wraps.
+        item = convert(item, NumberType(dtypes.INT16 if dtype.kind == "i" else dtypes.UINT16))
     forms = tracer.recorder.forms
     parts = [
         forms.get((part, dtype.part)) or tracer.build(core.CAST, part, to=dtype.part)
@@ -96,10 +101,12 @@ def _constant(item: Any, source: NumberType, wanted: DType) -> Number:
     if source.weak and dtype.kind == "i":
         whole, part = int(item), wanted.part
         if wanted.kind in "iu" and not part.lowest <= whole <= part.highest:
-            raise CompileError(
-                f"The Python integer {_brief(whole)} is out of bounds for {wanted}.",
-                "Convert the other operand to a wider type, or mask the constant.",
-            )
+            if whole.bit_length() > 64 or current().options.integers != "wide":
+                raise CompileError(
+                    f"The Python integer {_brief(whole)} is out of bounds for {wanted}.",
+                    "Convert the other operand to a wider type, or mask the constant.",
+                )
+            item = part.wrap(whole)
         if whole.bit_length() > 1023:
             raise CompileError(
                 f"The Python integer {_brief(whole)} is too large for a float.", "Use math.inf."
@@ -237,8 +244,10 @@ def astype(value: Any, dtype: Any) -> Any:
 
 @macro
 def item_of(value: Any) -> Any:
-    """The Python number with this value."""
+    """The Python number with this value. Where those are not weak, it is the value itself."""
     value, type_ = as_number(value)
+    if current().options.literals == "wide":
+        return value
     kind = type_.dtype.kind.replace("u", "i")
     return finished(value, dtypes.WEAK[dtypes.PYTHON_TYPE[kind]])
 

@@ -15,6 +15,7 @@ from lanewise.dialects import core
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.optionals import unwrapped
 from lanewise.frontend.values import Array, Number, Storage, describe, known, number_type, weak_int
 from lanewise.ir import Constant, Value, types
 from lanewise.language.conversions import convert, finished
@@ -30,12 +31,12 @@ def as_index(item: Any, user: str = "An index") -> Any:
         return item
     if isinstance(item, Array) and not item.shape:
         item = load(item)
-    type_ = number_type(item)
+    type_ = number_type(item := unwrapped(item))
     if type_ is None or (type_.dtype.kind not in "iu" and type_ != dtypes.WEAK[bool]):
         remedy = "Use // to divide, or int() to truncate." if type_ else "Give one at a time."
         raise CompileError(f"{user} takes integers, and this is {describe(item)}.", remedy)
     if type_.dtype is dtypes.UINT64:
-        item = current().call(min, item, types.I64.highest)  # It must not turn negative.
+        item = current().call(min, item, np.uint64(types.I64.highest))  # It must not turn negative.
     return finished(known(item), _INDEX)
 
 
