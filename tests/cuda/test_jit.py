@@ -103,6 +103,8 @@ def test_device_functions_convert_arguments_and_results_and_may_recurse():
     assert result_of(kernel, 20.7) == (210 - 256) / 2 + 1.25
     with pytest.raises(ValueError, match="launch configuration"):
         halved(1)
+    with pytest.raises(RuntimeError, match="device function as a kernel"):
+        halved[1, 1](1)
 
 
 def test_globals_are_frozen_for_each_tuple_of_types(monkeypatch):
@@ -167,6 +169,29 @@ def test_hints_say_what_comes_back():
         add[1, 3](cuda.In(kept), 1)
         add[1, 3](cuda.InOut(changed), 1)
     assert (kept.tolist(), changed.tolist()) == ([0] * 3, [3] * 3)
+
+
+def test_an_extension_replaces_arguments():
+    class Lists:
+        def prepare_args(self, ty, val, stream, retr):
+            if not isinstance(val, list):
+                return ty, val
+            array = np.array(val)
+            retr.append(lambda: val.__setitem__(slice(None), array.tolist()))
+            return types.typeof(array), array
+
+    numbers = [1, 2]
+    cuda.jit(extensions=[Lists()])(_add)[1, 2](numbers, 5)
+    assert numbers == [6, 7]
+
+
+def test_a_captured_array_cannot_be_written():
+    @cuda.jit
+    def kernel():
+        TABLE[0] = 1
+
+    with pytest.raises(lw.LaunchError, match=r"TABLE.*read-only"):
+        kernel[1, 1]()
 
 
 def test_a_pointer_is_an_address():

@@ -7,15 +7,14 @@ from lanewise import types as types
 from lanewise.cuda.captures import literal_unroll as literal_unroll
 from lanewise.cuda.decorator import jit as jit
 from lanewise.cuda.device import *  # noqa: F403
+from lanewise.cuda.errors import KernelRuntimeError as KernelRuntimeError
+from lanewise.cuda.errors import TypingError as TypingError
 from lanewise.cuda.hints import In as In
 from lanewise.cuda.hints import InOut as InOut
 from lanewise.cuda.hints import Out as Out
 from lanewise.cuda.host import NAMES as _ON_THE_HOST
 from lanewise.cuda.vector_names import VECTORS as _VECTORS
-from lanewise.diagnostics import CompileError, KernelError
 from lanewise.types import *  # noqa: F403
-
-TypingError, KernelRuntimeError = CompileError, KernelError
 
 # What few programs use is imported on first use: each name, and its module in this package.
 _SLOW_TO_IMPORT: dict[str, str] = {}

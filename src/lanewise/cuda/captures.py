@@ -43,7 +43,7 @@ def kept(item: Any, place: str | None = None) -> Any:
     if str(definer.__module__).partition(".")[0] == "numba":
         return _of_numba(item)
     if type(item) is np.ndarray and place and not places.device(place).sees_host_memory:
-        return sys.modules["lanewise.cuda"].to_device(item)
+        return sys.modules["lanewise.cuda"].to_device(item).as_readonly()
     return snapshot(item)
 
 

@@ -1,7 +1,7 @@
 """How numba's values cross a call of a C function.
 
-Tuples and complex numbers are passed member by member. An array is passed as two unused pointers, its
-size, its item size, its address, its shape, and its strides in bytes. A record is passed by address.
+Tuples and complex numbers are passed member by member, and a record by its address. An array is
+passed as two unused pointers, its size, item size, address and shape, and its strides in bytes.
 """
 
 from __future__ import annotations

@@ -4,58 +4,27 @@ from __future__ import annotations
 
 import functools
 import operator
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TextIO
 
 from lanewise import types
-from lanewise.cuda import captures, settings, signatures
+from lanewise.cuda import captures, launches, settings, signatures
 from lanewise.cuda.host import devices
 from lanewise.cuda.overloads import Overload, Overloads, Types
-from lanewise.diagnostics import KernelError, LaunchError
+from lanewise.diagnostics import LaunchError
 from lanewise.frontend.context import Macro, current
 from lanewise.kernels.kernel import Kernel, device
 from lanewise.runtime import places
 from lanewise.types import Signature
+from lanewise.types.classes import as_type, is_type
 from lanewise.types.reading import as_signature
 
 _THREADS_OF_FORALL = 256  # A block of these fits, however many registers a thread takes.
 
 
-class NotConfigured(LaunchError, ValueError):
-    """A launch lacks its grid and block."""
-
-
-def _as_raised(error: KernelError) -> KernelError:
-    """The same error, which is also of the class that the kernel raised."""
-    cls = error.raised or KernelError
-    try:
-        both: Any = type(cls.__name__, (KernelError, cls), {"__module__": cls.__module__})
-        result: KernelError = both(error.message.partition(": ")[2], error.remedy, error.location)
-    except TypeError:  # Its constructor wants something else.
-        return error
-    return result
-
-
-def _reporting(launch: Callable[..., None], place: str) -> Callable[..., None]:
-    def launch_and_wait(*arguments: Any) -> None:
-        try:
-            launch(*arguments)
-            places.device(place).synchronize()
-        except KernelError as error:
-            raise _as_raised(error) from None
-
-    return launch_and_wait
-
-
-def reduced_by_name(item: Any) -> str | None:
-    """The name by which `item` is pickled, as a function is, if it can be found so."""
-    try:
-        found = pkgutil.resolve_name(f"{item.__module__}:{item.__qualname__}")
-    except (ImportError, AttributeError, ValueError):
-        return None
-    return str(item.__qualname__) if found is item else None
+class NotConfigured(LaunchError, ValueError, RuntimeError):
+    """A launch lacks its grid and block, or is that of a device function."""
 
 
 def _query(name: str) -> Any:
@@ -103,6 +72,7 @@ class Dispatcher:
         functools.update_wrapper(self, function, updated=())
         self.targetoptions, self.specialized = dict(options), specialized
         self.specializations: dict[Types, Dispatcher] = {}
+        self.extensions = list(options.get("extensions") or ())
         self._declared = list(declared)
         self._start()
 
@@ -118,15 +88,24 @@ class Dispatcher:
         for signature in () if self.targetoptions.get("device") else self._declared:
             self._overloads.compile_for(signature, places.device(devices.place()))
 
-    def _bind_by(self, binder: Callable[[Any], Callable[..., None]]) -> None:
+    def _bind_by(self, binder: launches.Binder) -> None:
         self.__getitem__ = binder  # type: ignore[method-assign]
 
     def _first_configuration(self, subscript: Any) -> Callable[..., None]:
+        self._require_kernel()
         place = devices.place()
-        bind = self.kernel.on(place).__getitem__
-        is_debugged = self.targetoptions.get("debug")
-        self._bind_by((lambda each: _reporting(bind(each), place)) if is_debugged else bind)
+        bind: launches.Binder = self.kernel.on(place).__getitem__
+        bind = launches.extended(bind, self.extensions) if self.extensions else bind
+        self._bind_by(launches.reporting(bind, place) if self.targetoptions.get("debug") else bind)
         return self[subscript]
+
+    def _require_kernel(self) -> None:
+        if self.targetoptions.get("device"):
+            raise NotConfigured(
+                f"Cannot compile a device function as a kernel: `{self.__name__}` has device=True.",
+                "Call it from a kernel, or give it to cuda.compile().",
+                self._overloads.location(),
+            )
 
     def as_callee(self) -> Any:
         """What a kernel sees in its place."""
@@ -158,13 +137,14 @@ class Dispatcher:
         """A dispatcher that takes only the types of these arguments."""
         if self.specialized:
             raise RuntimeError("Dispatcher already specialized")
-        key = tuple(map(types.typeof, arguments))
+        key = tuple(as_type(each) if is_type(each) else types.typeof(each) for each in arguments)
         if key not in self.specializations:
             declared = [Signature(None, key)]
             self.specializations[key] = Dispatcher(self.py_func, self.targetoptions, declared, True)
         return self.specializations[key]
 
     def compile(self, sig: Any) -> Overload:
+        self._require_kernel()
         signature = as_signature(sig)
         if self._declared and signature.args not in self.overloads:
             if self.specialized:
@@ -201,7 +181,7 @@ class Dispatcher:
     get_const_mem_size = _query("const_mem_size")
     get_max_threads_per_block = _query("max_threads_per_block")
     inspect_llvm = _query("inspect_llvm")
-    inspect_asm = _query("inspect_asm")
+    inspect_asm = inspect_lto_ptx = _query("inspect_asm")
     inspect_sass = _query("inspect_sass")
 
     def inspect_types(self, file: TextIO | None = None) -> None:

@@ -60,7 +60,7 @@ class Overload:
 
     @property
     def shared_mem_per_block(self) -> int:
-        return self.compiled.resources.shared_bytes
+        return sum(size for _, size, _ in self.compiled.shared.arrays)
 
     @property
     def local_mem_per_thread(self) -> int:

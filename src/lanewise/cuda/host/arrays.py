@@ -15,7 +15,7 @@ from lanewise.cuda.host.memory import MemoryPointer
 from lanewise.cuda.host.regions import HostArray, Region, Sizes
 from lanewise.cuda.host.streams import DEFAULT, Stream, handle_of, ordering_handle
 from lanewise.frontend import dtypes, elements
-from lanewise.runtime.arrays import Form, Memory, Resident, View
+from lanewise.runtime.arrays import Form, Mapped, Memory, Resident, View
 
 
 @functools.lru_cache(1024)
@@ -56,6 +56,10 @@ class DeviceNDArrayBase(Resident):
         array = cls.__new__(cls)
         array._hold(owner, region, stream, readonly)
         return array
+
+    def as_readonly(self) -> DeviceNDArray:
+        """A view that no kernel or copy may write to."""
+        return DeviceNDArray._over(self._owner, self._region, self._stream, readonly=True)
 
     def _hold(self, owner: MemoryPointer, region: Region, stream: Any, readonly: bool) -> None:
         if 0 in region.shape:
@@ -259,6 +263,12 @@ class DeviceNDArrayBase(Resident):
 
         return interfaces.describe(self)
 
+    @property
+    def _numba_type_(self) -> Any:
+        from lanewise import types
+
+        return types.typeof(self)
+
     def get_ipc_handle(self) -> Any:
         """What another process on this machine opens in order to share the array."""
         from lanewise.cuda.host import sharing
@@ -349,10 +359,17 @@ class DeviceNDArray(DeviceNDArrayBase):
         return interfaces.to_dlpack(self, **options)
 
 
+def own_array(item: Any) -> DeviceNDArrayBase | None:
+    """`item` as a device array, if it is one of ours or is mapped or managed."""
+    if isinstance(item, Mapped):
+        return item._on_device()  # type: ignore[attr-defined, no-any-return]
+    return item if isinstance(item, DeviceNDArrayBase) else None
+
+
 def on_device(item: Any) -> DeviceNDArrayBase | None:
-    """`item` as one of our arrays, if it is an array of any library on a device."""
-    if isinstance(item, DeviceNDArrayBase):
-        return item
+    """The same, or a view of `item` if it is another library's array on a GPU."""
+    if (own := own_array(item)) is not None:
+        return own
     if isinstance(item, np.ndarray | np.generic | int | float):
         return None
     if (interface := getattr(item, "__cuda_array_interface__", None)) is None:
