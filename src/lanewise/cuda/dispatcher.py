@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TextIO
@@ -25,6 +26,15 @@ _THREADS_OF_FORALL = 256  # A block of these fits, however many registers a thre
 
 class NotConfigured(LaunchError, ValueError, RuntimeError):
     """A launch lacks its grid and block, or is that of a device function."""
+
+
+def reduced_by_name(item: Any) -> str | None:
+    """The name by which `item` is pickled, as a function is, if it can be found so."""
+    try:
+        found = pkgutil.resolve_name(f"{item.__module__}:{item.__qualname__}")
+    except (ImportError, AttributeError, ValueError):
+        return None
+    return str(item.__qualname__) if found is item else None
 
 
 def _query(name: str) -> Any:
