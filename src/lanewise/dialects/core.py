@@ -14,6 +14,7 @@ from lanewise.ir.types import Type
 
 # `exact=True` promises that an integer result does not wrap. On floats, `fuse=False` keeps a
 # product from becoming part of a fused multiply-add, and `fast=True` allows approximation.
+# `rises=True` marks the exact sum that takes a loop's counter up by a positive step.
 ADD = OpKind("add", "TT", "T")
 SUBTRACT = OpKind("subtract", "TT", "T")
 MULTIPLY = OpKind("multiply", "TT", "T")

@@ -234,7 +234,7 @@ class _Lowering(Rewriter):
         def advance() -> Value:
             (low, high), (least, most) = map(self.ranges.interval, op.operands[1:3])
             if to.lowest <= low + min(least + 1, 0) and high + max(most - 1, 0) <= to.highest:
-                return build(core.ADD, counter, step, exact=True)
+                return build(core.ADD, counter, step, exact=True, rises=sign > 0)
             ahead = build(core.SUBTRACT, stop, counter)
             sizes = (
                 build(core.SELECT, rising, each, build(core.NEGATE, each)) for each in (ahead, step)

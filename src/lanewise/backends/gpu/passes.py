@@ -17,6 +17,7 @@ from lanewise.passes.masks import add_masks
 from lanewise.passes.members import among_present
 from lanewise.passes.perseverance import watch_for_faults
 from lanewise.passes.reports import lower_reports
+from lanewise.passes.strided_loops import unroll_strided_loops
 
 _FRAME_ALLOWANCE = 2048  # The stack is checked on entry to a function, after its frame is made.
 
@@ -47,7 +48,8 @@ def final_module(request: Request) -> Module:
     module = take_turns(module, target.warp_size) if takes_turns else module
     if gpu.GRID_BARRIER in request.survey.kinds:
         module = lower_grid_barriers(module, target, request.embedded)
-    return remove_dead_code(module)
+    module = remove_dead_code(module)
+    return module if request.options.tiles else unroll_strided_loops(module)
 
 
 def stack_bytes(request: Request, module: Module) -> int:
