@@ -5,19 +5,20 @@ The runs depend only on the length, so a result has the same bits each time.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from lanewise.cuda.decorator import jit
-from lanewise.cuda.host import regions, transfers
+from lanewise.cuda.host import transfers
 from lanewise.cuda.host.arrays import DeviceNDArray
-from lanewise.cuda.host.contexts import current_context
+from lanewise.cuda.host.contexts import Context, current_context
 from lanewise.cuda.host.creation import as_array, placed_in
+from lanewise.cuda.host.regions import Region
 from lanewise.kernels.kernel import Kernel
-from lanewise.language.threads import barrier, block_id, local, shared, thread_id
+from lanewise.language.primitives import like
+from lanewise.language.threads import barrier, block_id, shared, thread_id
 
 # The threads of a CPU's block run one SIMD group after another, so a wider block would skip through
 # memory.
@@ -32,19 +33,16 @@ def _reducing(function: Any, threads: int) -> Callable[..., None]:
     def reduce(values: Any, results: Any, run: int, init: Any, has_init: bool) -> None:
         thread, start = thread_id(0), run * block_id(0)
         count = min(run, len(values) - start)
-        # An array's element keeps its type, whatever the function returns.
-        total, batch = local(1, values.dtype), local(_LOADS, values.dtype)
-        total[0], done = values[start + min(thread, count - 1)], threads
+        total, done = values[start + min(thread, count - 1)], threads
         while done + _LOADS * threads <= count:
-            for load in range(_LOADS):
-                batch[load] = values[start + done + load * threads + thread]
+            part = values[first := start + done + thread]
             for load in range(1, _LOADS):
-                batch[0] = function(batch[0], batch[load])
-            total[0], done = function(total[0], batch[0]), done + _LOADS * threads
-        for index in range(done + thread, count, threads):
-            total[0] = function(total[0], values[start + index])
+                part = like(part, function(part, values[first + load * threads]))
+            total, done = like(total, function(total, part)), done + _LOADS * threads
+        while (index := done + thread) < count:
+            total, done = like(total, function(total, values[start + index])), done + threads
         totals, distance = shared(threads, values.dtype), threads // 2
-        totals[thread] = total[0]
+        totals[thread] = total
         while distance:
             barrier()
             if thread < distance and thread + distance < count:
@@ -73,20 +71,18 @@ class Reducer:
         # A run is the threads' first elements and then whole steps, and is worth a block.
         run = threads + step * max(-(-len(array) // (_MOST_BLOCKS * step)), 2048 // step, 4)
         blocks, start = -(-len(array) // run), np.zeros((), dtype)[()] if init is None else init
-        partials = result
-        if blocks > 1 or result is None:
-            partials = DeviceNDArray._over(*transfers.allocated(context, _row(blocks, dtype)))
         if blocks > 1:
+            partials = _new_row(context, blocks, dtype)
             kernel[blocks, threads, stream](array, partials, run, start, False)
             array = partials
-        target = partials if result is None else result
+        target = _new_row(context, 1, dtype) if result is None else result
         kernel[1, threads, stream](array, target, len(array), start, init is not None)
         return target.getitem(0, stream) if result is None else None
 
 
-@functools.lru_cache(256)
-def _row(length: int, dtype: np.dtype[Any]) -> regions.Region:
-    return regions.dense((length,), dtype)
+def _new_row(context: Context, length: int, dtype: np.dtype[Any]) -> DeviceNDArray:
+    layout = Region(0, (length,), (dtype.itemsize,), dtype)
+    return DeviceNDArray._over(*transfers.allocated(context, layout))
 
 
 class Reduce:

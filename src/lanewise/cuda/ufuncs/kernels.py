@@ -11,7 +11,7 @@ from lanewise import types
 from lanewise.cuda.decorator import jit
 from lanewise.diagnostics import CompileError
 from lanewise.frontend.context import macro
-from lanewise.frontend.values import describe, number_type
+from lanewise.frontend.values import describe, is_time, number_type, sort_of
 from lanewise.language.threads import global_id, local
 
 # The loop's axes that an operand has, and then None if the function wants its element as an array.
@@ -49,7 +49,10 @@ def filling(function: Any, rank: int, accesses: Sequence[Access], _: int) -> Cal
 def storing(
     function: Any, rank: int, accesses: Sequence[Access], width: int
 ) -> Callable[..., None]:
-    """With a `width` over 1, the loop has one axis, and a thread takes so many neighbours."""
+    """With a `width` over 1, the loop has one axis, and a thread takes so many neighbours.
+
+    The first threads also take the elements that are left over.
+    """
     of_inputs = accesses[:-1]
 
     def single(*operands: Any) -> None:
@@ -57,13 +60,12 @@ def storing(
         operands[-1][position] = function(*_parts(operands[:-1], of_inputs, position))
 
     def several(*operands: Any) -> None:
-        inputs, output, first = operands[:-1], operands[-1], width * global_id(0)
-        if first + width > len(output):
-            for index in range(first, len(output)):
-                output[index] = function(*_parts(inputs, of_inputs, (index,)))
-            return
+        inputs, output, thread = operands[:-1], operands[-1], global_id(0)
+        if thread < len(output) % width:
+            index = len(output) - 1 - thread
+            output[index] = function(*_parts(inputs, of_inputs, (index,)))
         # With all loads before all stores, each sort can be one instruction, even in place.
-        results = local(width, output.dtype)
+        results, first = local(width, output.dtype), width * thread
         for step in range(width):
             results[step] = function(*_parts(inputs, of_inputs, (first + step,)))
         for step in range(width):
@@ -79,9 +81,9 @@ def result_type(
 
     @macro
     def note(result: Any) -> None:
-        if (number := number_type(result)) is None:
+        if (number := number_type(result)) is None and not is_time(result):
             raise CompileError(f"A ufunc must return a number, not {describe(result)}.")
-        found.append(np.dtype(number.dtype.scalar_type))
+        found.append(np.dtype(number.dtype.scalar_type) if number else sort_of(result))
 
     def probe(*operands: Any) -> None:
         note(function(*[each[0] for each in operands]))

@@ -118,7 +118,7 @@ class Plan:
             self._forms.append((position, Form(view)))
         is_wide = context.is_gpu and loop.signature.args[self._inputs :] == () and len(sizes) == 1
         width = _width([form.view for _, form in self._forms]) if is_wide else 1
-        extent = (sizes[-1], math.prod(sizes[:-1])) if sizes[1:] else -(-sizes[0] // width)
+        extent = (sizes[-1], math.prod(sizes[:-1])) if sizes[1:] else sizes[0] // width
         kernel = loop.kernel(len(sizes), tuple(accesses), width)
         self._launch = kernel.on(context.runtime.name).over(extent)
 
