@@ -76,6 +76,8 @@ class FakeDriver:
         self.linked_shared, self.milliseconds, self.missing = 0, 0.0, set()
         self.current_stream = types.SimpleNamespace(ptr=0)  # That of CuPy.
         self.on_launch = lambda launch: 0  # It may play the kernel's part, and gives a status.
+        self.total_bytes = 0  # With none to share out, pools keep nothing.
+        self.streams, self.log = {}, []
         self._callbacks = []
 
     def install(self, monkeypatch):
@@ -126,7 +128,8 @@ class FakeDriver:
         return 0
 
     def _allocate(self, result, size):
-        if size > self.largest_allocation:
+        too_much = self.total_bytes and size + self.bytes_in_use() > self.total_bytes
+        if size > self.largest_allocation or too_much:
             return OUT_OF_MEMORY
         block = np.full(size + 256, 0xAB, np.uint8)
         self.memory[address := -(-block.ctypes.data // 256) * 256] = block
@@ -140,6 +143,33 @@ class FakeDriver:
 
     def _copy(self, target, source, size):
         ctypes.memmove(target, source, size)
+        return 0
+
+    def _memory_info(self, free, total):
+        return _give(free, self.total_bytes - self.bytes_in_use()) or _give(total, self.total_bytes)
+
+    def bytes_in_use(self):
+        return sum(len(block) - 256 for block in self.memory.values())
+
+    def _fill(self, address, byte, size):
+        ctypes.memset(address, byte, size)
+        return 0
+
+    def _allocation_range(self, base, size, address):
+        start = max(each for each in self.memory if each <= address)
+        return _give(base, start) or _give(size, len(self.memory[start]) - 256)
+
+    def _create_stream(self, result, flags):
+        self.streams[stream := (1 << 30) + len(self.log)] = flags
+        self.log.append(("create", stream))
+        return _give(result, stream)
+
+    def _destroy_stream(self, stream):
+        del self.streams[stream]
+        return 0
+
+    def _synchronize(self):
+        self.log.append("synchronize")
         return 0
 
     def _per_processor(self, threads, shared):
@@ -164,7 +194,14 @@ class FakeCuda(FakeDriver):
     _cuMemHostGetDevicePointer_v2 = FakeDriver._map
     _cuMemFree_v2 = FakeDriver._free
     _cuMemcpyHtoDAsync_v2 = FakeDriver._copy
-    _cuMemHostAlloc = FakeDriver._allocate
+    _cuMemHostAlloc = _cuMemAllocManaged = FakeDriver._allocate
+    _cuMemFreeHost = FakeDriver._free
+    _cuMemGetInfo_v2 = FakeDriver._memory_info
+    _cuMemsetD8Async = FakeDriver._fill
+    _cuMemGetAddressRange_v2 = FakeDriver._allocation_range
+    _cuStreamCreate = FakeDriver._create_stream
+    _cuStreamDestroy_v2 = FakeDriver._destroy_stream
+    _cuCtxSynchronize = FakeDriver._synchronize
     _cuMemcpyDtoHAsync_v2 = _cuMemcpyDtoDAsync_v2 = FakeDriver._copy
     _cuOccupancyMaxActiveBlocksPerMultiprocessor = FakeDriver._occupancy
 
@@ -265,9 +302,11 @@ class FakeHip(FakeDriver):
     _hipEventRecord = FakeDriver._record_event
     _hipEventElapsedTime = FakeDriver._time_events
     _hipEventDestroy = FakeDriver._destroy_event
-    _hipMalloc = FakeDriver._allocate
+    _hipMalloc = _hipMallocManaged = FakeDriver._allocate
+    _hipStreamCreateWithFlags = FakeDriver._create_stream
+    _hipMemGetAddressRange = FakeDriver._allocation_range
     _hipHostGetDevicePointer = FakeDriver._map
-    _hipFree = FakeDriver._free
+    _hipFree = _hipHostFree = FakeDriver._free
     _hipMemcpyHtoDAsync = _hipMemcpyDtoHAsync = _hipMemcpyDtoDAsync = FakeDriver._copy
     _hipModuleOccupancyMaxActiveBlocksPerMultiprocessor = FakeDriver._occupancy
 

@@ -1,5 +1,6 @@
 """The HIP binding, against the real header and library: those of ROCm, or libamdhip64-dev."""
 
+import copy
 import ctypes
 import inspect
 import os
@@ -14,6 +15,7 @@ import pytest
 from launch_kit import add_one, fibonacci_of, fresh, run_script, store_at, wait_for_grid
 
 import lanewise as lw
+from lanewise import cuda
 from lanewise.backends.amd import device, driver, hip_library
 from lanewise.backends.gpu.drivers import Numbers
 from lanewise.runtime import places
@@ -35,6 +37,10 @@ CONSTANTS = {
     "hipErrorNotReady": Numbers.NOT_READY,
     "hipErrorIllegalAddress": Numbers.CRASHES[0],
     "hipErrorLaunchFailure": Numbers.CRASHES[-1],
+    "hipErrorOutOfMemory": Numbers.OUT_OF_MEMORY,
+    "hipMemAttachGlobal": Numbers.ATTACH_GLOBAL,
+    "hipMemAttachHost": Numbers.ATTACH_HOST,
+    "hipHostRegisterPortable | hipHostRegisterMapped": Numbers.PORTABLE_AND_MAPPED,
     "hipErrorNoDevice": driver.NO_DEVICE,
     "hipErrorInvalidDevice": driver.INVALID_DEVICE,
     "HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK": Numbers.MOST_THREADS,
@@ -89,7 +95,7 @@ def library():
 def parameter_types(header, name):
     declared = re.search(rf"\b{name}(?:R0600)?\s*\(([^)]*)\)", header)
     listed = declared[1] if declared else NEWER[name]
-    return [re.sub(r"\w+\s*$", "", each) for each in listed.split(",") if each != "void"]
+    return [re.sub(r"\w+\s*$", "", each) for each in listed.split(",") if each not in ("void", "")]
 
 
 def test_every_constant(header, evaluate):
@@ -131,31 +137,51 @@ def use_everything(fake_hip):
         fresh(add_one)[1, 1](DeviceArray(x))
 
 
+def use_the_host_functions(monkeypatch):
+    monkeypatch.setenv("LANEWISE_PLACE", "hip")
+    stream, event, array = cuda.stream(), cuda.event(), cuda.device_array(8)
+    stream.add_callback(print)
+    event.record(stream)
+    event.synchronize()
+    array[:] = 0
+    with cuda.profiling(), cuda.pinned(np.zeros(8)), copy.copy(array.get_ipc_handle()):
+        cuda.pinned_array(8), cuda.managed_array(8), cuda.get_current_device().uuid
+    cuda.current_context().close_stream(cuda.current_context().open_stream())
+    cuda.current_context().reset()
+
+
 def test_every_call_suits_its_declaration(header, evaluate, fake_hip, monkeypatch):
     spy = Spy(fake_hip)
     monkeypatch.setattr(hip_library, "load", lambda: spy)
     use_everything(fake_hip)
+    use_the_host_functions(monkeypatch)
     declared = {name: parameter_types(header, name) for name, _ in spy.calls}
     assert declared.keys() == USED
-    values = {f"({kind})0" for kinds in declared.values() for kind in kinds}
+    values = {f"({kind}){{0}}" for kinds in declared.values() for kind in kinds}
     values |= {
         f"*{each}" for each in values if "*" in each and not re.search(r"void\W?\*\W*0", each)
     }
-    values |= {"*(void**)0"}
+    values |= {"*(void**){0}"}
     facts = evaluate([f"{f}({x})" for x in values for f in ("sizeof", "__builtin_classify_type")])
     for name, arguments in spy.calls:
         assert len(arguments) == len(declared[name]), name
         for argument, kind in zip(arguments, declared[name], strict=True):
-            size, sort = facts[f"sizeof(({kind})0)"], facts[f"__builtin_classify_type(({kind})0)"]
+            size, sort = (
+                facts[f"sizeof(({kind}){{0}})"],
+                facts[f"__builtin_classify_type(({kind}){{0}})"],
+            )
             if isinstance(argument, int | ctypes.c_uint64):
                 number = getattr(argument, "value", argument)
                 assert sort in (INTEGER, POINTER) and number < 256**size, (name, kind)
                 continue
+            if isinstance(argument, ctypes.Structure):
+                assert size == ctypes.sizeof(argument), (name, kind)
+                continue
             assert sort == POINTER, (name, kind)
-            if not isinstance(argument, bytes) and f"sizeof(*({kind})0)" in facts:
+            if not isinstance(argument, bytes) and f"sizeof(*({kind}){{0}})" in facts:
                 room = getattr(argument, "_obj", argument)
-                assert facts[f"sizeof(*({kind})0)"] <= ctypes.sizeof(room), (name, kind)
-                is_float = facts[f"__builtin_classify_type(*({kind})0)"] == FLOAT
+                assert facts[f"sizeof(*({kind}){{0}})"] <= ctypes.sizeof(room), (name, kind)
+                is_float = facts[f"__builtin_classify_type(*({kind}){{0}})"] == FLOAT
                 assert is_float == isinstance(room, ctypes.c_float), (name, kind)
 
 

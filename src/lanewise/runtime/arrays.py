@@ -232,7 +232,7 @@ def _of_numpy(item: np.ndarray[Any, Any]) -> View:
 def _of_record(item: np.void) -> View:
     """Its own memory, which may be part of an array's."""
     dtype = _supported(elements.of_numpy(item.dtype), item.dtype)
-    address = numpy_address(np.frombuffer(item, np.uint8))  # type: ignore[call-overload]
+    address = numpy_address(np.frombuffer(item, np.uint8))
     writable = item.flags.writeable or item.base is None
     return View(address, (), (), dtype, None, not writable)
 

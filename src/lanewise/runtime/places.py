@@ -92,10 +92,14 @@ def device(name: str, source: str = "") -> Device:
         return _devices[name]
 
 
-def driver_of(kind: str) -> Driver | None:
-    """That of a kind of numbered place, such as "cuda". Any other name has none."""
+def numbered(kind: str) -> NumberedPlace | None:
+    """None unless it is a kind such as "cuda"."""
     place = registry.everything("place").get(kind)
-    return _import(kind, place.driver) if isinstance(place, NumberedPlace) else None
+    return place if isinstance(place, NumberedPlace) else None
+
+
+def driver_of(kind: str) -> Driver | None:
+    return _import(kind, place.driver) if (place := numbered(kind)) else None
 
 
 def _likely_drivers() -> Iterator[tuple[str, Driver]]:
@@ -158,8 +162,8 @@ def current_gpu() -> Device:
 def of_dlpack(device_type: int) -> NumberedPlace | None:
     """The places whose memory DLPack gives this number, which is not one of the host's."""
     declared = (place for plugin in registry.plugins() for place in plugin.places)
-    numbered = (each for each in declared if isinstance(each, NumberedPlace))
-    return next((each for each in numbered if device_type in each.dlpack), None)
+    kinds = (each for each in declared if isinstance(each, NumberedPlace))
+    return next((each for each in kinds if device_type in each.dlpack), None)
 
 
 def holding(pointer: int) -> str:

@@ -16,7 +16,8 @@ from lanewise.diagnostics import LanewiseError
 
 _BATCH = 16
 _FINEST, _COARSEST = 512, 2 << 20
-_SHARE = 8  # A pool keeps at most one part in so many of its device's memory.
+_SHARE = 16  # A pool keeps at most one part in so many of its device's memory.
+_RETIRED_SHARE = 4  # With more than one part in so many of that retired, a batch is due as well.
 _hands_off: set[int] = set()  # The threads that may not call a driver.
 
 
@@ -86,7 +87,7 @@ class Pool(Allocator):
     def take(self, size: int) -> int:
         size = _rounded(size)
         with self._lock:
-            due = len(self._retired) >= _BATCH or self._retired_bytes * _SHARE > self._limit
+            due = len(self._retired) >= _BATCH or self._retired_bytes * _RETIRED_SHARE > self._limit
             if due and size not in self._idle and not self._deferrals:
                 self._recycle()
             address = self._pop(size) if size in self._idle else 0

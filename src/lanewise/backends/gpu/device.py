@@ -80,6 +80,10 @@ class GpuDevice(Gpu):
     def context(self) -> int:
         return self._context
 
+    @property
+    def processors(self) -> int:
+        return self._processors
+
     def select(self) -> None:
         """Make this the thread's device."""
         self._call(self._names.set_context, self._context)

@@ -15,7 +15,7 @@ class Numbers:
     """What cuda.h and hip_runtime_api.h number alike."""
 
     OUT_OF_MEMORY, NOT_READY = 2, 600
-    CRASHES = range(700, 720)
+    CRASHES = 700, 702, 710, *range(714, 720)  # The codes between are of calls that were refused.
     MOST_THREADS, STATIC_SHARED, LOCAL_BYTES = 0, 1, 3  # Attributes of a function.
     ORDINAL = 9  # An attribute of a pointer.
     STACK_LIMIT = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from lanewise.cuda.host import regions
 from lanewise.cuda.host.arrays import DeviceNDArray as DeviceNDArray
 from lanewise.cuda.host.arrays import DeviceNDArrayBase as DeviceNDArrayBase
 from lanewise.cuda.host.arrays import DeviceRecord as DeviceRecord
@@ -22,6 +23,18 @@ def require_cuda_ndarray(obj: Any) -> None:
 
 
 verify_cuda_ndarray_interface = require_cuda_ndarray
+
+
+def array_core(ary: Any) -> Any:
+    """`ary` without the axes along which it repeats an element."""
+    index = tuple(slice(None) if stride else 0 for stride in ary.strides)
+    return ary[index] if index and ary.size else ary
+
+
+def is_contiguous(ary: Any) -> bool:
+    """Whether its core is in C order."""
+    region = regions.described(ary.shape, ary.dtype, ary.strides)
+    return region.indexed(region.distinct())[0].is_contiguous("C")
 
 
 def from_array_like(ary: Any, stream: Any = 0, gpu_data: Any = None) -> DeviceNDArray:

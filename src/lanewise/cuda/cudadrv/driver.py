@@ -15,7 +15,9 @@ from lanewise.cuda.host.memory import MemoryPointer as MemoryPointer
 from lanewise.cuda.host.queries import Device as Device
 from lanewise.cuda.host.streams import Event as Event
 from lanewise.cuda.host.streams import Stream as Stream
-from lanewise.cuda.host.versions import get_version as get_version
+from lanewise.cuda.host.versions import driver_version
+
+get_version = driver_version
 
 
 def is_device_memory(obj: Any) -> bool:

@@ -28,7 +28,8 @@ from lanewise.runtime.arrays import numpy_address
 if TYPE_CHECKING:
     from lanewise.cuda.host import queries
 
-Parameters, Result = ParamSpec("Parameters"), TypeVar("Result")
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 _ALIGNMENT = 256  # As a GPU's driver gives.
 _handles = itertools.count(1 << 20)  # A smaller number in a launch's brackets is refused.
 
@@ -57,6 +58,21 @@ class Context:
         block = np.empty(bytesize + _ALIGNMENT, np.uint8)
         address = numpy_address(block)
         return MemoryPointer(self, address + -address % _ALIGNMENT, bytesize, block)
+
+    def memhostalloc(
+        self, bytesize: int, mapped: bool = False, portable: bool = False, wc: bool = False
+    ) -> Any:
+        """Pinned bytes, as an array. This and the next are numba's names."""
+        from lanewise.cuda.host import host_arrays
+
+        with self.device:
+            return host_arrays.mapped_array(bytesize, np.uint8)
+
+    def memallocmanaged(self, bytesize: int, attach_global: bool = True) -> Any:
+        from lanewise.cuda.host import host_arrays
+
+        with self.device:
+            return host_arrays.managed_array(bytesize, np.uint8, attach_global=attach_global)
 
     def allocate_shared(self, size: int, kind: str) -> MemoryPointer:
         """Memory that the host sees too: "pinned", "managed", or "managed on the host" at first."""

@@ -40,9 +40,7 @@ def _layout_for(array: regions.HostArray) -> Region:
 
 
 def as_array(item: Any) -> Any:
-    """One of our arrays if `item` is on a device, and otherwise one of NumPy's. Neither is a copy."""
-    if isinstance(item, Mapped) and hasattr(item, "gpu_data"):
-        return DeviceNDArray._over(item.gpu_data, regions.of_host(item))
+    """`item` as one of our arrays if it is on a device, or else as NumPy's. Neither is a copy."""
     if isinstance(item, np.ndarray) and hasattr(item, "mask"):
         raise TypeError("A device array has no mask. Pass the array's .data and .mask.")
     return np.asarray(item) if (found := on_device(item)) is None else found
@@ -64,13 +62,8 @@ def placed_in(context: Context, array: Any, stream: Any, copy: bool = True) -> D
 
 def auto_device(obj: Any, stream: Any = 0, copy: bool = True) -> tuple[Any, bool]:
     """`obj` on a device, and whether that took a new array."""
-    if isinstance(obj, Mapped) and hasattr(obj, "gpu_data"):
-        return obj, False
-    if (found := on_device(obj)) is not None:
-        return found, False
-    if isinstance(obj, np.ndarray) and hasattr(obj, "mask"):
-        raise TypeError("A device array has no mask. Copy the array's .data and .mask.")
-    array = np.asarray(obj)
+    if not isinstance(array := as_array(obj), np.ndarray):
+        return obj if isinstance(obj, Mapped) else array, False
     is_record = isinstance(obj, np.void)
     result = DeviceRecord(obj.dtype, stream) if is_record else _new(_layout_for(array), stream)
     if copy:

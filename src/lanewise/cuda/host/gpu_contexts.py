@@ -20,11 +20,13 @@ _waiting: dict[int, Callable[[int], None]] = {}
 _numbers = itertools.count(1)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 def _called_back(_: int, status: int, number: int) -> None:
     # The driver may not be called from its own thread, as freeing an array there might do.
     with pools.hands_off():
         _waiting.pop(number)(status)
+
+
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(_called_back)
 
 
 class GpuContext(ContextWithMemory):
@@ -120,7 +122,7 @@ class GpuContext(ContextWithMemory):
     def call_back(self, stream: int, function: Callable[[int], None]) -> None:
         _waiting[number := next(_numbers)] = function
         try:
-            self.runtime.call(self.names.add_callback, stream, _called_back, number, 0)
+            self.runtime.call(self.names.add_callback, stream, _CALLBACK, number, 0)
         except DriverError:
             del _waiting[number]
             raise

@@ -1,4 +1,4 @@
-"""NumPy arrays in memory that a GPU reaches: pinned for quick copies, mapped or managed for none."""
+"""NumPy arrays that a GPU reaches: pinned for quick copies, and mapped or managed for none."""
 
 from __future__ import annotations
 
@@ -42,11 +42,16 @@ class _SharedArray(Mapped):
             return self
         return array[()] if return_scalar else np.asarray(array)
 
+    def _on_device(self) -> DeviceNDArray | None:
+        if self._shared is None:
+            return None
+        memory, stream = self._shared
+        return DeviceNDArray._over(memory, regions.of_host(self), stream, not self.flags.writeable)
+
     def __getattr__(self, name: str) -> Any:
         if name not in _OF_DEVICE_ARRAYS or self._shared is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        (memory, stream), readonly = self._shared, not self.flags.writeable
-        return getattr(DeviceNDArray._over(memory, regions.of_host(self), stream, readonly), name)
+        return getattr(self._on_device(), name)
 
 
 class MappedNDArray(_SharedArray):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.cuda.host import regions
-from lanewise.cuda.host.arrays import DeviceNDArray, DeviceNDArrayBase
+from lanewise.cuda.host.arrays import DeviceNDArray, DeviceNDArrayBase, own_array
 from lanewise.cuda.host.contexts import context_at, current_context
 from lanewise.cuda.host.memory import MemoryPointer
 from lanewise.cuda.host.streams import LEGACY, Stream, handle_of, ordering_handle
@@ -19,6 +19,7 @@ from lanewise.runtime.arrays import interface_dtype
 
 _NO_ORDER = -1  # What a consumer passes to `__dlpack__` when it sees to that itself.
 _SYNC_VARIABLE = "NUMBA_CUDA_ARRAY_INTERFACE_SYNC"
+_NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 def describe(array: DeviceNDArrayBase) -> dict[str, Any]:
@@ -66,31 +67,26 @@ def from_cuda_array_interface(
 
 def as_cuda_array(obj: Any, sync: bool = True) -> DeviceNDArray:
     """A view of any array that has the CUDA array interface, or that is one of ours."""
-    if isinstance(obj, DeviceNDArrayBase):
-        if sync and obj.stream:
-            obj._owner.context.wait(handle_of(obj.stream))
-        return obj._view(obj._region)
+    if (own := own_array(obj)) is not None:
+        if sync and own.stream:
+            own._owner.context.wait(handle_of(own.stream))
+        return own._view(own._region)
     if (interface := getattr(obj, "__cuda_array_interface__", None)) is not None:
         return from_cuda_array_interface(interface, obj, sync)
-    if isinstance(obj, np.ndarray) and is_cuda_array(obj):  # It is mapped, where there is no GPU.
-        memory, stream = obj._shared  # type: ignore[attr-defined]
-        return DeviceNDArray._over(memory, regions.of_host(obj), stream, not obj.flags.writeable)
     raise TypeError(f"This {type(obj).__name__} does not have the CUDA array interface.")
 
 
 def is_cuda_array(obj: Any) -> bool:
     """Whether `as_cuda_array` takes it. Our own arrays count wherever they are."""
-    is_ours = isinstance(obj, DeviceNDArrayBase | np.ndarray) and hasattr(obj, "gpu_data")
-    return is_ours or hasattr(obj, "__cuda_array_interface__")
+    return own_array(obj) is not None or hasattr(obj, "__cuda_array_interface__")
 
 
 def dlpack_device(array: DeviceNDArray) -> tuple[int, int]:
     if (place := array._owner.context.place) is None:
         return dlpack.HOST_DEVICES[0], 0
     kind, _, ordinal = place.partition(":")
-    for number, memory in dlpack.GPU_DEVICES.items():
-        if memory.kind == kind:
-            return number, int(ordinal)
+    if (declared := places.numbered(kind)) and declared.dlpack:
+        return next(iter(declared.dlpack)), int(ordinal)
     raise BufferError(f"No other library can reach the memory of {place}. Use copy_to_host().")
 
 
@@ -108,7 +104,7 @@ def to_dlpack(
             raise BufferError(f"The array is on the device {device}, not on {tuple(dl_device)}.")
         host = array.copy_to_host()
         return _capsule(regions.of_host(host), host, False, dl_device, max_version)
-    if (dtypes.of_numpy(array.dtype)) is None:
+    if dtypes.of_numpy(array.dtype) is None:
         raise BufferError(f"DLPack has no way to describe elements of {array.dtype}.")
     if copy:
         array = array.__deepcopy__(None)
@@ -136,6 +132,3 @@ def _exported(region: regions.Region, owner: object, readonly: bool, version: An
     # The array has no name, since a debugger that showed it would read the device's address.
     options = {"max_version": version} if version and _NUMPY_HAS_VERSIONS else {}
     return region.on_host(owner, readonly).__dlpack__(**options)
-
-
-_NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"

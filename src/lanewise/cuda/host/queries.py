@@ -13,7 +13,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lanewise.backends.protocols import Gpu
 from lanewise.cuda.host import contexts, devices
 from lanewise.cuda.host.contexts import Context
 from lanewise.cuda.host.errors import CudaSupportError
@@ -83,9 +82,8 @@ class Device:
         from lanewise.backends.nvidia.attributes import ATTRIBUTES
 
         runtime = places.device(self._place)
-        processors = runtime.target.processors
-        if not (runtime.target.simulated or isinstance(runtime, Gpu)):
-            processors = os.cpu_count() or 1
+        typical = runtime.target.processors if runtime.target.simulated else os.cpu_count() or 1
+        processors = getattr(runtime, "processors", typical)
         known = _attributes_of(runtime.target, processors, self.compute_capability)
         return known.get(name, 0 if name in ATTRIBUTES else None)
 

@@ -87,7 +87,7 @@ class Region(NamedTuple):
     def retyped(self, dtype: np.dtype[Any]) -> Region:
         """The same bytes as elements of `dtype`. The last axis makes up for a change of size."""
         if dtype.itemsize == self.dtype.itemsize:
-            return self._replace(dtype=dtype)
+            return _region(self.address, self.shape, self.strides, dtype)
         if not self.shape or (self.shape[-1] > 1 and self.strides[-1] != self.dtype.itemsize):
             raise ValueError(
                 "To change to a dtype of a different size, the last axis must be contiguous."
@@ -98,15 +98,13 @@ class Region(NamedTuple):
                 f"The bytes of the last axis are not a whole number of elements of {dtype}."
             )
         shape, strides = (*self.shape[:-1], count), (*self.strides[:-1], dtype.itemsize)
-        return Region(self.address, shape, strides, dtype)
+        return _region(self.address, shape, strides, dtype)
 
     def field(self, name: str) -> Region:
-        if name not in (fields := self.dtype.fields or {}):
+        if self.dtype.fields is None:
             raise KeyError(name)
-        dtype, offset = fields[name][:2]
-        inner = dense(dtype.shape, dtype.base)
-        shape, strides = self.shape + inner.shape, self.strides + inner.strides
-        return Region(self.address + offset, shape, strides, inner.dtype)
+        dtype, offset = self.dtype.fields[name][:2]
+        return _region(self.address + offset, self.shape, self.strides, dtype)
 
     def compacted(self) -> Region:
         """A dense region at no address, with its axes in the same order of stride."""
@@ -133,6 +131,12 @@ class Region(NamedTuple):
         interface = {"shape": self.shape, "strides": self.strides, "data": (address, readonly)}
         interface |= {"typestr": f"|V{itemsize}", "version": 3}  # type: ignore[dict-item]
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
+def _region(address: int, shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> Region:
+    """A dtype that is itself an array adds its axes."""
+    inner = dense(dtype.shape, dtype.base)
+    return Region(address, shape + inner.shape, strides + inner.strides, inner.dtype)
 
 
 def _basic_index(item: Any) -> Any:
@@ -204,8 +208,7 @@ def described(shape: Any, dtype: Any, strides: Any = None, order: str = "C") -> 
         return dense(sizes + dtype.shape, dtype.base, order)
     if len(steps) != len(sizes):
         raise ValueError(f"The shape {sizes} and the strides {steps} differ in length.")
-    inner = dense(dtype.shape, dtype.base)
-    return Region(0, sizes + inner.shape, steps + inner.strides, inner.dtype)
+    return _region(0, sizes, steps, dtype)
 
 
 def like(array: Any) -> Region:

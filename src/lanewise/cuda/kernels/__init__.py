@@ -1,0 +1,1 @@
+"""The kernels that numba ships, under its paths."""
