@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from language_checks import assert_assembles, define, run
+from language_checks import assert_assembles, assert_like_python, define, run
 
 import lanewise as lw
 from lanewise import gpu
@@ -18,6 +18,7 @@ GRID = np.arange(30.0).reshape(5, 6) % 7 - 2
         "x[1] += y[2]; x[:, 0] *= x[:, 3]; y[2:] -= 1; y[0, ::2] //= y[1, 0, ...]",
         "x.flat[7] = y.T.flat[-3]; x[0, 0] = len(x.flat) + sum(y[:, ::2].flat)",
         "k = int(x[0, 1]); x[0, :5] = *x.reshape(k, 10).shape, *x.reshape(3, k, -5 * k).shape",
+        "x[:] = np.expand_dims(np.asarray(y), -2).swapaxes(0, 1)[0]",
         "x[:] = np.broadcast_to(y[:, 2:3], (2, 5, 6))[1]",
         "\n for k, v in np.ndenumerate(y.T): x[k[::-1]] = v + k[0]"
         "\n for i, j in np.ndindex(2, 3): y[i, j] = i - j",
@@ -79,3 +80,37 @@ def test_copies_and_views_of_local_arrays(place):
 
     each.on(place).over(40)(out)
     np.testing.assert_array_equal(out, [work(n, np.empty) for n in range(40)])
+
+
+def test_search_sorted(place):
+    def find(n, x):
+        wanted = np.nan if n == 9 else n / 2
+        return np.searchsorted(x, wanted), x.searchsorted(wanted, "right"), x[:0].searchsorted(n)
+
+    assert_like_python(place, find, np.array([-1, 0, 2, 2, 2, 3.25, 7, np.nan, np.nan]))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_ufuncs_order_complex_numbers(place):
+    def order(x, y, out):
+        ufuncs = np.less, np.less_equal, np.greater, np.greater_equal
+        for k, ufunc in enumerate((*ufuncs, np.minimum, np.maximum, np.fmin, np.fmax)):
+            ufunc(x, y, out=out[k])
+
+    x = np.array([complex(a, b) for a in (1, 2, np.nan) for b in (0, 3, np.nan)], np.complex64)
+    actual, expected = np.zeros((2, 8, 9, 9), np.complex64)
+    run(place, order, x, x[:, None], actual)
+    order(x, x[:, None], expected)
+    np.testing.assert_array_equal(actual.view(np.float32), expected.view(np.float32))
+
+
+def test_local_complex_numbers_as_floats(place):
+    @lw.kernel
+    def split(out):
+        i, own = gpu.global_id(0), gpu.local(3, np.complex64)
+        for k in range(3):
+            own[k] = complex(6 * i + 2 * k, 6 * i + 2 * k + 1)
+        out[i] = own.view(np.float32)[i % 6]
+
+    split.on(place).over(40)(out := np.zeros(40))
+    np.testing.assert_array_equal(out, 6 * np.arange(40) + np.arange(40) % 6)

@@ -15,6 +15,7 @@ from lanewise.compiler.cache import cached
 from lanewise.compiler.pipeline import Compiled, Job
 from lanewise.diagnostics import CompileError, Location, sites
 from lanewise.exporting import choosing
+from lanewise.frontend import elements
 from lanewise.frontend.reads import (
     NUMBER_WORDS,
     Alignment,
@@ -38,6 +39,7 @@ def dense_signature(item: Any) -> ArraySignature | None:
     """That of any array like `item` in C's order, wherever it starts."""
     if (view := view_of(item)) is None:
         return None
+    elements.require_numbers(view.dtype, "an array", "An exported kernel")
     return ArraySignature(view.dtype, len(view.shape), len(view.shape) - 1, Alignment.ELEMENT)
 
 

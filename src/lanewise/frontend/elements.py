@@ -24,6 +24,13 @@ class Field(NamedTuple):
     shape: tuple[int, ...] = ()  # That of a subarray.
 
 
+def _name(numpy: np.dtype[Any], fields: dict[str, Field]) -> str:
+    if not numpy.names:
+        return str(numpy)
+    listed = (f"{name}: {each.dtype}{list(each.shape) or ''}" for name, each in fields.items())
+    return f"({', '.join(listed)}; {numpy.itemsize} bytes)"
+
+
 class Compound(DType):
     """A record of `fields`. Any other kind has one field with no name: its ticks or characters.
 
@@ -34,7 +41,7 @@ class Compound(DType):
 
     def __init__(self, numpy: np.dtype[Any], fields: dict[str, Field], value_class: Any = None):
         self.numpy, self.fields, self.value_class = numpy, fields, value_class
-        self.name = value_class.__name__ if value_class else str(numpy)
+        self.name = value_class.__name__ if value_class else _name(numpy, fields)
         self.kind, self.itemsize, self.narrow_float = numpy.kind, numpy.itemsize, False
         widest = max(field.dtype.real.unit for field in fields.values())
         self.unit = min(widest, self.itemsize & -self.itemsize)
@@ -95,7 +102,7 @@ def parse(spec: Any) -> DType:
 def require_numbers(dtype: DType, name: str, user: str) -> None:
     if isinstance(dtype, Compound):
         raise CompileError(
-            f"{user} takes arrays of numbers, and the elements of `{name}` are {dtype}.",
+            f"{user} takes arrays of numbers, and the elements of {name} are {dtype}.",
             "Pass a field or a view of it, or use lw.kernel.",
         )
 

@@ -293,7 +293,7 @@ class Recorder:
     def _pass_array(self, read: Read, signature: ArraySignature) -> Array:
         dtype, ndim, unit = signature.dtype, signature.ndim, signature.unit
         if self.for_tiles:
-            elements.require_numbers(dtype, read.name, "A tile kernel")
+            elements.require_numbers(dtype, f"`{read.name}`", "A tile kernel")
         word = self._reserve(read, Check.ARRAY, signature, launch_record.SHAPE + 2 * ndim)
         first = word + launch_record.SHAPE
         is_aligned = self._aligns and signature.alignment == Alignment.VECTOR

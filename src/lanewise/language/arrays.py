@@ -108,7 +108,7 @@ def view(array: Array, dtype: Any) -> Array:
 def _imaginary(array: Array) -> Array:
     if array.dtype.kind != "c":
         raise CompileError(f"{describe(array)} has no imaginary part.", "Take .imag of an element.")
-    return indexing.retyped(array, array.dtype.real, array.dtype.real.itemsize)
+    return indexing.retyped(array, array.dtype.real, array.dtype.real.itemsize, regroups=False)
 
 
 @macro
@@ -133,7 +133,7 @@ ARRAY_ATTRIBUTES.update(
     itemsize=lambda array: array.dtype.itemsize,
     nbytes=lambda array: math.prod(array.shape) * array.dtype.itemsize,
     ndim=lambda array: len(array.shape),
-    real=lambda array: indexing.retyped(array, array.dtype.real),
+    real=lambda array: indexing.retyped(array, array.dtype.real, regroups=False),
     shape=lambda array: array.shape,
     size=lambda array: math.prod(array.shape),
     strides=lambda array: tuple(stride * array.storage.unit for stride in array.strides),

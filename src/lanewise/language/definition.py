@@ -21,6 +21,7 @@ from lanewise.language import (
     records,
     reductions,
     statistics,
+    ufuncs,
     whole_arrays,
 )
 from lanewise.language.registry import (
@@ -36,7 +37,7 @@ from lanewise.language.registry import (
 # Importing each of these registers its builtins.
 MODULES = (
     *(arithmetic, arrays, builtins, comparisons, containers, debugging),
-    *(functions, reductions, statistics, whole_arrays),
+    *(functions, reductions, statistics, ufuncs, whole_arrays),
 )
 
 

@@ -36,7 +36,8 @@ _OF_FLAGS = operator.and_, operator.or_, operator.xor
 def code_of(member: Any) -> Any:
     if isinstance(member, Coded):
         return weak_int(member.code)
-    return member.value if is_coded_by_value(type(member)) else codes_of(type(member))[member]
+    cls = sort_of(member)
+    return member.value if is_coded_by_value(cls) else codes_of(cls)[member]
 
 
 def _for_each_member(member: Coded, name: str, read: Callable[[Any], Any]) -> Any:

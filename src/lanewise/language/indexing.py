@@ -160,11 +160,13 @@ def dense_array(dtype: DType, pointer: Value, shape: tuple[Any, ...], **traits: 
     return Array(Storage(dtype, dtype.unit, **traits), pointer, shape, strides)
 
 
-def retyped(array: Array, dtype: DType, offset: int = 0) -> Array:
-    """The elements of type `dtype` that start `offset` bytes into those of `array`."""
+def retyped(array: Array, dtype: DType, offset: int = 0, regroups: bool = True) -> Array:
+    """The elements of type `dtype` that start `offset` bytes into those of `array`.
+
+    Without `regroups`, the caller will take just one from each element, whatever their sizes.
+    """
     pointer, unit = array.pointer, math.gcd(array.storage.unit, dtype.unit, offset)
-    is_part = dtype.itemsize == array.dtype.itemsize or dtype is array.dtype.real
-    if pointer.type is types.LOCAL and not is_part:
+    if pointer.type is types.LOCAL and regroups and dtype.itemsize != array.dtype.itemsize:
         pointer = current().build(core.DISPLACE, pointer, bytes=offset, regroups=True)
     elif offset:
         pointer = current().build(core.DISPLACE, pointer, bytes=offset)
@@ -196,7 +198,7 @@ def part_addresses(cell: Array) -> tuple[list[Value], int]:
     return [cell.pointer, second], min(cell.storage.unit, half)
 
 
-def load(cell: Array, **hints: str) -> Any:
+def load(cell: Array, **hints: Any) -> Any:
     if reader := ELEMENT_READERS.get(cell.dtype.kind):
         return reader(cell)
     build, dtype, cell = current().build, cell.dtype, unswizzled(cell)
@@ -213,7 +215,7 @@ def require_writable(array: Array) -> None:
         raise CompileError("This array is read-only.", "Write to another array.")
 
 
-def store(cell: Array, item: Any, **hints: str) -> None:
+def store(cell: Array, item: Any, **hints: Any) -> None:
     require_writable(cell)
     if writer := ELEMENT_WRITERS.get(cell.dtype.kind):
         return writer(cell, item)

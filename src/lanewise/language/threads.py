@@ -127,6 +127,8 @@ def shared_array(shape: Any, dtype: Any, swizzle: Any, alignment: Any, origin: s
     sizes, element = _static_shape(shape), elements.parse(dtype)
     size, label = math.prod(sizes) * element.itemsize, f"{element}{list(sizes)}"
     width = math.prod(sizes[-1:]) * element.itemsize if constant_int(swizzle, "swizzle=") else 0
+    if swizzle:
+        elements.require_numbers(element, label, "swizzle=True")
     if swizzle and (width not in swizzles.WIDTHS or size % 128):
         raise CompileError(
             f"{label} cannot be swizzled: it has rows of {width} bytes, and {size} bytes in all.",

@@ -37,7 +37,7 @@ _NOT_A_TIME = np.int64(types.I64.lowest)
 _TICKS = NumberType(dtypes.INT64)
 _DAY = 86_400
 # For a duration, a year and a month have their average lengths.
-_SECONDS = {
+_SECONDS: dict[str, Any] = {
     **{"Y": Fraction(146_097 * _DAY, 400), "M": Fraction(146_097 * _DAY, 4800), "W": 7 * _DAY},
     **{"D": _DAY, "h": 3600, "m": 60, "s": 1},
     **{f"{prefix}s": Fraction(1, 1000**power) for power, prefix in enumerate("munpfa", 1)},

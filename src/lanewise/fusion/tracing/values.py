@@ -183,7 +183,7 @@ def fresh(node: Node, dense: bool = False) -> Traced:
 
 def of_input(given: Input) -> Traced:
     view, active = given.view, recording()
-    elements.require_numbers(view.dtype, given.name, "lw.fuse")
+    elements.require_numbers(view.dtype, f"`{given.name}`", "lw.fuse")
     active.storages.append(Storage(active.add_input(given), given.name, view.readonly))
     strides = [abs(step) for size, step in zip(view.shape, view.strides, strict=True) if size > 1]
     active.has_transposes |= strides != sorted(strides, reverse=True)
