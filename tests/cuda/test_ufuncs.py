@@ -137,6 +137,23 @@ def test_a_gufunc_broadcasts_its_outer_axes():
     same(times(matrices[0, 0], vectors[0]), expected[0, 0], strict=True)
 
 
+def test_long_rows():
+    matrices, vector = numbers(5, 3, 70), numbers(70)
+    same(times(matrices, vector), matrices @ vector)
+
+
+def test_simd_chooses_what_the_lanes_take():
+    def double(x):
+        for k in range(x.shape[1]):
+            x[lw.gpu.global_id(0), k] *= 2
+
+    for simd, has_lanes in ("threads", True), ("loops", False):
+        kernel = lw.kernel(double, simd=simd).on("cpu")
+        kernel.over(5)(x := numbers(5, 70))
+        same(x, 2 * numbers(5, 70))
+        assert (" x float>" in lw.compile(kernel, x, target="cpu").llvm) == has_lanes
+
+
 @everywhere
 def test_scalar_operands_and_several_outputs():
     rows, offsets = numbers(6, 3, dtype=np.int32), numbers(6, dtype=np.int32)
@@ -196,8 +213,9 @@ def test_reduce_at_every_boundary(where):
     given, result = cuda.to_device(x), cuda.to_device(np.int32([0, -1]))
     for size in (0, 1, 15, 17, 255, 257, 2064, 2065, 2304, 8448, 8449, len(x)):
         same(total(given, size, init=5), x[:size].sum(dtype=np.int32) + 5, strict=True)
+    stream = cuda.stream()
     for size in (0, 3, len(x)):
-        assert total(x, size, result, 7, stream := cuda.stream()) is None
+        assert total(x, size, result, 7, stream) is None
         same(result.copy_to_host(stream=stream), [x[:size].sum() + 7, -1])
 
 

@@ -11,7 +11,7 @@ from lanewise.kernels.options import changed_options
 from lanewise.targets.records import unknown_name
 
 _OWN = frozenset({"debug", "fastmath", "boundscheck", "link", "extensions", "overlays", "hooks"})
-_PASSED_ON = frozenset({"lineinfo", "max_registers", "launch_bounds", "requires", "forbid"})
+_PASSED_ON = frozenset({"lineinfo", "max_registers", "launch_bounds", "requires", "forbid", "simd"})
 # Every function is inlined, every kernel is cached, and linked LTO-IR is always optimised with it.
 _WITHOUT_EFFECT = frozenset(
     {"device", "inline", "forceinline", "opt", "cache", "lto", "shared_memory_carveout", "nopython"}
@@ -40,4 +40,4 @@ def options_of(given: Mapping[str, Any]) -> Options:
         | {name: given.get(name) for name in ("overlays", "hooks")}
         | {"fastmath": bool(given.get("fastmath")), "boundscheck": given.get("boundscheck", debug)},
     )
-    return options._replace(hooks=(*options.hooks, rules.HOOKS))
+    return options._replace(hooks=(*options.hooks, rules.HOOKS), decompiles=True)

@@ -48,11 +48,13 @@ class Options(NamedTuple):
     recursion_limit: int | None = None
     frozen: Callable[[Any], Any] | None = None  # What to keep of each captured object.
     exceptions: bool = True
+    decompiles: bool = False  # A function with no source is compiled from its bytecode.
     optionals: bool = False  # A value may be None on some paths, and an unassigned number is 0.
     launch_bounds: tuple[int, ...] = ()
     opt_level: int | None = None  # LLVM's, from 0 to 3. With None, the back end chooses.
     max_registers: int | None = None
     lineinfo: bool = False
+    simd: str = "threads"  # What a processor's SIMD lanes take: threads, or the trips of loops.
     tiles: Overrides | None = None  # Only a tile kernel has them.
 
     def signature(self) -> tuple[Any, ...]:

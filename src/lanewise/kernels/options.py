@@ -19,7 +19,9 @@ from lanewise.targets.records import unknown_name
 from lanewise.targets.table import feature_set
 
 _LARGEST_CLUSTER = 8  # The most that every chip with clusters allows.
-_ONLY_FOR_THREADS = frozenset({"block", "dependent", "literals", "integers", "launch_bounds"})
+_ONLY_FOR_THREADS = frozenset(
+    {"block", "dependent", "literals", "integers", "launch_bounds", "simd"}
+)
 _ALLOWED: dict[str, Any] = {
     "warps": range(1, 33),
     "stages": range(1, 17),
@@ -37,6 +39,7 @@ _ALLOWED: dict[str, Any] = {
     "inline_limit": range(1 << 10),
     "unroll_limit": range(1 << 17),
     "recursion_limit": range(1, 1 << 31),
+    "simd": ("threads", "loops"),
     "opt_level": range(4),
     "max_registers": range(1, 513),
 }

@@ -55,12 +55,16 @@ def _rows_are_whole_warps(request: Request) -> bool:
     return request.facts.assume(one_row, poly.add(poly.negated(x), poly.unknown(warps), size))
 
 
+def _loops_take_the_lanes(request: Request) -> bool:
+    return bool(request.options.tiles) or request.options.simd == "loops"
+
+
 def _vectorized(
     request: Request, entry: Entry, axis: int, vector_bytes: int
 ) -> tuple[Module, int, int | None] | None:
     """The strand, its lanes, and the axis that they lie along. None if threads must be apart."""
     survey, target = request.survey, request.target
-    if request.waits or request.module.helpers or request.options.tiles:
+    if request.waits or request.module.helpers or _loops_take_the_lanes(request):
         return None
     knows_warps = not survey.kinds.isdisjoint(_WARP_OPS + _WARP_IDS)
     along = None if knows_warps and not _rows_are_whole_warps(request) else axis
@@ -160,7 +164,7 @@ class StrandBackend(Backend):
 
         tiles = bool(request.options.tiles)
         cost = min(_cost(survey.kernel.body, tiles), _MOST_COST)
-        machine = self.machine._replace(vectorize=tiles, unroll=not tiles)
+        machine = self.machine._replace(vectorize=_loops_take_the_lanes(request), unroll=not tiles)
         outputs = self.outputs(
             llvm, generator_for(machine, request.options, survey.kinds), request.cached
         )

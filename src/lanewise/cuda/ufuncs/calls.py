@@ -23,7 +23,7 @@ _MOST_PLANS = 256
 
 
 def _kinds(operands: Sequence[Any]) -> Hashable:
-    return tuple([e._memory[2] if type(e) is DeviceNDArray else type(e) for e in operands])
+    return tuple([e._memory[2] if isinstance(e, DeviceNDArray) else type(e) for e in operands])
 
 
 def _arguments(count: int) -> str:

@@ -1,4 +1,4 @@
-"""The kernels of ufuncs. Their last operand is an output, whose first `rank` axes are the loop's."""
+"""The kernels of ufuncs. The last operand is an output, whose first `rank` axes are the loop's."""
 
 from __future__ import annotations
 

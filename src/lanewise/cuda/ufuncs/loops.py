@@ -64,12 +64,12 @@ class Loop:
         arguments = self.signature.args
         return position < len(arguments) and isinstance(arguments[position], Array)
 
-    def kernel(self, rank: int, accesses: tuple[Access, ...], width: int) -> Kernel:
-        if (key := (rank, accesses, width)) not in self._kernels:
+    def kernel(self, rank: int, accesses: tuple[Access, ...], width: int, simd: str) -> Kernel:
+        if (key := (rank, accesses, width, simd)) not in self._kernels:
             make = kernels.filling if self._definition.layout else kernels.storing
-            body = make(self._function, *key)
+            body = make(self._function, rank, accesses, width)
             body.__name__ = self._definition.function.__name__
-            self._kernels[key] = jit(body, **self._definition.options).kernel
+            self._kernels[key] = jit(body, simd=simd, **self._definition.options).kernel
         return self._kernels[key]
 
     @functools.cached_property
@@ -98,8 +98,12 @@ def is_number(item: Any) -> bool:
 
 
 def dtype_of(item: Any) -> Dtype:
-    found: Dtype = item.dtype if hasattr(item, "dtype") else np.result_type(type(item)(0))
+    found: Dtype = item.dtype if hasattr(item, "dtype") else np.dtype(_python_type(item))
     return found
+
+
+def _python_type(number: Any) -> type:
+    return next(each for each in (bool, int, float, complex) if isinstance(number, each))
 
 
 def _same(item: Any, wanted: Dtype) -> bool:

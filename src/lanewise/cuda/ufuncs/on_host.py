@@ -1,4 +1,4 @@
-"""`lanewise.vectorize` and `lanewise.guvectorize`. As in numba, their target is the CPU at first."""
+"""`lanewise.vectorize` and `lanewise.guvectorize`. As in numba, the default target is the CPU."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
 """All that a call works out from the types, shapes and strides of its operands, kept for the next.
 
-Nothing is copied in order to broadcast. The loop's axes are put in the order of the output's memory,
-and those that all operands step through evenly become one.
+Nothing is copied in order to broadcast. The loop's axes are put in the order of the output's
+memory, and those that all operands step through evenly become one.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from lanewise.runtime.arrays import Form, Memory, View
 # A GPU reaches its bandwidth only with more bytes in flight than a small element for each thread.
 # That form of the kernel takes longer to compile, so it is kept for large arrays.
 _WIDTH, _SMALL_ELEMENT, _LARGE_LOOP = 4, 4, 1 << 22
+_LONG_ROW = 8
 
 
 def _split(shape: Sizes, core: Sequence[str], number: int) -> tuple[Sizes, Sizes]:
@@ -118,8 +119,10 @@ class Plan:
             self._forms.append((position, Form(view)))
         is_wide = context.is_gpu and loop.signature.args[self._inputs :] == () and len(sizes) == 1
         width = _width([form.view for _, form in self._forms]) if is_wide else 1
+        rows = (_has_long_rows(arrays[k], cores[k]) for k in arrays if context.place is None)
+        simd = "loops" if any(rows) else "threads"
         extent = (sizes[-1], math.prod(sizes[:-1])) if sizes[1:] else sizes[0] // width
-        kernel = loop.kernel(len(sizes), tuple(accesses), width)
+        kernel = loop.kernel(len(sizes), tuple(accesses), width, simd)
         self._launch = kernel.on(context.runtime.name).over(extent)
 
     def _pairs_that_may_clash(self, given: dict[int, Region]) -> Iterator[tuple[Any, ...]]:
@@ -148,6 +151,12 @@ class Plan:
         self._launch(*passed)
         outputs = operands[self._inputs :]
         return tuple(outputs) if outputs[1:] else outputs[0]
+
+
+def _has_long_rows(region: Region, core: int) -> bool:
+    """Then a processor does better to run along a row than to gather from several."""
+    axes = [*zip(region.shape, region.strides, strict=True)][len(region.shape) - core :]
+    return any(size >= _LONG_ROW and step == region.dtype.itemsize for size, step in axes)
 
 
 def _width(views: Sequence[View]) -> int:
