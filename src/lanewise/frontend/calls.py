@@ -207,7 +207,7 @@ def body_of(tracer: Tracer, callee: Any) -> Body:
         raise CompileError(
             f"`{function.__name__}` is async, which a kernel cannot be or call.", "Use a plain def."
         )
-    node, source = definition_of(function).parsed
+    node, source = definition_of(function).syntax(tracer.options.decompiles)
     read = tracer.recorder.read
     outer = function if source.internal else tracer.recorder.tracked(callee)
     if not source.internal:

@@ -60,19 +60,16 @@ class Definition:
             commands = (text.removeprefix("-c") for text in sys.orig_argv[1:])
             self._texts += [text.split("\n") for text in commands]
 
-    @cached_property
-    def parsed(self) -> tuple[FunctionNode, SourceText]:
+    def syntax(self, decompiles: bool) -> tuple[FunctionNode, SourceText]:
+        """With `decompiles`, a function that never had a source is rebuilt from its bytecode."""
+        if self._parsed is not None:
+            return self._parsed
         code = self._code
-        internal = is_internal(code)
-        for lines in self._texts:
-            if lines and not lines[0].endswith("\n"):
-                lines = [f"{line}\n" for line in lines]
-            if (node := self._find(lines)) is not None:
-                return node, SourceText(code.co_filename, code.co_name, lines, internal)
-        place = Location(
-            SourceText(code.co_filename, code.co_name, (), False), Span(code.co_firstlineno)
-        )
-        if code.co_filename.startswith("<") or not any(self._texts):
+        is_lost = code.co_filename.startswith("<") or not any(self._texts)
+        if is_lost and decompiles:
+            return self._decompiled
+        place = Location(self._no_text, Span(code.co_firstlineno))
+        if is_lost:
             raise CompileError(
                 f"Python did not keep the source of `{code.co_name}`, so it cannot be compiled.",
                 "This happens with exec(), piped input, and the prompt before Python 3.13. "
@@ -84,6 +81,27 @@ class Definition:
             "Its file has changed since it was imported. Reload the module or restart Python.",
             place,
         )
+
+    @property
+    def _no_text(self) -> SourceText:
+        return SourceText(self._code.co_filename, self._code.co_name, (), False)
+
+    @cached_property
+    def _decompiled(self) -> tuple[FunctionNode, SourceText]:
+        from lanewise.frontend.decompiling import decompile
+
+        return decompile(self._code, self._no_text), self._no_text
+
+    @cached_property
+    def _parsed(self) -> tuple[FunctionNode, SourceText] | None:
+        code = self._code
+        internal = is_internal(code)
+        for lines in self._texts:
+            if lines and not lines[0].endswith("\n"):
+                lines = [f"{line}\n" for line in lines]
+            if (node := self._find(lines)) is not None:
+                return node, SourceText(code.co_filename, code.co_name, lines, internal)
+        return None
 
     def _find(self, lines: Sequence[str]) -> FunctionNode | None:
         """The node in `lines` that compiles to our code. The cheapest proofs are tried first."""

@@ -199,7 +199,7 @@ class Variants:
 
     def location(self) -> Location:
         """The line of the kernel's `def`."""
-        node, source = definition_of(self.function).parsed
+        node, source = definition_of(self.function).syntax(self.options.decompiles)
         return Location(source, Span(node.lineno))
 
     def choose(self, call: Call) -> Choice:
