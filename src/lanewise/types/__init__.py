@@ -21,6 +21,7 @@ from lanewise.types.classes import Type as Type
 from lanewise.types.classes import UniTuple as UniTuple
 from lanewise.types.classes import as_dtype as as_dtype
 from lanewise.types.classes import from_dtype as from_dtype
+from lanewise.types.classes import signature as signature
 from lanewise.types.names import *  # noqa: F403
 from lanewise.types.reading import typeof as typeof
 

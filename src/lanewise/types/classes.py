@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -51,14 +52,19 @@ class Type:
         return Array(self, len(axes), layout)
 
 
-class Signature(NamedTuple):
-    """With no `return_type`, that is inferred."""
+@dataclass(frozen=True)
+class Signature:
+    """With no `return_type`, that is inferred. It is no tuple, which would be one of arguments."""
 
     return_type: Type | None
     args: tuple[Type, ...]
 
     def __repr__(self) -> str:
         return f"{self.args} -> {self.return_type}"
+
+
+def signature(return_type: Any, *args: Any) -> Signature:
+    return Signature(as_type(return_type), tuple(map(as_type, args)))
 
 
 class NoneType(Type):
