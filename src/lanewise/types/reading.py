@@ -49,7 +49,7 @@ def _evaluate(node: ast.expr | None) -> Any:
 
 
 def is_signature(item: Any) -> bool:
-    return isinstance(item, str | tuple) or is_numbas(item, "Signature")
+    return isinstance(item, str | tuple | Signature) or is_numbas(item, "Signature")
 
 
 def as_signature(given: Any) -> Signature:
@@ -59,7 +59,7 @@ def as_signature(given: Any) -> Signature:
             parsed = _evaluate(ast.parse(given.strip(), mode="eval").body)
         except (SyntaxError, TypeError, KeyError, ValueError, RecursionError) as error:
             raise TypeError(f"{given!r} is not a signature: {error}.") from None
-        given = parsed if isinstance(parsed, tuple) else given.encode()
+        given = parsed if isinstance(parsed, tuple | Signature) else given.encode()
     if isinstance(given, Signature) or is_numbas(given, "Signature"):
         returns = None if given.return_type is None else as_type(given.return_type)
         return Signature(returns, tuple(map(as_type, given.args)))
