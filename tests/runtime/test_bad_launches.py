@@ -117,7 +117,7 @@ def test_something_else_where_a_number_is_used(kernel, item):
     assert "`a` is" in refusal(lambda: kernel[1, 8](item, X.copy(), X))
 
 
-@pytest.mark.parametrize("dtype", [object, "U3", "M8[s]", np.longdouble, "f4,f4", ">f8"])
+@pytest.mark.parametrize("dtype", [object, "V3", ">M8[s]", np.longdouble, "f4,O", ">f8"])
 def test_unsupported_dtypes(kernel, dtype):
     message = refusal(lambda: kernel[1, 8](0.0, np.zeros(8, dtype), X))
     assert message.startswith("`x` cannot be passed. Kernels do not take arrays of")

@@ -113,8 +113,8 @@ def test_one_kernel_meets_every_kind_of_array():
         x = make()
         assert is_native(lambda x=x: kernel[1, 8](x)), name
         assert (x == 1).all(), name
-    with pytest.raises(lw.CompileError, match="1-D array"):
-        kernel[1, 8](np.zeros((8, 2), np.float32))
+    kernel[1, 8](rows := np.zeros((8, 2), np.float32))
+    assert (rows == 1).all()
     frozen = np.zeros(8, np.float32)
     frozen.flags.writeable = False
     with pytest.raises(lw.LaunchError, match="read-only"):
