@@ -8,6 +8,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import cuda
+from lanewise.cuda.errors import NumbaPerformanceWarning
 from lanewise.cuda.host.contexts import current_context
 from lanewise.cuda.ufuncs import plans
 from lanewise.types import float32, float64, int32, void
@@ -135,6 +136,13 @@ def test_a_gufunc_broadcasts_its_outer_axes():
     same(times(matrices, vectors.astype(np.int8)), expected, strict=True)
     same(times(cuda.to_device(matrices), vectors).copy_to_host(), expected)
     same(times(matrices[0, 0], vectors[0]), expected[0, 0], strict=True)
+
+
+def test_a_gufunc_with_much_work_for_few_threads_warns(monkeypatch):
+    monkeypatch.setattr(current_context(), "is_gpu", True)
+    with pytest.warns(NumbaPerformanceWarning, match="low occupancy") as caught:
+        times(numbers(128, 128), numbers(128))
+    assert caught[0].filename == __file__
 
 
 def test_long_rows():

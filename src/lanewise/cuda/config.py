@@ -4,5 +4,6 @@ import os
 
 # Folders in which linked source finds its headers, joined by colons.
 CUDA_NVRTC_EXTRA_SEARCH_PATHS = os.environ.get("NUMBA_CUDA_NVRTC_EXTRA_SEARCH_PATHS", "")
+CUDA_LOW_OCCUPANCY_WARNINGS = os.environ.get("NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS") != "0"
 CUDA_DEFAULT_PTX_CC = 7, 5
 ENABLE_CUDASIM = False

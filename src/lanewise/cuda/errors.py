@@ -8,7 +8,7 @@ KernelRuntimeError = KernelError
 
 
 class NumbaWarning(Warning):
-    """None of these is ever given. They are here for the filters that programs set."""
+    """Most of these are never given. They are here for the filters that programs set."""
 
 
 class NumbaPerformanceWarning(NumbaWarning):

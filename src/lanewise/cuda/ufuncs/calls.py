@@ -22,7 +22,7 @@ from lanewise.targets.built_in import HOST
 _MOST_PLANS = 256
 
 
-def _kinds(operands: Sequence[Any]) -> Hashable:
+def _kinds(operands: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([e._memory[2] if isinstance(e, DeviceNDArray) else type(e) for e in operands])
 
 

@@ -77,7 +77,7 @@ def storing(
 def result_type(
     function: Any, inputs: Sequence[np.dtype[Any]], options: Mapping[str, Any]
 ) -> np.dtype[Any]:
-    found = []
+    found: list[np.dtype[Any]] = []
 
     @macro
     def note(result: Any) -> None:

@@ -7,11 +7,14 @@ memory, and those that all operands step through evenly become one.
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from lanewise.cuda import config
+from lanewise.cuda.errors import NumbaPerformanceWarning
 from lanewise.cuda.host import regions, transfers
 from lanewise.cuda.host.arrays import DeviceNDArray
 from lanewise.cuda.host.contexts import Context
@@ -26,6 +29,7 @@ from lanewise.runtime.arrays import Form, Memory, View
 # That form of the kernel takes longer to compile, so it is kept for large arrays.
 _WIDTH, _SMALL_ELEMENT, _LARGE_LOOP = 4, 4, 1 << 22
 _LONG_ROW = 8
+_FEW_THREADS, _MUCH_FOR_A_THREAD = 32, 1 << 14
 
 
 def _split(shape: Sizes, core: Sequence[str], number: int) -> tuple[Sizes, Sizes]:
@@ -57,15 +61,15 @@ def shapes_of(
         raise ValueError(f"failed to broadcast the shapes {', '.join(map(str, outers))}.") from None
     if as_numba and math.prod(loop) == 1:
         loop = outers[0]
-    for shape, core in zip(outputs, layout.outputs, strict=True):
-        outer = loop if shape is None else shape[: len(shape) - len(core)]
+    for given, core in zip(outputs, layout.outputs, strict=True):
+        outer = loop if given is None else given[: len(given) - len(core)]
         ends = zip(loop[::-1], outer[::-1] + (1,) * len(loop), strict=False)
         if all(own in (1, other) for own, other in ends):
             loop = outer
     wanted = [loop + tuple(map(sizes.__getitem__, core)) for core in layout.outputs]
-    for shape, expected in zip(outputs, wanted, strict=True):
-        if shape not in (None, expected):
-            raise ValueError(f"output shape mismatch: it is {shape}, and must be {expected}.")
+    for given, expected in zip(outputs, wanted, strict=True):
+        if given not in (None, expected):
+            raise ValueError(f"output shape mismatch: it is {given}, and must be {expected}.")
     return loop, wanted
 
 
@@ -117,6 +121,8 @@ class Plan:
                 getattr(operands[position], "_readonly", False),
             )
             self._forms.append((position, Form(view)))
+        if context.is_gpu and config.CUDA_LOW_OCCUPANCY_WARNINGS:
+            _warn_if_serial(math.prod(sizes), max(each.size for each in arrays.values()))
         is_wide = context.is_gpu and loop.signature.args[self._inputs :] == () and len(sizes) == 1
         width = _width([form.view for _, form in self._forms]) if is_wide else 1
         rows = (_has_long_rows(arrays[k], cores[k]) for k in arrays if context.place is None)
@@ -151,6 +157,15 @@ class Plan:
         self._launch(*passed)
         outputs = operands[self._inputs :]
         return tuple(outputs) if outputs[1:] else outputs[0]
+
+
+def _warn_if_serial(threads: int, elements: int) -> None:
+    if 0 < threads <= _FEW_THREADS and elements >= threads * _MUCH_FOR_A_THREAD:
+        message = (
+            f"Grid size 1 leaves the GPU at low occupancy: {elements:,} elements fall to {threads} "
+            "of its threads. A gufunc runs in parallel only over the axes that its layout lacks."
+        )
+        warnings.warn(message, NumbaPerformanceWarning, stacklevel=5)
 
 
 def _has_long_rows(region: Region, core: int) -> bool:
