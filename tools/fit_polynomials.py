@@ -95,6 +95,7 @@ FITS = (
     series("ATAN", (8, 20), 1, mp.atan, lambda v: v, 3),
     series("SINH", (3, 5), HALF_LN2, mp.sinh, lambda v: v, 3),
     series("COSH", (3, 5), HALF_LN2, mp.cosh, lambda v: 1, 2),
+    series("TANH", (5, 0), 0.7, mp.tanh, lambda v: v, 3),
     series("SINC_PI", (5, 8), 0.5, mp.sincpi, lambda v: 1, 2),
     series("ERF_MINUS_IDENTITY", (7, 12), 1, mp.erf, lambda v: v, 1),
     Fit("LOG2_ERFC", "log2(erfc(1 + v)) = P(v)", (7, 18), 0, 5,

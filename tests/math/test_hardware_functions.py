@@ -14,8 +14,8 @@ from tests.machine import GPUS
 pytestmark = pytest.mark.parametrize("place", ["sim:sm_80", "sim:gfx942", *GPUS])
 
 
-@pytest.mark.parametrize("name", ["exp", "exp2"])
-def test_powers(place, name):
+@pytest.mark.parametrize("name", ["exp", "exp2", "tanh", "erfc", "pow"])
+def test_bounds_and_special_values(place, name):
     test_real_functions.test_error_bound(place, name, np.float32)
     test_real_functions.test_special_values(place, name, np.float32)
 
@@ -31,12 +31,13 @@ def test_rsqrt_takes_subnormals(place):
 
 def test_the_rough_forms_are_the_same_functions(place):
     def forms(v):
-        return math.exp(v), math.log(v), math.log2(v), math.sin(v), math.cos(v), v**v, 1 / v
+        logarithms = math.log(v), math.log2(v), math.log10(v)
+        return math.exp(v), *logarithms, math.sin(v), math.cos(v), math.tan(v / 3), v**v, 1 / v
 
     @lw.kernel(fastmath=True)
     def rough(x, out):
         out[gpu.global_id(0), :] = forms(x[gpu.global_id(0)])
 
-    x, out = np.linspace(0.1, 3, 200, dtype=np.float32), np.zeros((200, 7), np.float32)
+    x, out = np.linspace(0.1, 3, 200, dtype=np.float32), np.zeros((200, 9), np.float32)
     rough.on(place).over(200)(x, out)
     np.testing.assert_allclose(out, list(map(forms, x.tolist())), rtol=1e-5, atol=1e-5)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.gpu.overlays import add_powers, with_fastmath
+from lanewise.backends.gpu.overlays import add_powers, tanh, with_fastmath
 from lanewise.dialects import amdgpu, gpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
@@ -15,7 +15,7 @@ from lanewise.frontend.values import strong
 from lanewise.ir import types
 from lanewise.language import fragments, narrow_floats, rings, scalars
 from lanewise.language.amd import packing
-from lanewise.language.math import trigonometric
+from lanewise.language.math import hyperbolic, trigonometric
 from lanewise.language.primitives import Float, Integer, fastmath, select
 from lanewise.language.threads import has
 
@@ -85,6 +85,6 @@ def _flushing(function: str) -> Any:
 
 
 OVERLAYS.replace(fragments.pack)(packing.pack)
-add_powers(OVERLAYS, _flushing("exp2"), _flushing("log2"))
-with_fastmath(OVERLAYS, scalars.reciprocal, _flushing("rcp"))
+add_powers(OVERLAYS, _flushing("exp2"), _flushing("log2"), _flushing("rcp"))
 with_fastmath(OVERLAYS, trigonometric.sincos, _rough_sincos)
+OVERLAYS.replace(hyperbolic.tanh)(tanh)

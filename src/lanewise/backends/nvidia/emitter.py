@@ -154,12 +154,15 @@ def _widen_float8(out: Emitter, op: Op) -> str:
 
 def _cast(out: Emitter, op: Op) -> Sequence[str] | str:
     (value,), to = op.operands, op.result.type
-    if value.type is F32 and to.integer and to.bits == 32:
-        # Only between these types does cvt both saturate and turn NaN into 0.
-        return assembly(
-            out, op, f"cvt.rzi.{'s' if to.kind == 'i' else 'u'}32.f32 %0, %1;", pure=True
-        )
-    return operations.cast(out, op)
+    if value.type.kind != "f" or not to.integer or to.bits < 16:
+        return operations.cast(out, op)
+    wanted = f"{'s' if to.kind == 'i' else 'u'}{to.bits}"
+    (result,) = assembly(out, op, f"cvt.rzi.{wanted}.f{value.type.bits} %0, %1;", pure=True)
+    if value.type is F32 and to.bits == 32:
+        return result
+    # cvt always saturates, but with 64 bits on either side it does not turn NaN into 0.
+    is_nan = out.emit(f"fcmp uno {out.typed(value)}, {out.literal(value.type, 0.0)}")
+    return out.emit(f"select i1 {is_nan}, {out.type(to)} 0, {out.type(to)} {result}")
 
 
 class NvidiaEmitter(GpuEmitter):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.gpu.overlays import add_powers, with_fastmath
+from lanewise.backends.gpu.overlays import add_powers, tanh, with_fastmath
 from lanewise.dialects import core, gpu, nvgpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
-from lanewise.frontend.values import strong, type_of
+from lanewise.frontend.values import Number, strong, type_of
 from lanewise.ir import types
 from lanewise.language import (
     atomics,
@@ -24,7 +24,7 @@ from lanewise.language import (
     warps,
 )
 from lanewise.language.conversions import FLOAT32, cast, convert, truth
-from lanewise.language.math import hyperbolic, trigonometric
+from lanewise.language.math import directed, hyperbolic, trigonometric
 from lanewise.language.nvidia import matrices
 from lanewise.language.primitives import Float, Integer, fastmath
 from lanewise.language.threads import has
@@ -163,6 +163,14 @@ def subtract_pairs(first: Any, second: Any, name: str) -> Any:
     return strong(current().build(nvgpu.SUBTRACT_PAIRS, *operands, format=name, features=features))
 
 
+@OVERLAYS.replace(directed.narrow_multiply_add)
+@macro
+def narrow_multiply_add(*operands: Any) -> Any:
+    if type_of(operands[0]) is not np.float16:
+        return current().call(directed.narrow_multiply_add, *operands)
+    return Number(operands[0].type, current().build(nvgpu.HALF_FMA, *(x.value for x in operands)))
+
+
 @OVERLAYS.replace(fragments.multiply)
 def multiply(a: Any, b: Any, c: Any, tf32: bool) -> Any:
     if matrices.has_instruction(a, b, tf32):
@@ -183,7 +191,10 @@ def _flushing(function: str) -> Any:
     return macro(lambda x: approximate(function, x, flush=True))
 
 
-add_powers(OVERLAYS, _flushing("ex2"), _flushing("lg2"))
-with_fastmath(OVERLAYS, scalars.reciprocal, _flushing("rcp"))
+add_powers(OVERLAYS, _flushing("ex2"), _flushing("lg2"), _flushing("rcp"))
 with_fastmath(OVERLAYS, trigonometric.sincos, _rough_sincos)
-with_fastmath(OVERLAYS, hyperbolic.tanh, macro(lambda x: approximate("tanh", x)))
+
+
+@OVERLAYS.replace(hyperbolic.tanh)
+def _tanh(x: Float) -> Float:
+    return approximate("tanh", x) if fastmath() and type(x) is np.float32 else tanh(x)

@@ -19,9 +19,10 @@ from lanewise.cuda.rules.operands import (
     unified,
     usual,
 )
+from lanewise.dialects import core
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
-from lanewise.frontend.values import Number, known, number_type
+from lanewise.frontend.values import Number, known, number_type, strong
 from lanewise.language import compound, scalars
 from lanewise.language.arithmetic import is_python_number
 from lanewise.language.conversions import truth
@@ -49,11 +50,17 @@ def _check_divisor(divisor: Any, message: str) -> None:
         tracer.fail_unless(truth(divisor), ZeroDivisionError, lambda: [message])
 
 
+def _rough_reciprocal(item: Number) -> Any:
+    if (op := item.value.op) is not None and op.kind is core.SQUARE_ROOT:
+        return current().call(scalars.rsqrt, strong(op.operands[0]))
+    return current().call(scalars.reciprocal, item)
+
+
 def _divide(function: Any, left: Any, right: Any) -> Any:
     left, right = _mixed(left, right)
     if current().options.fastmath and dtype_of(left) is dtype_of(right) is dtypes.FLOAT32:
         if isinstance(known(right), Number):
-            return left * current().call(scalars.reciprocal, right)
+            return left * _rough_reciprocal(right)
     else:
         _check_divisor(right, "division by zero")
     return usual(function, left, right)

@@ -40,6 +40,11 @@ def pair_sum(high: Float, low: Float, other_high: Float, other_low: Float) -> Pa
     return ordered_sum(total, error + (low + other_low))
 
 
+def rough_reciprocal(x: Float) -> Float:
+    """1 / x within 1 ulp. A back end may take a subnormal argument or result for zero."""
+    return 1 / x
+
+
 def pair_quotient(high: Float, low: Float, divisor: Float, divisor_low: Float) -> Float:
     """(high + low) / (divisor + divisor_low), as one float."""
     inverse = 1 / divisor

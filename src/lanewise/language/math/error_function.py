@@ -3,8 +3,8 @@
 import numpy as np
 
 from lanewise.language.math.coefficients import ERF_MINUS_IDENTITY, LOG2_ERFC, SCALED_ERFC
-from lanewise.language.math.double_word import exact_product
-from lanewise.language.math.exponential import exp2, exp_parts
+from lanewise.language.math.double_word import exact_product, rough_reciprocal
+from lanewise.language.math.exponential import exp2, exp_parts, moderate_exp2
 from lanewise.language.math.formats import FORMATS, scale
 from lanewise.language.primitives import Float, fma, polynomial, select
 
@@ -13,12 +13,22 @@ ERF_SATURATION = {np.float32: 4.0, np.float64: 6.0}
 ERFC_UNDERFLOW = {np.float32: 10.25, np.float64: 27.3}
 
 
+def _inner_erf(x: Float) -> Float:
+    return fma(x, polynomial(x * x, ERF_MINUS_IDENTITY[type(x)]), x)
+
+
+def _outer_erf(x: Float) -> Float:
+    beyond = min(abs(x), ERF_SATURATION[type(x)]) - 1
+    power = polynomial(beyond, LOG2_ERFC[type(x)])
+    return np.copysign(1 - (exp2(power) if type(x) is np.float32 else moderate_exp2(power)), x)
+
+
 def erf(x: Float) -> Float:
     """The error function."""
-    inner = fma(x, polynomial(x * x, ERF_MINUS_IDENTITY[type(x)]), x)
-    beyond = min(abs(x), ERF_SATURATION[type(x)]) - 1
-    outer = np.copysign(1 - exp2(polynomial(beyond, LOG2_ERFC[type(x)])), x)
-    return select(abs(x) < 1, inner, outer)
+    if type(x) is np.float32:
+        return select(abs(x) < 1, _inner_erf(x), _outer_erf(x))
+    # These polynomials are long enough to be worth a branch.
+    return _inner_erf(x) if abs(x) < 1 else _outer_erf(x)
 
 
 def erfc(x: Float) -> Float:
@@ -27,7 +37,7 @@ def erfc(x: Float) -> Float:
     # erfc = exp(-x**2) (1 + P(v)) / (1 + 2 x). P varies so little that v may be rough, so one
     # reciprocal serves both quotients.
     shifted, divisor = size + 3, fma(size, 2.0, 1.0)
-    shared = 1 / (shifted * divisor)
+    shared = rough_reciprocal(shifted * divisor)
     inverse = shared * shifted
     v = fma(2 * size, shared * divisor, -1.0)
     shape = polynomial(v, SCALED_ERFC[type(x)])

@@ -56,7 +56,10 @@ def exp10(x: Float) -> Float:
 
 def exp2_parts(x: Float, reach: int) -> tuple[Float, Integer]:
     """(m, n) with 2**x = m * 2**n, m near 1 and |n| <= reach."""
-    x = clamp(x, reach)
+    return _exp2_parts(clamp(x, reach))
+
+
+def _exp2_parts(x: Float) -> tuple[Float, Integer]:
     count, n = nearest_integer(x, 1.0)
     r = x - count
     return fma(r, polynomial(r, EXP2[type(x)]), 1.0), n
@@ -66,6 +69,12 @@ def exp2(x: Float) -> Float:
     """2**x, exact for integers."""
     mantissa, n = exp2_parts(x, FORMATS[type(x)].exponent_reach)
     return scale(mantissa, n)
+
+
+def moderate_exp2(x: Float) -> Float:
+    """2**x, where that is a normal number or NaN."""
+    mantissa, n = _exp2_parts(x)
+    return mantissa * power_of_two(n, FORMATS[type(x)])
 
 
 def moderate_expm1(x: Float) -> Float:

@@ -16,7 +16,13 @@ from lanewise.language.math.coefficients import (
     TWICE_ATANH_OF_HALF,
     TWICE_ATANH_OF_HALF_TAIL,
 )
-from lanewise.language.math.double_word import Pair, exact_product, ordered_sum, pair_product
+from lanewise.language.math.double_word import (
+    Pair,
+    exact_product,
+    ordered_sum,
+    pair_product,
+    rough_reciprocal,
+)
 from lanewise.language.math.formats import FORMATS, decompose, decompose_normal, power_of_two
 from lanewise.language.primitives import Float, Integer, fma, polynomial, rounded_product, select
 
@@ -100,7 +106,7 @@ def log_as_pair(x: Float) -> Pair:
     """log(x) with about 11 extra bits, for positive finite x."""
     f, count = _split(x)
     # log1p(f) = u + u**3 / 12 + u**5 P(u**2), where u = f / (1 + f / 2).
-    inverse = 1 / fma(f, 0.5, 1.0)
+    inverse = rough_reciprocal(fma(f, 0.5, 1.0))
     u = rounded_product(f, inverse)
     u_low = inverse * fma(-0.5 * f, u, f - u)
     square, square_low = exact_product(u, u)
