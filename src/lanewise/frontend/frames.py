@@ -48,6 +48,8 @@ class Frame:
         self.local_names = scope.names
         self.returns: Join | None = None  # A kernel has none: its `return` ends the thread.
         self.jumps: list[Jumps] = []
+        self.carried: frozenset[str] = frozenset()  # By the loops whose types are being settled.
+        self.early_reads: list[CompileError] = []  # Errors, unless an earlier trip assigns them.
 
     def at(self, node: ast.AST) -> None:
         """Attribute what is emitted next, and any error, to `node`."""
@@ -105,7 +107,12 @@ class Frame:
             return item.item
         if item.reason:
             raise CompileError(item.reason, "Give it the same sort of value on every path.")
-        raise CompileError(f"{problem}.", "Give it a value first.")
+        error = CompileError(f"{problem}.", "Give it a value first.")
+        if name in self.carried:
+            error.locate(self.tracer.build.location)
+            self.early_reads.append(error)
+            self.tracer.fail("UnboundLocalError", [problem])
+        raise error
 
     def _look_outside(self, function: Tracked, name: str) -> Any:
         read = self.tracer.recorder.read

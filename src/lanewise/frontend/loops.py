@@ -174,6 +174,23 @@ class _Loop:
         self, start: Callable[[Sequence[Value]], Op], trip: Callable[[Op], None]
     ) -> tuple[Op, Composite]:
         """Emit the loop, with a shape for its carried variables that a trip leaves as it is."""
+        frame = self.frame
+        outer, earlier = frame.carried, len(frame.early_reads)
+        frame.carried |= self.carried
+        try:
+            settled = self._attempts(start, trip)
+        except NeedsConstant:
+            del frame.early_reads[earlier:]
+            raise
+        finally:
+            frame.carried = outer
+        if frame.early_reads and not outer:
+            raise frame.early_reads[0]
+        return settled
+
+    def _attempts(
+        self, start: Callable[[Sequence[Value]], Op], trip: Callable[[Op], None]
+    ) -> tuple[Op, Composite]:
         frame, tracer, build = self.frame, self.tracer, self.tracer.build
         before, entry = frame.variables, frame.bindings(self.carried)
         first = shapes.shape_of(entry)
@@ -181,8 +198,10 @@ class _Loop:
         # keeps the number of walks from doubling with each level.
         key = (self.node, _input_shapes(frame, self.node))
         shape = tracer.loop_shapes.get(key) or shapes.shape_of(entry, loose=True)
+        earlier = len(frame.early_reads)
         while True:
             mark, serial = tracer.mark(), next_serial()
+            del frame.early_reads[earlier:]
             frame.at(self.node)
             op = start(shapes.flatten(entry, shape))
             with build.inside(op.regions[0]):

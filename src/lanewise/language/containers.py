@@ -59,7 +59,7 @@ def get_item(owner: Any, key: Any, /) -> Any:
     if isinstance(owner, Iteration):
         return _item_at(owner, indexing.checked(key, (length(owner),), 0))
     if isinstance(owner, tuple) and isinstance(key, Number):
-        return _pick(owner, indexing.checked(key, (len(owner),), 0))
+        return _pick(owner, indexing.checked(key, (len(owner),), 0, in_tuple=True))
     if isinstance(key, slice):
         bounds = (key.start, key.stop, key.step)
         key = slice(*(b if b is None else constant_int(b, "A slice of a tuple") for b in bounds))

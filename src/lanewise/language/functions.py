@@ -297,6 +297,14 @@ def _math_frexp(item: Any) -> Any:
     return mantissa, finished(exponent, WEAK[int])
 
 
+def _cmath_exp(item: Any) -> Any:
+    type_ = _cmath_type((item,))
+    return evaluate(
+        "exp", type_, current().call(scalars.without_sign_of_infinity, finished(item, type_))
+    )
+
+
+_define(cmath.exp, _cmath_exp, 1)
 _define(math.hypot, _hypot)
 _define(math.ldexp, _ldexp(_math_type), 2)
 _define(np.ldexp, _ldexp(_numpy_float_type), 2)

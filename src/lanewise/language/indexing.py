@@ -55,12 +55,18 @@ def _out_of_bounds(axis: int, ndim: int) -> Template:
     return Template(("index ", Formatted(whole), middle, Formatted((whole,) * ndim)))
 
 
+@cache
+def _past_the_items() -> Template:
+    whole = Formatted(Field(np.int64, weak=True))
+    return Template(("tuple index out of range: ", whole, " with a length of ", whole))
+
+
 def _is_trusted() -> bool:
     location = current().build.location
     return location is None or location.source.internal
 
 
-def checked(index: Any, shape: Sequence[Any], axis: int) -> Any:
+def checked(index: Any, shape: Sequence[Any], axis: int, in_tuple: bool = False) -> Any:
     """A position along `axis`: counted from the end if negative, and in range."""
     tracer = current()
     index, size, location = as_index(index), shape[axis], tracer.build.location
@@ -71,7 +77,8 @@ def checked(index: Any, shape: Sequence[Any], axis: int) -> Any:
     operands, site = [index, size], None
     if tracer.options.boundscheck:
         operands += shape
-        site = Site(_out_of_bounds(axis, len(shape)), location, "IndexError")
+        message = _past_the_items() if in_tuple else _out_of_bounds(axis, len(shape))
+        site = Site(message, location, "IndexError")
     return weak_int(tracer.build(core.INDEX, *map(index_value, operands), to=types.I64, site=site))
 
 

@@ -224,7 +224,18 @@ def polar(z: Complex) -> tuple[Float, Float]:
 
 
 def rectangular(size: Float, angle: Float) -> Complex:
-    return complex(size * math.cos(angle), size * math.sin(angle))
+    """With Python's results where a zero meets an infinity or NaN."""
+    real, imaginary = size * math.cos(angle), size * math.sin(angle)
+    if angle == 0:
+        imaginary = like(imaginary, -angle if size < 0 or 1 / size < 0 else angle)
+    elif not isfinite(angle) and (size == 0 or isinf(size)):
+        real, imaginary = like(real, abs(size)), like(real, size - size)
+    return complex(real, imaginary)
+
+
+def without_sign_of_infinity(z: Complex) -> Complex:
+    """Unlike NumPy's, Python's exp(-inf - inf j) has no negative zero."""
+    return complex(z.real, select(isfinite(z.imag), z.imag, abs(z.imag)))
 
 
 def rsqrt(x: Float) -> Float:
