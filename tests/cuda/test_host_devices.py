@@ -228,6 +228,21 @@ def test_the_streams_that_launches_go_to(gpu):
     assert gpu.streams[int(ours)] == 0, "it must keep order with the default stream"
 
 
+def test_a_launch_with_no_arrays_is_waited_for_only_if_it_may_report(gpu):
+    def silent(address):
+        pass
+
+    def talkative(address):
+        print(address)
+
+    waits = []
+    gpu._cuStreamSynchronize = lambda stream: waits.append(stream) or 0
+    for function, expected in (silent, (True, False)), (talkative, (False, True)):
+        launch = cuda.jit(function)[1, 1]
+        native = [is_native(lambda: launch(8)) for _ in range(REPEATS)]  # noqa: B023
+        assert (native[-1], 0 in waits) == expected
+
+
 def test_streams_and_events_are_destroyed(gpu):
     for _ in range(5):
         cuda.event().record(cuda.stream())
@@ -318,7 +333,7 @@ def test_events_and_callbacks(at):
 
 @pytest.mark.parametrize("where", ["sim:sm_90a", *GPUS])
 def test_waiting_reports_prints_and_faults(where, monkeypatch, capsys):
-    @cuda.jit(debug=True, opt=False)
+    @lw.kernel
     def fail(x):
         print(x[0])
         assert x[0] == 0
@@ -326,8 +341,8 @@ def test_waiting_reports_prints_and_faults(where, monkeypatch, capsys):
     monkeypatch.setenv("LANEWISE_PLACE", where)
     stream, array = cuda.stream(), cuda.to_device([7])
     for wait in cuda.synchronize, stream.synchronize, array.copy_to_host:
-        with pytest.raises(AssertionError):
-            fail[1, 1, stream](array)
+        fail[1, 1, stream](array)
+        with pytest.raises(lw.KernelError):
             wait()
         assert capsys.readouterr().out == "7\n"
 

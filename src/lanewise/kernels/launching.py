@@ -49,9 +49,17 @@ class Launcher(Repeater):
             views = {read.word: view for read, view in choice.arrays.items()}
             written, stream = variant.compiled.survey.written, call.configuration.stream
             staging.run(cast(DeviceWithMemory, device), kernel, words, views, written, stream)
-        # With no array on it, a launch on a GPU has to be waited for, which only Python does.
         if device.sees_host_memory or any(view.place for view in choice.arrays.values()):
             self._learn(call, choice, kernel)
+        # Only Python can wait for a GPU, or ask which is the current one.
+        elif not (choice.arrays or kernel.prints or kernel.reports) and self._has_one_device():
+            self._learn(call, choice, kernel)
+
+    def _has_one_device(self) -> bool:
+        if self._place is None:
+            return False
+        driver = places.driver_of(self._place)
+        return driver is None or driver.count() == 1
 
     def _learn(self, call: Call, choice: Choice, kernel: Loaded) -> None:
         variant, binding, device = choice.variant, choice.binding, choice.device

@@ -41,7 +41,8 @@ def run(
     for other in others:
         device.order(other or 0, chosen)
     on_host = {word: view for word, view in views.items() if not view.place}
-    if on_host or (not views and stream is None):  # Nothing else would ever wait for the latter.
+    # Nothing else would ever wait for what a kernel with no arrays has to say.
+    if on_host or (not views and stream is None and (kernel.prints or kernel.reports)):
         _run_with_copies(device, kernel, words, on_host, written, chosen)
         return
     device.launch(kernel, words, chosen)

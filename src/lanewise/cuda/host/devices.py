@@ -53,8 +53,14 @@ def _has_gpu() -> bool:
         raise CudaSupportError(error.message, f"{error.remedy} {elsewhere}".strip()) from None
 
 
-if hasattr(os, "register_at_fork"):  # A child cannot use its parent's driver, and must find out.
-    os.register_at_fork(after_in_child=_has_gpu.cache_clear)
+def _after_fork() -> None:
+    """A child cannot use the driver that its parent started, and must find that out."""
+    if _has_gpu.cache_info().currsize and _has_gpu():
+        _has_gpu.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_available() -> bool:
