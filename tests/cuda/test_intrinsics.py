@@ -57,6 +57,21 @@ def test_a_place_in_the_source_has_one_shared_array():
     )
 
 
+def test_copies_of_a_function_have_shared_arrays_of_their_own():
+    def make(**options):
+        return cuda.jit(lambda: cuda.shared.array(1, np.int32), device=True, **options)
+
+    inlined, one, other = make(inline="always"), make(), make()
+
+    def kernel(out):
+        arrays = inlined(), inlined(), one(), other()
+        for k, array in enumerate(arrays):
+            array[0] = k
+        out[:, 0] = [array[0] for array in arrays]
+
+    assert rows_of(kernel, 4, 1).ravel().tolist() == [0, 1, 2, 3]
+
+
 def test_barriers_count_the_threads_that_are_left():
     def kernel(out):
         i = threadIdx.x

@@ -123,6 +123,11 @@ def test_a_fused_product_of_halves_rounds_once():
         np.testing.assert_array_equal(apply([module.hfma], float, *columns)[0], wanted)
 
 
+def test_the_simulator_rounds_that_product_as_the_hardware_does(monkeypatch):
+    monkeypatch.setenv("LANEWISE_PLACE", "sim:sm_90a")
+    test_a_fused_product_of_halves_rounds_once()
+
+
 def test_halves_and_nan():
     a, b = np.float16([[1, np.nan, 3, 0.25], [2, 1, 3, np.nan]])
     names = "hmax", "__hmin_nan", "hne", "__hneu", "__hgeu", "__hadd_sat"

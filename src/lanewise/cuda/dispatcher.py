@@ -79,6 +79,8 @@ class Dispatcher:
     ) -> None:
         needs = options.get("requires") or getattr(function, "lanewise_requires", ())
         self.py_func = device(function, requires=needs)
+        if options.get("inline") in (True, "always"):  # Each call has its own shared arrays then.
+            vars(self.py_func)["lanewise_inlined"] = True
         functools.update_wrapper(self, function, updated=())
         self.targetoptions, self.specialized = dict(options), specialized
         self.specializations: dict[Types, Dispatcher] = {}

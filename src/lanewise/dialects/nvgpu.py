@@ -21,6 +21,7 @@ WIDEN_FLOAT8 = OpKind("nvgpu.widen_float8", "I", "?", feature="cvt_fp8")
 NARROW_PAIR = OpKind("nvgpu.narrow_pair", "TT", "?", feature="cvt_bf16")
 # Of uint32s that each hold two floats in `format`.
 SUBTRACT_PAIRS = OpKind("nvgpu.subtract_pairs", "TT", "T", feature="baseline")
+HALF_FMA = OpKind("nvgpu.half_fma", "TTT", "T", feature="baseline")  # Of the bits of float16s.
 # The `max` or the `min` of two float32s, by `function`, or NaN if either is. It came with bf16.
 EXTREME = OpKind("nvgpu.extreme", "TT", "T", feature="cvt_bf16")
 CLUSTER_ID = OpKind("nvgpu.cluster_id", "", "?", feature="clusterid")  # It takes an `axis`.

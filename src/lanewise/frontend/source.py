@@ -73,7 +73,7 @@ class Definition:
             raise CompileError(
                 f"Python did not keep the source of `{code.co_name}`, so it cannot be compiled.",
                 "This happens with exec(), piped input, and the prompt before Python 3.13. "
-                "Define the function in a file or a notebook.",
+                "Define the function in a file or a notebook, or give the kernel decompiles=True.",
                 place,
             )
         raise CompileError(

@@ -134,9 +134,9 @@ class Tracer:
                 "Loop over a range or an array, which is compiled once.",
             )
 
-    def everywhere(self, kind: OpKind, to: Type, **attributes: Any) -> Value:
-        """The result of an op without operands, emitted once at the start of the kernel."""
-        key = (kind, *attributes.values())
+    def everywhere(self, kind: OpKind, to: Type, *origin: Hashable, **attributes: Any) -> Value:
+        """The result of an op without operands, emitted once for each `origin` at the start."""
+        key = (kind, *origin, *attributes.values())
         if key not in self._everywhere:
             self.prologue.location = self.build.location
             self._everywhere[key] = self.prologue(kind, to=to, **attributes)

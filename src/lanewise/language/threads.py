@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 from lanewise.diagnostics import CompileError
@@ -122,8 +123,8 @@ def shared(shape: Any, dtype: Any, swizzle: bool = False, alignment: int | None 
     return shared_array(shape, dtype, swizzle, alignment)
 
 
-def shared_array(shape: Any, dtype: Any, swizzle: Any, alignment: Any, origin: str = "") -> Any:
-    """Calls that have the same `origin` and arguments give the same array."""
+def shared_array(shape: Any, dtype: Any, swizzle: Any, alignment: Any, *origin: Hashable) -> Any:
+    """With an `origin`, calls that have the same arguments give the same array."""
     sizes, element = _static_shape(shape), elements.parse(dtype)
     size, label = math.prod(sizes) * element.itemsize, f"{element}{list(sizes)}"
     width = math.prod(sizes[-1:]) * element.itemsize if constant_int(swizzle, "swizzle=") else 0
@@ -137,7 +138,7 @@ def shared_array(shape: Any, dtype: Any, swizzle: Any, alignment: Any, origin: s
         )
     traits: dict[str, Any] = {"bytes": size, "label": label, "swizzle": width} | _aligned(alignment)
     if origin:
-        pointer = current().everywhere(gpu.SHARED, types.SHARED, origin=origin, **traits)
+        pointer = current().everywhere(gpu.SHARED, types.SHARED, *origin, **traits)
     else:
         pointer = current().build(gpu.SHARED, to=types.SHARED, **traits)
     return dense_array(element, pointer, sizes, swizzle=width)

@@ -205,6 +205,7 @@ LOWERINGS: dict[OpKind, Lowering] = {
     nvgpu.SUBTRACT_PAIRS: lambda out, op: assembly(
         out, op, _PAIR_SUBTRACTIONS[op.attributes["format"]], pure=True
     ),
+    nvgpu.HALF_FMA: lambda out, op: assembly(out, op, "fma.rn.f16 %0, %1, %2, %3;", pure=True),
     nvgpu.EXTREME: lambda out, op: out.emit(
         f"call float @llvm.{op.attributes['function']}imum.f32({out.typed(*op.operands)})"
     ),

@@ -166,6 +166,12 @@ def _subtract_pairs(op: Op) -> Function:
     return lambda a, b: pair(half(a, 0) - half(b, 0), half(a, 16) - half(b, 16))
 
 
+def _half_fma(*operands: Data) -> Data:
+    """What float64 loses of such a sum is too little to make or break a tie."""
+    a, b, c = (each.view(np.float16).astype(np.float64) for each in operands)
+    return (a * b + c).astype(np.float16).view(np.uint16)
+
+
 def _flushed(x: Data) -> Data:
     return select(abs(x) < np.finfo(np.float32).tiny, np.copysign(np.float32(0), x), x)
 
@@ -239,6 +245,7 @@ _BY_ATTRIBUTES: dict[OpKind, Callable[[Op], Function]] = {
     nvgpu.APPROXIMATE: _approximate,
     nvgpu.MOVE: lambda _: np.asarray,
     nvgpu.SUBTRACT_PAIRS: _subtract_pairs,
+    nvgpu.HALF_FMA: lambda _: _half_fma,
     nvgpu.EXTREME: _extreme_or_nan,
 }
 

@@ -12,13 +12,7 @@ from lanewise.cuda.device.operands import cast, rounding, viewing, with_signatur
 from lanewise.frontend.context import current, macro
 from lanewise.language import scalars
 from lanewise.language.math import directed, exponential, special
-from lanewise.language.primitives import Bool, Float, Integer, reproducibly, select
-
-
-def _multiply_add(a: Float, b: Float, c: Float) -> Float:
-    # The wider type holds every product exactly.
-    wide = np.float32 if type(a) is np.float16 else np.float64
-    return type(a)(reproducibly(directed.add, wide(a) * wide(b), wide(c), "odd"))
+from lanewise.language.primitives import Bool, Float, Integer, select
 
 
 def _rectified(x: Float) -> Float:
@@ -61,16 +55,16 @@ _UNARY = {
 }
 _BINARY = {
     **_ARITHMETIC,
-    **{f"{name}_rn": function for name, function in _ARITHMETIC.items()},
+    **{f"{name}_rn": rounding(function) for name, function in _ARITHMETIC.items()},
     **{f"{name}_sat": _then(function, special.saturate) for name, function in _ARITHMETIC.items()},
     **{f"h{name}": _extreme(name == "max", keeps_nan=False) for name in ("max", "min")},
     **{f"h{name}_nan": _extreme(name == "max", keeps_nan=True) for name in ("max", "min")},
     "hdiv": operator.truediv,
 }
 _TERNARY = {
-    "hfma": _multiply_add,
-    "hfma_sat": _then(_multiply_add, special.saturate),
-    "hfma_relu": _then(_multiply_add, _rectified),
+    "hfma": directed.narrow_multiply_add,
+    "hfma_sat": _then(directed.narrow_multiply_add, special.saturate),
+    "hfma_relu": _then(directed.narrow_multiply_add, _rectified),
 }
 # These are false if either side is NaN. The form that ends with u is true then.
 _ORDERED = {"ne": _differ} | {name: getattr(operator, name) for name in "eq ge gt le lt".split()}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from lanewise.cuda.device.operands import cast, named
 from lanewise.diagnostics import CompileError
 from lanewise.diagnostics.errors import BadValue
 from lanewise.frontend.context import current, macro
-from lanewise.frontend.values import Array, constant_int, describe, number_type
+from lanewise.frontend.values import Array, Tracked, constant_int, describe, number_type
 from lanewise.language import atomics, indexing, threads
 from lanewise.language.arrays import require_array
 
@@ -24,14 +25,23 @@ def _positive(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return sizes
 
 
-def _call_site() -> str:
-    """numba compiles a function once for each signature, and its shared arrays along with it."""
+def _call_site() -> Iterator[Hashable]:
+    """numba compiles a function once for each signature, and its shared arrays along with it.
+
+    An inner function, or one with inline="always", is part of each of its callers instead.
+    """
     tracer = current()
-    place, calls = tracer.build.location, tracer.activations
-    assert place is not None
-    arguments = calls[-1].arguments.values() if calls else ()
-    types = [type_.dtype if (type_ := number_type(each)) else describe(each) for each in arguments]
-    return f"{place.source.file}:{place.line}:{place.span.col_offset} {list(map(str, types))}"
+    place: Any = tracer.build.location
+    yield place.span
+    for call in reversed(tracer.activations):
+        outer = call.body.outer
+        if isinstance(outer, Tracked) and not getattr(outer.object, "lanewise_inlined", False):
+            yield call.body.identity
+            for item in call.arguments.values():
+                yield type_.dtype if (type_ := number_type(item)) else describe(item)
+            return
+        place = place.caller
+        yield place and place.span
 
 
 class shared:
@@ -46,7 +56,7 @@ class shared:
         """
         if (sizes := _sizes(shape)) == (0,):
             return threads.dynamic_shared(dtype, alignment)
-        return threads.shared_array(_positive(sizes), dtype, False, alignment, _call_site())
+        return threads.shared_array(_positive(sizes), dtype, False, alignment, *_call_site())
 
 
 class local:

@@ -27,7 +27,7 @@ _COMPARISONS = {
 _UNARY = {"NEGATIVE": ast.USub, "POSITIVE": ast.UAdd, "NOT": ast.Not, "INVERT": ast.Invert}
 # In a kernel, these only change the depth of the stack. A list is a tuple there.
 _IDLE = frozenset(
-    "NOP RESUME EXTENDED_ARG NOT_TAKEN COPY_FREE_VARS TO_BOOL GET_ITER LIST_TO_TUPLE "
+    "NOP RESUME EXTENDED_ARG NOT_TAKEN COPY_FREE_VARS GET_ITER LIST_TO_TUPLE "
     "INTRINSIC_LIST_TO_TUPLE PUSH_NULL POP_TOP POP_ITER END_FOR".split()
 )
 _LOADS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL")
@@ -45,6 +45,10 @@ class Unknown(Exception):
 
 def read(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
+
+
+def negated(test: Any) -> ast.expr:
+    return ast.UnaryOp(ast.Not(), test)
 
 
 def at_line(node: Any, line: int) -> Any:
@@ -109,7 +113,10 @@ class Machine:
         self.emit(assign(target, self.pop(), self.line))
 
     def constant(self, value: Any) -> None:
-        self.stack.append(ast.Constant(value))
+        if isinstance(value, slice):
+            self.stack.append(ast.Slice(*map(ast.Constant, (value.start, value.stop, value.step))))
+        else:
+            self.stack.append(ast.Constant(value))
 
     def subscript(self, context: Any, sliced: bool = False) -> ast.expr:
         index = ast.Slice(*self.take(2)) if sliced else self.pop()
@@ -198,5 +205,6 @@ _ACTIONS: dict[str, Callable[[Machine, Any], object]] = {
     "STORE_SLICE": lambda m, _: m.store(m.subscript(ast.Store, sliced=True)),
     "STORE_SUBSCR": lambda m, _: m.store(m.subscript(ast.Store)),
     "SWAP": lambda m, i: m.swap(i.arg),
+    "TO_BOOL": lambda m, _: m.push(negated(negated(m.pop()))),
     "UNPACK_SEQUENCE": lambda m, i: m.unpack(i.arg),
 }

@@ -9,10 +9,10 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise.frontend.decompiling.blocks import Block
-from lanewise.frontend.decompiling.instructions import assign, at_line, read
+from lanewise.frontend.decompiling.instructions import assign, at_line, negated, read
 
 
 def statements(blocks: list[Block]) -> list[ast.stmt]:
@@ -33,10 +33,6 @@ def _past_empty(block: Block) -> Block:
     return block
 
 
-def _negated(test: Any) -> ast.expr:
-    return ast.UnaryOp(ast.Not(), test)
-
-
 def _fold_a_condition(blocks: list[Block]) -> bool:
     """Join two tests that share a target, where only the first leads to the second."""
     entries = Counter(target for block in blocks for target in block.targets)
@@ -48,9 +44,9 @@ def _fold_a_condition(blocks: list[Block]) -> bool:
             if not follows or shared not in second.targets or shared.offset <= second.offset:
                 continue
             name = f"<test {second.offset}>"
-            goes_on = first.test if second is first.targets[0] else _negated(first.test)
+            goes_on = first.test if second is first.targets[0] else negated(first.test)
             flips = shared is second.targets[0]
-            passes = _negated(second.test if flips else _negated(second.test))
+            passes = negated(second.test if flips else negated(second.test))
             arms = (
                 [*second.body, assign(name, passes, second.line)],
                 [assign(name, ast.Constant(False), first.line)],
@@ -92,7 +88,7 @@ class _Writer:
     def _meeting(
         self, starts: Iterable[Block], ends: Collection[Block | None], ignored: Collection[Block]
     ) -> list[Block]:
-        """The first block that all paths pass which do not return, or else the `ends` they reach."""
+        """The first block on all the paths that do not return, or else the `ends` they reach."""
         front = set(starts).difference(ignored)
         while len(front) > 1 and (open_ := front.difference(ends)):
             earliest = min(open_, key=lambda block: block.offset)

@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.language.math.double_word import exact_product, exact_sum, ordered_sum
 from lanewise.language.math.formats import FORMATS, clamp
 from lanewise.language.math.representation import frexp, ldexp
-from lanewise.language.primitives import Bool, Float, Integer, fma, select
+from lanewise.language.primitives import Bool, Float, Integer, fma, reproducibly, select
 
 MODES = ("rn", "rz", "ru", "rd")
 _TO_INTEGRAL = {"rn": np.rint, "rz": np.trunc, "ru": np.ceil, "rd": np.floor}
@@ -82,6 +82,12 @@ def multiply_add(x: Float, y: Float, z: Float, mode: str) -> Float:
     total, total_low = exact_sum(product, rest)
     error = ((total - ldexp(nearest, scaling)) + total_low) + rest_low
     return select(product == 0, nearest, _corrected(nearest, error, mode))
+
+
+def narrow_multiply_add(x: Float, y: Float, z: Float) -> Float:
+    """Of float16 or bfloat16 values, rounded once, to the nearest."""
+    wide = np.float32 if type(x) is np.float16 else np.float64  # It holds every product exactly.
+    return type(x)(reproducibly(add, wide(x) * wide(y), wide(z), "odd"))
 
 
 def to_integer(x: Float, to: Any, mode: str) -> Integer:
