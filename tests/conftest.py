@@ -16,7 +16,7 @@ import lanewise as lw  # noqa: E402
 from lanewise.compiler.pipeline import Compiled  # noqa: E402
 from lanewise.dialects.verifier import verify  # noqa: E402
 from lanewise.runtime import places  # noqa: E402
-from tests.machine import GPUS, PLACES, torch_on  # noqa: E402
+from tests.machine import GPUS, HAS_LLD, PLACES, torch_on  # noqa: E402
 from tests.runtime.fake_driver import FakeCuda, FakeHip  # noqa: E402
 
 # Those processes must find this copy of the package, whatever their working directory.
@@ -41,6 +41,15 @@ def pytest_configure(config):
         raise pytest.UsageError(f"--place {wanted}: {error}") from None
     if wanted not in PLACES:
         raise pytest.UsageError(f"--place takes one of {', '.join(PLACES)} here, not {wanted}.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Without the `amd` extra, a test that comes to need lld is skipped."""
+    report = yield
+    if report.failed and not HAS_LLD and "needs the linker lld" in str(call.excinfo.value):
+        report.outcome, report.longrepr = "skipped", (*item.location[:2], "needs lld")
+    return report
 
 
 def pytest_report_header():

@@ -1,6 +1,8 @@
 """The real places of this machine, for tests and conftests to ask about."""
 
 import gc
+import importlib.util
+import shutil
 
 import pytest
 
@@ -8,6 +10,7 @@ import lanewise as lw
 
 PLACES = lw.available_places()
 GPUS = PLACES[:-1]
+HAS_LLD = bool(importlib.util.find_spec("ziglang") or shutil.which("ld.lld"))
 
 
 def torch_name(place):

@@ -36,7 +36,7 @@ def test_every_portable_op_on_every_type(chip):
     done = subprocess.run(
         [sys.executable, script, chip], capture_output=True, text=True, check=False
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     left_out = {kind.name for kind in kinds_of(core, gpu_ops)} - set(done.stdout.split())
     assert left_out == set(NOT_EMITTED)
 

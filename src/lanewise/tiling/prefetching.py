@@ -8,18 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from lanewise.dialects import core
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Tile
 from lanewise.ir import Op, Value
+from lanewise.language import indexing
 from lanewise.language.rings import Ring
 from lanewise.tiling.consumers import ConsumerRewriter
 from lanewise.tiling.lookahead import Lookahead
+from lanewise.tiling.panels import Panels
 from lanewise.tiling.plan import Plan
 from lanewise.tiling.producers import Cursor
 from lanewise.tiling.rewriting import BlockRewriter
-from lanewise.tiling.team import Team, Variables, either
+from lanewise.tiling.team import Team, Variables, either, repeat
 from lanewise.tiling.transfers import Held, of_panels
 
 
@@ -85,9 +89,25 @@ class PrefetchingRewriter(ConsumerRewriter):
         for op in cursor.plan.loads:
             self.build.location = op.location
             self.mover.write(of_panels(self.panels[op.result]), self._arrived[op])
+            self._clear_padding(self.panels[op.result], Tile(op.result).shape)
         current().call(Ring.commit, cursor.ring, cursor.step)
         if cursor.plan.lookahead:
             self._fetch_next(cursor, cursor.plan.lookahead)
+
+    def _clear_padding(self, panels: Panels, shape: Sequence[int]) -> None:
+        """Products read it too, and another ring may have had the slot since the last trip."""
+        count, rows, width = panels.array.shape
+        height, length = (rows, count * width) if panels.dense else (count * width, rows)
+
+        def clear(top: int, left: int, across: int, k: Any) -> None:
+            indexing.store(panels.cell((top + k // across, left + k % across)), 0)
+
+        below, beside = (shape[0], 0, height, length), (0, shape[1], shape[0], length)
+        for top, left, bottom, right in (below, beside):
+            if cells := (bottom - top) * (right - left):
+                repeat(
+                    self.team.rank, cells, self.team.size, partial(clear, top, left, right - left)
+                )
 
     def _fetch_next(self, cursor: Cursor, ahead: Lookahead) -> None:
         body, step = ahead.loop.regions[0], self.get(ahead.loop.operands[2])
