@@ -77,7 +77,7 @@ def test_too_few_states_are_reported():
     def kernel(states):
         random.xoroshiro128p_next(states, cuda.grid(1))
 
-    with pytest.raises((IndexError, lw.KernelError), match="index 2 is out of bounds"):
+    with pytest.raises(IndexError, match="index 2 is out of bounds"):
         kernel[1, 3](np.ones(2, random.xoroshiro128p_dtype))
     with pytest.raises(lw.CompileError, match="array of random states"):
         kernel[1, 1](np.ones(2))

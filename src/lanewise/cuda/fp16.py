@@ -4,7 +4,7 @@ import numpy as np
 
 from lanewise.cuda.device import halves
 
-_C_NAMES = {
+_C_NAMES: dict[type, str] = {
     **{np.int8: "char", np.int16: "short", np.int32: "int", np.int64: "ll"},
     **{np.uint8: "uchar", np.uint16: "ushort", np.uint32: "uint", np.uint64: "ull"},
     **{np.float32: "float", np.float64: "double"},

@@ -153,7 +153,7 @@ _ROUGH = {
     "f:ff": {"sincos": trigonometric.sincos},
 }
 # For each meaning, its names with their signatures.
-_OTHERS = {
+_OTHERS: dict[Any, str] = {
     abs: "abs i:i llabs l:l",
     max: "max ii:i umax uu:i llmax ll:l ullmax qq:l",
     min: "min ii:i umin uu:i llmin ll:l ullmin qq:l",
@@ -184,7 +184,7 @@ _OTHERS = {
     _rounded_half_sum: "rhadd ii:i urhadd uu:i",
 }
 # Each of these names has a form for each direction of rounding.
-_DIRECTED = {
+_DIRECTED: dict[Any, str] = {
     directed.add: "fadd ff:f dadd dd:d",
     directed.subtract: "fsub ff:f",
     directed.multiply: "fmul ff:f dmul dd:d",

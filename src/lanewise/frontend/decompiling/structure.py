@@ -138,11 +138,11 @@ class _Writer:
             trip += self.sequence(self._plain(trip, header, None, loop), None, loop)
             node = ast.While(ast.Constant(True), trip, [])
         body.append(at_line(node, header.line))
-        *jumps, rest = sorted(follows, key=lambda block: block is stop) or [None]
-        for block in jumps:
+        ordered = sorted(follows, key=lambda block: block is stop)
+        for block in ordered[:-1]:
             test = ast.Compare(read(loop.choice), [ast.Eq()], [ast.Constant(follows.index(block))])
             body.append(at_line(ast.If(test, self.sequence(block, None, outer), []), header.line))
-        return rest
+        return ordered[-1] if ordered else None
 
 
 def _without_breaks(body: list[ast.stmt]) -> list[ast.stmt]:

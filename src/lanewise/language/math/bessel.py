@@ -37,8 +37,8 @@ def _hankel(order: int, x: Float) -> Pair:
     # These are sqrt(2) times the cosine and the sine of x - (2 order + 1) pi / 4.
     c, s = (sine - cosine, -sine - cosine) if order else (sine + cosine, sine - cosine)
     size = np.sqrt(inverse) * (1 / math.sqrt(math.pi))
-    results = size * (p * c - q * inverse * s), size * (p * s + q * inverse * c)
-    return select(np.isinf(x), (0.0, 0.0), results)
+    first, second = size * (p * c - q * inverse * s), size * (p * s + q * inverse * c)
+    return select(np.isinf(x), 0.0, first), select(np.isinf(x), 0.0, second)
 
 
 class _Terms(NamedTuple):

@@ -74,7 +74,8 @@ def sincospi(x: Float) -> Pair:
     sine, cosine = select(quarters & 1, (cosine, -sine), (sine, cosine))
     sine, cosine = select(quarters & 2, (-sine, -cosine), (sine, cosine))
     sine, cosine = select(sine == 0, 0.0, sine), select(cosine == 0, 0.0, cosine)
-    return select(np.isinf(x), (np.nan, np.nan), (select(np.signbit(x), -sine, sine), cosine))
+    sine = select(np.signbit(x), -sine, sine)
+    return select(np.isinf(x), np.nan, sine), select(np.isinf(x), np.nan, cosine)
 
 
 def sinpi(x: Float) -> Float:
