@@ -172,6 +172,20 @@ def test_scalar_operands_and_several_outputs():
     same(totals, offsets * rows.sum(1) + 7)
 
 
+def test_a_function_that_does_not_fit_is_blamed():
+    with pytest.raises(lw.CompileError, match=r"(?s)must be float32.*lambda a: None"):
+        cuda.vectorize("f4(f4)")(lambda a: None)(numbers(2))
+
+
+@everywhere
+def test_managed_arrays_count_as_device_arrays():
+    (x := cuda.managed_array(5, np.float32))[:] = numbers(5)
+    same(minus(x, 1).copy_to_host(), numbers(5) - 1)
+    minus(numbers(5), 2, out=x)
+    cuda.synchronize()
+    same(x, numbers(5) - 2)
+
+
 def test_an_index_is_checked_in_the_users_line():
     @lw.guvectorize("(n)->()")
     def beyond(row, out):

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from lanewise.cuda.decorator import jit
+from lanewise.cuda.dispatcher import Dispatcher
 from lanewise.cuda.host import transfers
 from lanewise.cuda.host.arrays import DeviceNDArray
 from lanewise.cuda.host.contexts import Context, current_context
 from lanewise.cuda.host.creation import as_array, placed_in
 from lanewise.cuda.host.regions import Region
+from lanewise.diagnostics import CompileError
+from lanewise.frontend.context import Macro, current
 from lanewise.kernels.kernel import Kernel
 from lanewise.language.primitives import like
 from lanewise.language.threads import barrier, block_id, shared, thread_id
@@ -25,6 +28,20 @@ from lanewise.language.threads import barrier, block_id, shared, thread_id
 _GPU_THREADS, _CPU_THREADS = 256, 16
 _MOST_BLOCKS = 1024
 _LOADS = 8  # A thread has so many under way at once.
+
+
+def callee_of(dispatcher: Dispatcher) -> Macro:
+    """For our own kernels to call. An error in the call itself points at the user's `def`."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return current().call(dispatcher.as_callee(), *arguments)
+        except CompileError as error:
+            if error.location is None or error.location.chain()[0].source.internal:
+                error.location = dispatcher._overloads.location()
+            raise
+
+    return Macro(call, dispatcher.__name__)
 
 
 def _reducing(function: Any, threads: int) -> Callable[..., None]:
@@ -59,24 +76,30 @@ def _reducing(function: Any, threads: int) -> Callable[..., None]:
 class Reducer:
     def __init__(self, function: Any, options: Mapping[str, Any]) -> None:
         self._function, self._options = function, options
-        self._kernels: dict[int, Kernel] = {}
+        self._kernels: dict[str, tuple[Kernel, Kernel]] = {}
+
+    def _kernels_at(self, place: str, threads: int) -> tuple[Kernel, Kernel]:
+        """They share their code. As one, they would make a lone call build the native launcher."""
+        if place not in self._kernels:
+            variants = jit(_reducing(self._function, threads), **self._options)._overloads
+            self._kernels[place] = Kernel(variants, place), Kernel(variants, place)
+        return self._kernels[place]
 
     def reduce(self, array: DeviceNDArray, init: Any, result: Any, stream: Any) -> Any:
         """`array` is not empty. The answer goes to `result[0]`, or is given if there is none."""
         context, dtype = array._owner.context, array.dtype
         threads = _GPU_THREADS if context.place else _CPU_THREADS
-        if threads not in self._kernels:
-            self._kernels[threads] = jit(_reducing(self._function, threads), **self._options).kernel
-        kernel, step = self._kernels[threads].on(context.runtime.name), _LOADS * threads
+        first, last = self._kernels_at(context.runtime.name, threads)
+        step = _LOADS * threads
         # A run is the threads' first elements and then whole steps, and is worth a block.
         run = threads + step * max(-(-len(array) // (_MOST_BLOCKS * step)), 2048 // step, 4)
         blocks, start = -(-len(array) // run), np.zeros((), dtype)[()] if init is None else init
         if blocks > 1:
             partials = _new_row(context, blocks, dtype)
-            kernel[blocks, threads, stream](array, partials, run, start, False)
+            first[blocks, threads, stream](array, partials, run, start, False)
             array = partials
         target = _new_row(context, 1, dtype) if result is None else result
-        kernel[1, threads, stream](array, target, len(array), start, init is not None)
+        last[1, threads, stream](array, target, len(array), start, init is not None)
         return target.getitem(0, stream) if result is None else None
 
 
@@ -89,7 +112,7 @@ class Reduce:
     """Reduces arrays with `functor(a, b)`, which must be associative and commutative."""
 
     def __init__(self, functor: Any) -> None:
-        self._reducer = Reducer(jit(functor, device=True).as_callee(), {})
+        self._reducer = Reducer(callee_of(jit(functor, device=True)), {})
 
     def __call__(
         self, arr: Any, size: int | None = None, res: Any = None, init: Any = 0, stream: Any = 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise import types
 from lanewise.cuda.decorator import jit
-from lanewise.cuda.reduction import Reducer
+from lanewise.cuda.reduction import Reducer, callee_of
 from lanewise.cuda.ufuncs import kernels
 from lanewise.cuda.ufuncs.kernels import Access
 from lanewise.kernels.kernel import Kernel
@@ -45,7 +45,7 @@ class Loop:
         self._definition, self.signature = definition, signature
         count = len(definition.layout.inputs if definition.layout else signature.args)
         self.inputs = tuple(map(_element, signature.args[:count]))
-        self._function = jit(signature, device=True)(definition.function).as_callee()
+        self._function = callee_of(jit(signature, device=True)(definition.function))
         self._kernels: dict[object, Kernel] = {}
         if definition.layout:
             _check_against(definition.layout, signature)

@@ -109,6 +109,7 @@ class Plan:
         self._forms = []
         for position, steps in zip(order, strides, strict=True):
             region, cut = arrays[position], len(arrays[position].shape) - cores[position]
+            array = operands[position]
             moving = [k for k, step in enumerate(steps) if step or position >= self._inputs]
             as_array = loop.takes_array(position) and not cores[position]
             accesses[position] = (*moving, *[None] * as_array)
@@ -117,8 +118,8 @@ class Plan:
                 (*(sizes[k] for k in moving), *region.shape[cut:]),
                 (*(steps[k] for k in moving), *region.strides[cut:]),
                 elements.of_numpy(region.dtype),  # type: ignore[arg-type]
-                context.place,
-                getattr(operands[position], "_readonly", False),
+                context.place if array is None else array._owner.context.place,
+                array is not None and array._readonly,
             )
             self._forms.append((position, Form(view)))
         if context.is_gpu and config.CUDA_LOW_OCCUPANCY_WARNINGS:
@@ -145,7 +146,7 @@ class Plan:
         for source, output, gaps, alike in self._clashes:
             gap = operands[output]._memory[0] - operands[source]._memory[0]
             if gap in gaps and (gap or not alike):  # Threads would read what others have written.
-                operands[source] = _copied(context, operands[source], handle)
+                operands[source] = _copied(operands[source], handle)
         for position, layout in self._new:
             operands[position] = DeviceNDArray._over(*transfers.allocated(context, layout), stream)
         passed = operands.copy()
@@ -180,8 +181,9 @@ def _width(views: Sequence[View]) -> int:
     return _WIDTH if is_small and is_dense and views[0].shape[0] >= _LARGE_LOOP else 1
 
 
-def _copied(context: Context, array: DeviceNDArray, stream: int) -> DeviceNDArray:
+def _copied(array: DeviceNDArray, stream: int) -> DeviceNDArray:
     """It has the same strides, which the plan relies on."""
+    context = array._owner.context
     memory, region = transfers.allocated(context, array._region._replace(address=0))
     transfers.copy(context, region, array._region, stream)
     return DeviceNDArray._over(memory, region)
