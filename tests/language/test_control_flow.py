@@ -223,6 +223,28 @@ def test_reading_a_variable_that_this_thread_never_assigned(place):
         run(place, f, out, 0)
 
 
+def test_a_loop_reads_what_its_earlier_trips_assigned(place):
+    def f(out, first):
+        for row in range(3):
+            for k in range(2):
+                if row > first:
+                    out[0] += previous * k  # noqa: F821
+            previous = row + 0.5  # noqa: F841
+
+    def never(out, n):
+        for k in range(n):
+            total += k  # noqa: F821
+        out[0] = total
+
+    out = np.zeros(1)
+    run(place, f, out, 0)
+    assert out[0] == 0.5 + 1.5
+    with pytest.raises(lw.KernelError, match="`previous` is read before it is assigned"):
+        run(place, f, out, -1)
+    with pytest.raises(lw.CompileError, match=r"(?s)`total` is read before.*total \+= k"):
+        run(place, never, out, 2)
+
+
 def test_a_step_of_zero(place):
     def f(out, step):
         for k in range(0, 3, step):

@@ -144,6 +144,16 @@ def test_special_values_beyond_c99(place, function, z, wanted, kind):
     assert_all(identical(got.view(kind), wanted.view(kind)).all(), function, [z], got, wanted)
 
 
+def test_cmath_at_infinities(place):
+    pairs = [(0.0, np.inf), (-0.0, np.nan), (-np.inf, 0.0), (np.inf, -0.0), (-np.inf, np.nan)]
+    sizes, angles = np.array([*pairs, (np.nan, 0.0), (-2.0, 0.0)]).T.copy()
+    got = run(place, lambda z: cmath.rect(z.real, z.imag), samples.as_complex(sizes, angles))
+    assert identical(got.view(float), np.array([*map(cmath.rect, sizes, angles)]).view(float)).all()
+    z = complex(-np.inf, -np.inf)
+    got = run(place, cmath.exp, np.array([z]))
+    assert identical(got.view(float), np.array([cmath.exp(z)]).view(float)).all()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_power_error_bound(place, kind):
     rng, count = samples.generator("pow"), 800

@@ -15,9 +15,6 @@ class Optional:
     item: Any
     present: Any
 
-    def __bool__(self) -> bool:
-        return bool(self.present and self.item)
-
 
 def unwrapped(item: Any) -> Any:
     """`item`, for a use that does not take None. A thread in which it is None fails."""

@@ -49,7 +49,7 @@ class Options(NamedTuple):
     frozen: Callable[[Any], Any] | None = None  # What to keep of each captured object.
     exceptions: bool = True
     decompiles: bool = False  # A function with no source is compiled from its bytecode.
-    optionals: bool = False  # A value may be None on some paths, and an unassigned number is 0.
+    optionals: bool = False  # A value may be None on some paths, and a number unassigned.
     launch_bounds: tuple[int, ...] = ()
     opt_level: int | None = None  # LLVM's, from 0 to 3. With None, the back end chooses.
     max_registers: int | None = None

@@ -14,7 +14,7 @@ from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType, NumberType
 from lanewise.frontend.objects import special_method
-from lanewise.frontend.optionals import unwrapped
+from lanewise.frontend.optionals import Optional, unwrapped
 from lanewise.frontend.reads import Step
 from lanewise.frontend.values import (
     Array,
@@ -148,6 +148,8 @@ def truth(item: Any) -> Value:
         item, type_ = as_number(item)
         tests = [core.compare(tracer.build, part, "!=", 0) for part in working(item, type_).parts]
         return tracer.build(core.OR, *tests) if len(tests) == 2 else tests[0]
+    if isinstance(item, Optional):
+        return tracer.build(core.AND, truth(item.present), truth(item.item))
     if isinstance(item, Coded):
         return truth(tracer.language.on_codes(bool, item))
     if method := special_method(tracer, item, "__bool__") or special_method(

@@ -131,6 +131,14 @@ def _power(function: Any, base: Any, exponent: Any) -> Any:
     return call(function, wide_base, exponent if is_python_number(exponent) else wide_exponent)
 
 
+def _unary(function: Any, item: Any) -> Any:
+    """A narrow integer is negated or inverted in its own type, and only then widened."""
+    dtype = dtype_of(item)
+    if dtype.kind not in "iu" or dtype.itemsize == 8:
+        return usual(function, item)
+    return usual(operator.pos, current().call(function, item))
+
+
 def _is(function: Any, left: Any, right: Any) -> Any:
     """A number has no identity, so it is any other of the same type and value."""
     return dtype_of(left) is dtype_of(right) and usual(operator.eq, left, right)
@@ -163,4 +171,5 @@ _RULES = {
     operator.is_: _is,
 }
 OF_NUMBERS: Table = {function: ((2,), rule) for function, rule in _RULES.items()}
+OF_NUMBERS |= dict.fromkeys((operator.neg, operator.invert), ((1,), _unary))
 OF_ANYTHING: Table = {operator.contains: ((2,), _contains)}
