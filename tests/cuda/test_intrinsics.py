@@ -202,7 +202,7 @@ def test_print_has_the_formats_of_printf(capsys):
         (lambda x: cuda.local.array(0, np.int8), ValueError, "must be positive"),
         (lambda x: cuda.shared.array(4, np.int8, 24), ValueError, "power of two"),
         (lambda x: cuda.shared.array(len(x), np.int8), lw.CompileError, "at compile time"),
-        (lambda x: cuda.any_sync(x[0], True), lw.CompileError, "mask of lanes"),
+        (lambda x: cuda.any_sync(x[0], True), lw.CompileError, "must be an integer, not float64"),
         (lambda x: cuda.atomic.inc(x, 0, 1), lw.CompileError, "unsigned integers"),
         (lambda x: cuda.const.array_like(x).fill(0), lw.CompileError, "read-only"),
     ],

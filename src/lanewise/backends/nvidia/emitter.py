@@ -15,7 +15,7 @@ from lanewise.backends.nvidia.inline_assembly import assembly
 from lanewise.dialects import core, gpu, nvgpu
 from lanewise.frontend.options import Options
 from lanewise.ir import Module, Op, OpKind, Value
-from lanewise.ir.types import F32, GLOBAL
+from lanewise.ir.types import F32, GENERIC, GLOBAL
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering
 from lanewise.passes.survey import Survey
@@ -85,10 +85,11 @@ def _sync_warp(out: Emitter, op: Op) -> None:
 
 
 def _access(out: Emitter, op: Op) -> Any:
-    if "cache" not in op.attributes or op.operands[0].type is not GLOBAL:
+    space = {GLOBAL: "global.", GENERIC: ""}.get(op.operands[0].type)
+    if "cache" not in op.attributes or space is None:
         return operations.COMMON[op.kind](out, op)
     type_ = (*op.operands, *op.results)[-1].type
-    how = f"global.{op.attributes['cache']}.b{type_.bits}"
+    how = f"{space}{op.attributes['cache']}.b{type_.bits}"
     text = f"ld.{how} %0, [%1];" if op.kind is core.LOAD else f"st.{how} [%0], %1;"
     return assembly(out, op, text)
 

@@ -21,7 +21,7 @@ def syncthreads() -> None:
 @macro
 def syncthreads_count(predicate: Any) -> Any:
     """`syncthreads`, which gives the number of threads whose `predicate` is true."""
-    return current().call(collectives.barrier_count, integer(predicate, "A vote", "biu"))
+    return current().call(collectives.barrier_count, integer(predicate, "Predicate", "biu"))
 
 
 def syncthreads_and(predicate: Any) -> Integer:

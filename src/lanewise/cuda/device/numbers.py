@@ -16,26 +16,26 @@ from lanewise.language.primitives import select
 @macro
 def popc(x: Any) -> Any:
     """How many bits of `x` are 1."""
-    return primitives.popcount(integer(x, "popc()"))
+    return primitives.popcount(integer(x, "The argument of popc()"))
 
 
 @macro
 def clz(x: Any) -> Any:
     """How many zeros there are above the top 1 of `x`."""
-    return primitives.leading_zeros(integer(x, "clz()"))
+    return primitives.leading_zeros(integer(x, "The argument of clz()"))
 
 
 @macro
 def ffs(x: Any) -> Any:
     """The position of the lowest 1 of `x`, counted from 1, as a uint32; 0 if there is none."""
-    x = integer(x, "ffs()")
+    x = integer(x, "The argument of ffs()")
     return cast(select(x, primitives.trailing_zeros(x) + 1, x), np.uint32)
 
 
 @macro
 def brev(x: Any) -> Any:
     """The bits of `x` in reverse order, as a uint32 or a uint64."""
-    x = integer(x, "brev()")
+    x = integer(x, "The argument of brev()")
     return primitives.reverse_bits(cast(x, np.uint64 if x.dtype.itemsize > 4 else np.uint32))
 
 

@@ -32,8 +32,8 @@ def cast(item: Any, dtype: Any) -> Number:
 def integer(item: Any, what: str, kinds: str = "iu") -> Number:
     number = typed(item)
     if number.dtype.kind not in kinds:
-        also = " or a bool" * ("b" in kinds)
-        raise CompileError(f"{what} takes an integer{also}, not {number.dtype}.")
+        also = " or boolean" * ("b" in kinds)
+        raise CompileError(f"{what} must be an integer{also}, not {number.dtype}.")
     return number
 
 

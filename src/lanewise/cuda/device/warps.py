@@ -21,12 +21,12 @@ def _members(mask: Any) -> Any:
             f"This works with masks of 32 lanes, and a warp of {target} has {target.warp_size}.",
             "Use the warp operations of lanewise.gpu.",
         )
-    return cast(integer(mask, "A mask of lanes"), np.uint32)
+    return cast(integer(mask, "Mask type"), np.uint32)
 
 
 @macro
 def _vote(predicate: Any) -> Any:
-    return integer(predicate, "A vote", "biu")
+    return integer(predicate, "Predicate", "biu")
 
 
 @macro
