@@ -22,6 +22,7 @@ SECTIONS = {
     "amd_code": False,
     "fusion": True,
     "fused_calls": True,
+    "models": True,
     "fused_cpu": False,
     "cpu_kernels": False,
     "wasm": False,

@@ -143,7 +143,7 @@ def test_the_driver_assembles_several_candidates_at_once(fake, runs, monkeypatch
         return load(result, code)
 
     fake._cuModuleLoadDataEx = load_together
-    monkeypatch.setattr("lanewise.kernels.tuning.trials.usable_cores", lambda: 2)
+    monkeypatch.setattr("lanewise.kernels.parallel.usable_cores", lambda: 2)
     fresh(STEPS[:2])[1, 1](x := DeviceArray(np.zeros(1, np.int32)))
     assert (together.broken, x.array[0]) == (False, 77002)
 

@@ -74,6 +74,7 @@ class Product(NamedTuple):
     right: Labels
     result: Labels
     softmax: bool = False  # Whether the left operand's is taken first, along the summed axis.
+    zeroes_masked: bool = False  # Whether that softmax gives 0, not NaN, for a row of -inf.
 
 
 class Assignment(NamedTuple):

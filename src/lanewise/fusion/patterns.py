@@ -72,7 +72,7 @@ def _has_product(node: Node) -> bool:
 
 def _attention(graph: Graph, node: Node, normalised: bool) -> Node | None:
     """`node` is a product. Without `normalised`, its weights have not been divided by their sum."""
-    left, right, result, _ = node.detail
+    left, right, result, *_ = node.detail
     inner = [label for label in left if label not in result]
     sides = (node.operands, left, right), (node.operands[::-1], right, left)
     for (weights, values), own, other in (
@@ -91,7 +91,7 @@ def _divided_afterwards(graph: Graph, node: Node) -> Node | None:
     product, sums = _uncast(node.operands[0]), node.operands[1]
     if product.kind is not Kind.DOT or product.detail.softmax:
         return None
-    (powers, _), (left, _, result, _) = product.operands, product.detail
+    (powers, _), (left, _, result, *_) = product.operands, product.detail
     if left[:-1] != result[:-1] or not _is_reduction(sums, "sum", powers, len(left) - 1):
         return None
     found = _attention(graph, product, normalised=False)

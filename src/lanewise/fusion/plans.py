@@ -60,9 +60,8 @@ class Step:
         stored = dispatch.stores[0].access.buffer.node.location
         self.locations: list[Location] = list(filter(None, (*worked, stored)))
 
-    @functools.cached_property
-    def compiled(self) -> Compiled:
-        """Its kernel, as `lanewise.compile` gives it."""
+    def examples(self, place: str | None = None) -> list[Any]:
+        """Arguments at made-up addresses, for which its kernel compiles as for a call's own."""
         numbers, given = dict[object, int](), list[Any]()
         for each in self.written.arguments:
             if isinstance(each, Number):
@@ -70,8 +69,13 @@ class Step:
                 continue
             start = _APART * numbers.setdefault(getattr(each, "buffer", id(each)), len(numbers) + 1)
             start += each.offset + each.buffer.alignment % 16 if isinstance(each, Region) else 0
-            given.append(Memory((start, None, form_of(each, None))))
-        kernel = kernel_for(self.written)
+            given.append(Memory((start, None, form_of(each, place))))
+        return given
+
+    @functools.cached_property
+    def compiled(self) -> Compiled:
+        """Its kernel, as `lanewise.compile` gives it."""
+        kernel, given = kernel_for(self.written), self.examples()
         compiled = compile_job(
             Job(kernel.function, given, arrays.signature_of, self.target, kernel.options)
         )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 from lanewise.backends.protocols import Device, DeviceWithMemory
 from lanewise.diagnostics import LaunchError
-from lanewise.frontend.dtypes import DType
-from lanewise.fusion import overlaps
+from lanewise.frontend.dtypes import UINT8, DType
+from lanewise.fusion import overlaps, packing
 from lanewise.fusion.frameworks import framework_of, leading_framework
 from lanewise.fusion.graph import Kind, Number, Shape
 from lanewise.fusion.kernels import kernel_for
@@ -18,10 +19,13 @@ from lanewise.fusion.plans import Plan, Step, form_of
 from lanewise.fusion.tracing.recording import Input
 from lanewise.fusion.tracing.trace import Trace
 from lanewise.fusion.writing.source import Region, Workspace
+from lanewise.kernels import parallel
+from lanewise.kernels.kernel import Kernel
 from lanewise.runtime import places
 from lanewise.runtime.arrays import Memory, view_of
 
 Replay = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+_LONG_PLAN = 8  # From so many dispatches, they are compiled, given memory and launched together.
 
 
 def device_for(traced: Trace, bound: str | None) -> Device:
@@ -99,24 +103,28 @@ class _Writer:
                 key = node.detail
             elif key not in self.memory:
                 self.allocate(key, node.shape, node.dtype)
+        return self._memory(item, key, offset)
+
+    def _memory(self, item: Region | Workspace, key: object, offset: int) -> str:
         address, stream, place = self.memory[key]
         form = self.script.name(form_of(item, place))
         start = f"{address} + {offset}" if offset else address
         return f"{self.script.name(Memory)}(({start}, {stream}, {form}))"
 
+    def _kernel(self, step: Step) -> Kernel:
+        return kernel_for(step.written).on(self.device.name)
+
+    def _call(self, step: Step, argument: Callable[[Any], str]) -> str:
+        launch = self.script.name(self._kernel(step)[step.written.grid])
+        return f"{launch}({', '.join(map(argument, step.written.arguments))})"
+
     def launch(self, step: Step, still_needed: set[Buffer]) -> None:
-        written = step.written
-        kernel: Any = kernel_for(written).on(self.device.name)
-        launch = kernel[written.grid]
-        given = ", ".join(map(self._argument, written.arguments))
-        self.script.work.append(f"{self.script.name(launch)}({given})")
+        self.script.work.append(self._call(step, self._argument))
         # A framework that keeps order gives memory out again only after the kernels that use it.
         for key in [key for key in self.arrays if key not in still_needed and not self.waits]:
             self.script.work.append(f"del {self.arrays.pop(key)}")
 
-    def write(self) -> Replay:
-        self.check_inputs()
-        results = [self.plan.structure.buffer(node) for node in self.traced.results]
+    def _launch_one_by_one(self, results: Sequence[Buffer]) -> None:
         last_use = {
             each.buffer: position
             for position, step in enumerate(self.plan.dispatches)
@@ -125,6 +133,52 @@ class _Writer:
         } | dict.fromkeys(results, math.inf)
         for position, step in enumerate(self.plan.dispatches):
             self.launch(step, {key for key in self._buffers(step) if last_use[key] > position})
+
+    def _launch_together(self, results: Sequence[Buffer]) -> None:
+        """All memory is allocated first. The launches then depend on nothing but its addresses."""
+        script, steps, place = self.script, self.plan.dispatches, self.framework.place
+        parallel.compile_ahead(
+            partial(self._kernel(step)._choice_for, step.written.grid, step.examples(place))
+            for step in steps
+            if 0 not in step.written.grid
+        )
+        homes, sizes = packing.pack(steps, results)
+        for buffer in results:
+            self.allocate(buffer, buffer.node.shape, buffer.node.dtype)
+        for name, size in (pair for pair in sizes.items() if pair[1]):
+            self.allocate(name, (size,), UINT8, zeroed=name == packing.ZEROS)
+        given: dict[str, None] = {}  # The variables that the launches take.
+
+        def argument(item: Region | Workspace | Number) -> str:
+            if isinstance(item, Number):
+                given.update({item.variable: None} if item.variable else {})
+                return self._argument(item)
+            key, offset = homes.get(packing.key_of(item), (packing.key_of(item), 0))
+            if isinstance(item, Region):
+                node, offset = item.buffer.node, offset + item.offset
+                key = node.detail if node.kind is Kind.INPUT else key
+            given[self.memory[key][0]] = None
+            return self._memory(item, key, offset)
+
+        calls = [self._call(step, argument) for step in steps]
+        names = "".join(f"{each}, " for each in given if each.isidentifier())
+        launches = script.subroutine(f"{self.stream}, given", [f"({names}) = given", *calls])
+        numbers = self.traced.recording.numbers
+        # Floats that are equal may not be the same, and those that are passed tend to change.
+        if all(type(numbers[each].value) is int for each in given if each in numbers):
+            launches = self.framework.repeating(launches, self.device)
+        script.work.append(f"{script.name(launches)}({self.stream}, ({names}))")
+
+    def write(self) -> Replay:
+        self.check_inputs()
+        results = [self.plan.structure.buffer(node) for node in self.traced.results]
+        is_uniform = len(self.streams) == 1 and all(
+            place == self.framework.place for _, _, place in self.memory.values()
+        )
+        if len(self.plan.dispatches) >= _LONG_PLAN and is_uniform and not self.waits:
+            self._launch_together(results)
+        else:
+            self._launch_one_by_one(results)
         for buffer in (each for each in results if each not in self.arrays):
             self.allocate(buffer, buffer.node.shape, buffer.node.dtype)
         if self.waits and self.framework.place:

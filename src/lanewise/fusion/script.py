@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 MISSED = object()  # What a replay gives for a call that it was not traced for.
@@ -42,6 +42,13 @@ class Script:
         lines = ["def replay(function, arguments, keywords):", " try:"]
         lines += [f"  {line}" for line in self.checks]
         lines += [" except Exception: return MISSED", *(f" {line}" for line in self.work)]
+        return self._defined("replay", lines)  # type: ignore[no-any-return]
+
+    def subroutine(self, parameters: str, body: Sequence[str]) -> Any:
+        """A function that sees the script's objects, but none of its variables."""
+        return self._defined("run", [f"def run({parameters}):", *(f" {line}" for line in body)])
+
+    def _defined(self, name: str, lines: Sequence[str]) -> Any:
         scope = dict(self._objects)
         exec(compile("\n".join(lines), "<a call of a fused function>", "exec"), scope)
-        return scope.pop("replay")  # type: ignore[no-any-return]
+        return scope.pop(name)

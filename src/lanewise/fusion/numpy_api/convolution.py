@@ -14,7 +14,7 @@ from lanewise.fusion.numpy_api.operands import as_array, common_type, shape_of
 from lanewise.fusion.numpy_api.products import einsum
 from lanewise.fusion.tracing.recording import graph
 from lanewise.fusion.tracing.scalars import plain
-from lanewise.fusion.tracing.values import fresh
+from lanewise.fusion.tracing.values import stored
 from lanewise.language.scalars import cdiv
 
 # Copying pays with so many filters in a group and multiplications in all, and so little waste.
@@ -62,12 +62,6 @@ def _up_to(size: int, multiple: int) -> int:
     return int(cdiv(size, multiple) * multiple)
 
 
-def _in_memory(array: Any) -> Any:
-    node = graph().own_copy(array.node)
-    graph().in_memory.add(node)
-    return fresh(node, dense=True)
-
-
 def _with_channels_last(images: Any, filters: Any, geometry: _Geometry, shape: Any) -> Any:
     """With copies in which both operands of each step are plain windows, and need no gathering.
 
@@ -85,14 +79,14 @@ def _with_channels_last(images: Any, filters: Any, geometry: _Geometry, shape: A
     reach = sum(step * (size - 1) for step, size in zip(steps, (length, *taps), strict=True))
     bottom = max(reach // pitch + 1 - top - height, 0)
     spare = (0, 0), (0, 0), (top, bottom), (left, pitch - left - width), (0, depth - channels)
-    pixels = _in_memory(np.pad(images.transpose(0, 1, 3, 4, 2), spare))
+    pixels: Any = stored(np.pad(images.transpose(0, 1, 3, 4, 2), spare))
     pixels = pixels.reshape(count, groups, math.prod(pixels.shape[2:4]), depth)
     patches = shaping.window(
         pixels,
         (count, groups, length, *taps, depth),
         [along(0), along(1), Step(0, tuple(enumerate(steps, 2))), along(5)],
     )
-    filters = _in_memory(np.pad(filters.transpose(0, 1, 3, 4, 2), [(0, 0)] * 4 + [spare[-1]]))
-    sums = _in_memory(einsum("gfijc,ngpijc->ngfp", filters, patches))
+    filters = stored(np.pad(filters.transpose(0, 1, 3, 4, 2), [(0, 0)] * 4 + [spare[-1]]))
+    sums = stored(einsum("gfijc,ngpijc->ngfp", filters, patches))
     kept = [along(0), along(1), along(2), Step(0, ((3, row), (4, 1)))]
     return shaping.window(sums, (*sums.shape[:3], *shape), kept)

@@ -103,6 +103,11 @@ def apply(ufunc: Any, *items: Any, out: Any = None, dtype: Any = None, where: An
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
+def apply_function(function: Any, x: Traced) -> Traced:
+    """A function of one float, in the kernel language. It gets a narrow one as float32."""
+    return fresh(graph().map(function, [x.node], x.element, [dtypes.accumulator(x.element)]))
+
+
 def unsupported(name: str) -> CompileError:
     return CompileError(
         f"{name}() is not available in a fused function.",

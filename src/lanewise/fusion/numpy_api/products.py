@@ -106,6 +106,18 @@ def matmul(a: Any, b: Any, out: Any = None) -> Traced:
     return result(contract((a, b), labels, [*max(batches, key=len), *rows, *columns]), out)
 
 
+def attend(scores: Any, values: Traced) -> Traced:
+    """softmax(scores) @ values, in the type of the values. A row that is all -inf gives zeros."""
+    top = scores.max(-1, keepdims=True)
+    powers = np.exp(scores - top)
+    weights = (powers / powers.sum(-1, keepdims=True)).astype(values.dtype)
+    node = matmul(weights, values).node
+    if node.kind is not Kind.DOT or not node.detail.softmax:
+        return matmul(np.where(top == -np.inf, 0, weights), values)
+    detail = node.detail._replace(zeroes_masked=True)
+    return fresh(graph().add(Kind.DOT, node.operands, node.shape, node.dtype, detail))
+
+
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b, axes = as_array(a), as_array(b), plain(axes)

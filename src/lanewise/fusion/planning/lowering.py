@@ -240,7 +240,7 @@ class Lowering:
         return Expansion([Use(source, tuple(index))], columns)
 
     def _product(self, use: Use) -> Expansion:
-        (left, right, result, softmax), nodes = use.node.detail, use.node.operands
+        (left, right, result, softmax, _), nodes = use.node.detail, use.node.operands
         places = dict(zip(result, use.place, strict=True))
         inner = {k: n for k, n in zip(left, nodes[0].shape, strict=True) if k not in result}
         count = math.prod(inner.values())

@@ -21,7 +21,7 @@ _FOR_WARPGROUPS = {
     (4, 512): (128, 32),
 }
 _FOR_A_CPU = 96, 128
-_LEAST_KEYS, _MOST_PARTS = 512, 32
+_LEAST_KEYS, _MOST_PARTS, _MOST_WASTE = 512, 32, 1.1
 
 
 def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
@@ -45,6 +45,9 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
         height, step = _FOR_A_CPU
     elif target.has("wgmma_f16") and len(depths) == 1 and (size, head) in _FOR_WARPGROUPS:
         height, step = _FOR_WARPGROUPS[size, head]
+        # Tall tiles are the faster by less than a short sequence would waste of them.
+        if cdiv(size_of(rows), height) * height > _MOST_WASTE * cdiv(size_of(rows), 128) * 128:
+            height = 128
     else:
         height = 64 if head * 192 <= target.shared_bytes else 16
         step = 64 if head <= 128 else 32 if head * 160 < target.shared_bytes else 16

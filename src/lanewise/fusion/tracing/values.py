@@ -181,6 +181,13 @@ def fresh(node: Node, dense: bool = False) -> Traced:
     return Traced(Storage(detached(node)), dense=dense)
 
 
+def stored(array: Traced) -> Any:
+    """A copy that gets memory of its own, in C order, and so ends a dispatch."""
+    node = graph().own_copy(array.node)
+    graph().in_memory.add(node)
+    return fresh(node, dense=True)
+
+
 def of_input(given: Input) -> Traced:
     view, active = given.view, recording()
     elements.require_numbers(view.dtype, f"`{given.name}`", "lw.fuse")

@@ -39,6 +39,10 @@ def _folded(old: Expression, operands: list[Expression]) -> Expression:
         return operands[1 if values[0] else 2]
     if body == "add" and (0 in values or -np.inf in values):
         return operands[values.index(-np.inf) if -np.inf in values else 1 - values.index(0)]
+    if body in ("bitwise_and", "logical_and") and set(old.detail.takes) == {dtypes.BOOL}:
+        for value, own, other in zip(values, operands, operands[::-1], strict=True):
+            if value is not None and own.dtype is other.dtype is dtypes.BOOL:
+                return other if value else own
     if None in values or not isinstance(body, str) or body == "view":
         return Expression(Op.MAP, operands, old.dtype, old.detail, old.node)
     with np.errstate(all="ignore"):
@@ -143,7 +147,10 @@ def write(
         result = _joined(elements, result, scale, wide, space, share)
     # A lone query, or a lone column of values, was repeated for the matrix units.
     shape = space.shape_along(attend.axes)
-    text = f"({result}[2] * (1 / {result}[1]))"
+    total = f"{result}[1]"
+    if attend.node.detail.zeroes_masked:
+        total = f"np.where({total} == 0, 1, {total})"
+    text = f"({result}[2] * (1 / {total}))"
     text += f"[:{shape[0]}, :{shape[1]}]" * (shape != space.shape)
     return Value(source.variable(text), shape, wide)
 

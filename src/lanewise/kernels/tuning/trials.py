@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
-from lanewise.backends.protocols import Gpu, Loaded
-from lanewise.backends.strands.pool import usable_cores
+from lanewise.backends.protocols import Loaded
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
-from lanewise.kernels import residency
+from lanewise.kernels import parallel, residency
 from lanewise.kernels.kernel import subscript_parser
 from lanewise.kernels.launching import for_the_user, refuse_misuse
 from lanewise.kernels.tuning.candidates import Candidate, Settings, spelled, wanted_by
-from lanewise.kernels.variants import COMPILING, Call, Choice
+from lanewise.kernels.variants import Call, Choice
 from lanewise.runtime import configuration
 from lanewise.runtime.arrays import View
 
-_MOST_THREADS = 16
 _REASONS_SHOWN = 12
 
 
@@ -114,34 +112,19 @@ class Trial:
         return [next(filter(None, own), 0) if named is None else named, *own]
 
 
-def _generate(choice: Choice) -> None:
-    code = choice.variant.compiled.code
-    if isinstance(choice.device, Gpu):
-        choice.device.preload(code)
-
-
 def compile_all(trials: Sequence[Trial], progress: Callable[[int], None]) -> None:
-    """This thread traces one candidate after another, and others take each on from there.
-
-    Tracing holds the GIL. LLVM and the driver's assembler release it, and run many at a time.
-    """
-    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS), "lanewise-compile")
     pending: dict[Trial, Future[None]] = {}
-    with COMPILING:  # The workers run under it too, so a fork waits for them.
-        try:
-            for trial in trials:
-                if trial.traces():
-                    with trial.noting_refusal():
-                        _ = trial.choice.variant.compiled.llvm
-                        pending[trial] = pool.submit(_generate, trial.choice)
-                progress(sum(future.done() for future in pending.values()))
-            for done, (trial, future) in enumerate(pending.items(), len(trials) - len(pending)):
+    with parallel.generating() as start:
+        for trial in trials:
+            if trial.traces():
                 with trial.noting_refusal():
-                    future.result()
-                trial.fits()
-                progress(done + 1)
-        finally:
-            pool.shutdown(cancel_futures=True)
+                    pending[trial] = start(trial.choice)
+            progress(sum(future.done() for future in pending.values()))
+        for done, (trial, future) in enumerate(pending.items(), len(trials) - len(pending)):
+            with trial.noting_refusal():
+                future.result()
+            trial.fits()
+            progress(done + 1)
 
 
 def none_fits(trials: Sequence[Trial]) -> LanewiseError:

@@ -1,0 +1,67 @@
+"""Repeats a long run of launches as one graph of the driver's, when nothing about it has changed.
+
+A graph is filed under every address that its kernels take. So it holds no memory, nothing is copied
+for it, and it does exactly what the launches would. It is of use because a caching allocator gives
+a loop the same addresses again and again.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from lanewise.backends.protocols import Gpu
+
+Addresses = tuple[int, ...]
+Launches = Callable[[int, Addresses], None]  # It takes the stream first.
+
+_SIGHTINGS = 3  # By then the kernels are loaded, and their launches are native.
+_MOST_GRAPHS, _MOST_COUNTED = 16, 256
+_REPLAYS_FOR_A_CAPTURE = 8  # Beyond the first graphs, each must have been earned.
+
+
+class TorchGraphs:
+    """`ordinal` is torch's number for `device`."""
+
+    def __init__(self, launches: Launches, device: Gpu, ordinal: int) -> None:
+        self._launches, self._device, self._ordinal = launches, device, ordinal
+        self._graphs: dict[Addresses, Any] = {}
+        self._sightings: dict[Addresses, int] = {}
+        self._credit = _MOST_GRAPHS * _REPLAYS_FOR_A_CAPTURE
+        self._lock = threading.Lock()
+
+    def __call__(self, stream: int, addresses: Addresses) -> None:
+        if not self._device.may_be_capturing(stream):
+            if (graph := self._graphs.get(addresses) or self._new_graph(addresses)) is not None:
+                self._credit += 1
+                self._device.report(stream)
+                graph.replay()
+                return
+        self._launches(stream, addresses)
+
+    def _new_graph(self, addresses: Addresses) -> Any:
+        with self._lock:
+            if len(self._sightings) >= _MOST_COUNTED:
+                self._sightings.clear()
+            self._sightings[addresses] = count = self._sightings.get(addresses, 0) + 1
+            if count <= _SIGHTINGS or self._credit < _REPLAYS_FOR_A_CAPTURE:
+                return None
+            self._credit -= _REPLAYS_FOR_A_CAPTURE
+            del self._sightings[addresses]
+            if len(self._graphs) >= _MOST_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[addresses] = graph = self._captured(addresses)
+            return graph
+
+    def _captured(self, addresses: Addresses) -> Any:
+        cuda = sys.modules["torch"].cuda
+        graph, side = cuda.CUDAGraph(), cuda.Stream(self._ordinal)
+        with cuda.stream(side):
+            graph.capture_begin(capture_error_mode="relaxed")
+            try:
+                self._launches(side.cuda_stream, addresses)
+            finally:
+                graph.capture_end()
+        return graph

@@ -1,0 +1,136 @@
+"""Products, attention, convolution and the like, spelt as fusion does them best."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from lanewise.frontend import dtypes
+from lanewise.fusion.numpy_api import convolution, creation, products
+from lanewise.fusion.tracing.values import stored
+from lanewise.integrations.torch_compile.operations import Call, operation, typed
+from lanewise.integrations.torch_compile.pointwise import scaled
+
+
+def _wide(x: Any) -> Any:
+    return typed(x, dtypes.accumulator(x.element))
+
+
+operation("mm bmm mv dot")(lambda _, a, b: a @ b)
+
+
+@operation("addmm baddbmm")
+def _biased_product(_: Call, bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    product = scaled(a @ b, alpha)
+    return product if beta == 0 else product + scaled(bias, beta)
+
+
+@operation("_softmax", accepts=lambda _, x, *rest: x.ndim)
+def _softmax(call: Call, x: Any, axis: int, half_to_float: bool = False) -> Any:
+    x = typed(x, call.dtype)
+    if not x.size:
+        return x
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@operation("native_layer_norm")
+def _layer_norm(call: Call, x: Any, shape: Any, weight: Any, bias: Any, epsilon: float) -> Any:
+    axes, wide = tuple(range(-len(shape), 0)), _wide(x)
+    mean = wide.mean(axes, keepdims=True)
+    apart = wide - mean
+    inverse = 1 / np.sqrt((apart * apart).mean(axes, keepdims=True) + epsilon)
+    result = apart * inverse if weight is None else apart * inverse * weight
+    result = typed(result if bias is None else result + bias, call.dtype)
+    # Its users are products and a residual. Each would otherwise work it out again.
+    return stored(result), mean, inverse
+
+
+def _attention(
+    call: Call, q: Any, k: Any, v: Any, bias: Any, is_causal: bool, scale: float | None
+) -> Any:
+    batch, heads, queries, depth = q.shape
+    groups, keys = k.shape[1:3]
+
+    def grouped(x: Any) -> Any:
+        """Several heads of queries may share one of keys."""
+        return x.reshape(batch, groups, heads // groups, *x.shape[2:])
+
+    scores = grouped(q) @ k.swapaxes(2, 3)[:, :, None]
+    scores = scores * (depth**-0.5 if scale is None else scale)
+    if bias is not None:
+        scores = scores + grouped(np.broadcast_to(bias, (batch, heads, queries, keys)))
+    if is_causal:
+        scores = np.where(creation.tri(queries, keys, dtype=bool), scores, -np.inf)
+    result = products.attend(scores, v[:, :, None]).reshape(batch, heads, queries, -1)
+    # Stored with the heads side by side, it is a plain matrix to the product that follows.
+    return (stored(result.swapaxes(1, 2)).swapaxes(1, 2),)
+
+
+def _attention_operator(name: str, *parameters: str) -> None:
+    """`parameters` are those after the queries, keys and values."""
+
+    def accepts(call: Call, q: Any, k: Any, v: Any, *rest: Any, **named: Any) -> bool:
+        named |= zip(parameters, rest, strict=False)
+        is_plain = q.ndim == 4 and not named.get("dropout_p")
+        # This one alone aligns the causal mask with the last query, and not with the first.
+        if name == "flash_attention" and named.get("is_causal"):
+            is_plain &= str(q.shape[2]) == str(k.shape[2])
+        return is_plain and call.needs_only_first_result()
+
+    @operation(f"_scaled_dot_product_{name}", accepts=accepts)
+    def body(call: Call, q: Any, k: Any, v: Any, *rest: Any, **named: Any) -> Any:
+        named |= zip(parameters, rest, strict=False)
+        bias = named.get("attn_mask", named.get("attn_bias"))
+        return _attention(call, q, k, v, bias, named.get("is_causal", False), named.get("scale"))
+
+
+_attention_operator("flash_attention", "dropout_p", "is_causal")
+_attention_operator("flash_attention_for_cpu", "dropout_p", "is_causal")
+for _name in ("efficient_attention", "cudnn_attention"):
+    _attention_operator(_name, "attn_bias", "compute_log_sumexp", "dropout_p", "is_causal")
+
+
+def _is_forward_convolution(_: Call, x: Any, *rest: Any) -> bool:
+    return x.ndim in (3, 4) and not rest[5]
+
+
+@operation("convolution", accepts=_is_forward_convolution)
+def _convolution(call: Call, x: Any, w: Any, bias: Any, *geometry: Any) -> Any:
+    stride, padding, dilation, _, _, groups = geometry
+    if x.ndim == 3:
+        rows = x[:, :, None], w[:, :, None], (1, *stride), (0, *padding), (1, *dilation)
+        result = convolution.conv2d(*rows, groups)[:, :, 0]
+    else:
+        result = convolution.conv2d(x, w, stride, padding, dilation, groups)
+    return result if bias is None else result + bias.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def _windows(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, fill: Any) -> Any:
+    """The patches of images, in two new last axes."""
+    size, stride, padding, dilation = (
+        (np.ravel(each).tolist() * 2)[:2] for each in (size, stride or size, padding, dilation)
+    )
+    widths = [(0, 0)] * (x.ndim - 2) + [(each, each) for each in padding]
+    spans = [gap * (count - 1) + 1 for gap, count in zip(dilation, size, strict=True)]
+    patches: Any = sliding_window_view(np.pad(x, widths, constant_values=fill), spans, (-2, -1))
+    return patches[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
+
+
+def _is_plain_max_pool(call: Call, x: Any, *geometry: Any) -> bool:
+    rounds_up = any(geometry[4:])
+    return x.is_floating_point() and not rounds_up and call.needs_only_first_result()
+
+
+@operation("max_pool2d_with_indices", accepts=_is_plain_max_pool)
+def _max_pool(
+    _: Call, x: Any, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *rest: Any
+) -> Any:
+    return (_windows(x, size, stride, padding, dilation, -np.inf).max((-2, -1)),)
+
+
+@operation("avg_pool2d", accepts=lambda _, x, *geometry: x.is_floating_point() and not geometry[3:])
+def _average_pool(_: Call, x: Any, size: Any, stride: Any = (), padding: Any = 0) -> Any:
+    return _windows(x, size, stride, padding, 1, 0).mean((-2, -1))
