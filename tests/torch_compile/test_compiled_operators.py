@@ -99,8 +99,9 @@ def test_a_new_size_compiles_no_kernel(device):
 
 @pytest.mark.parametrize("index", [-1, 5])
 def test_an_embedding_refuses_an_index_out_of_range(device, index):
-    with pytest.raises(lw.KernelError, match="out of"):
-        compiled(F.embedding)(torch.tensor([1, index], device=device), torch.ones(5, 4).to(device))
+    look_up = compiled(lambda tokens, table: F.embedding(tokens, table))
+    with pytest.raises(lw.KernelError, match=r"(?s)out of bounds.*F\.embedding\(tokens"):
+        look_up(torch.tensor([1, index], device=device), torch.ones(5, 4).to(device))
         lw.synchronize()
 
 

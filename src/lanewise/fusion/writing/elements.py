@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.diagnostics import Location, SourceText, Span
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 from lanewise.fusion.patterns import COMPARISONS
@@ -30,6 +31,8 @@ _EXPONENTS = (0.5, *range(-2, 9))
 _DIVISIONS = ("floor_divide", "remainder", "left_shift", "right_shift")
 _EXACT = COMPARISONS | {"view", "nextafter", "spacing", "floor_divide", "remainder", "fmod"}
 _KEEP_ZERO = frozenset("astype copy absolute negative square add subtract multiply".split())
+# An index that belonged to no line of the user's would count as our own, and go unchecked.
+_NO_LINE = Location(SourceText("<a library>", "a fused function", (), False), Span(1))
 
 
 def is_compiled_in(operand: Expression, function: Any = None) -> bool:
@@ -138,7 +141,7 @@ class Elements:
         index = self.value(expression.operands[0], space)
         wanted = self.positions.inside(expression.operands[0].axes, space, guards)
         sizes = "".join(f"{source.integer((expression, k), n)}, " for k, n in enumerate(shape))
-        location = source.object(expression.node.location)
+        location = source.object(expression.node.location or _NO_LINE)
         text = f"library.checked({index.text}, {wanted.text}, {axis}, ({sizes}), {location})"
         return Value(source.variable(text), broadcast([index.shape, wanted.shape]), dtypes.INT64)
 

@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from lanewise.frontend import dtypes
 from lanewise.fusion.numpy_api import convolution, creation, products
-from lanewise.fusion.tracing.values import stored
+from lanewise.fusion.tracing.recording import graph
+from lanewise.fusion.tracing.values import fresh, stored
 from lanewise.integrations.torch_compile.operations import Call, operation, typed
 from lanewise.integrations.torch_compile.pointwise import scaled
 
@@ -66,7 +67,7 @@ def _attention(
         scores = np.where(creation.tri(queries, keys, dtype=bool), scores, -np.inf)
     result = products.attend(scores, v[:, :, None]).reshape(batch, heads, queries, -1)
     # Stored with the heads side by side, it is a plain matrix to the product that follows.
-    return (stored(result.swapaxes(1, 2)).swapaxes(1, 2),)
+    return (fresh(graph().own_copy(result.swapaxes(1, 2).node)).swapaxes(1, 2),)
 
 
 def _attention_operator(name: str, *parameters: str) -> None:

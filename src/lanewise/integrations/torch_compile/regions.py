@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import linecache
 import operator
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,9 +14,10 @@ import numpy as np
 import torch
 from torch import fx
 
-from lanewise.diagnostics import CompileError
+from lanewise.diagnostics import CompileError, Location, SourceText, Span
 from lanewise.fusion.decorator import fuse
 from lanewise.fusion.plans import Plan
+from lanewise.fusion.tracing.recording import recording
 from lanewise.fusion.tracing.scalars import plain
 from lanewise.integrations.torch_compile.operations import (
     OPERATIONS,
@@ -34,7 +38,21 @@ ON_SIZES: dict[Any, Callable[..., Any]] = {
 }
 
 
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
+
+
+@functools.lru_cache(1024)
+def _location(stack: str) -> Location | None:
+    """From the text of a traceback, which is how torch keeps where a node comes from."""
+    location = None
+    for file, line, function in _FRAME.findall(stack):
+        source = SourceText(file, function, linecache.getlines(file), False)
+        location = Location(source, Span(int(line)), location)
+    return location
+
+
 def _traced(node: fx.Node, arguments: Any, keywords: Any) -> Any:
+    recording().caller = _location(node.meta.get("stack_trace") or "")
     if node.target is operator.getitem:
         result = arguments[0][arguments[1]]
     elif node.target in ON_SIZES:

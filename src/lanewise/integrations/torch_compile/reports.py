@@ -115,12 +115,11 @@ class _Timed(fx.Interpreter):
 class Program:
     """It empties the list of its arguments, so that a backward graph frees what it is done with."""
 
-    _boxed_call = True
-
     def __init__(self, module: fx.GraphModule) -> None:
         module.graph.set_codegen(fx.graph._BoxedCodeGen())
         module.recompile()
         self.module = module
+        self._boxed_call = True  # Torch's wrappers copy only the attributes of the instance.
 
     def __call__(self, arguments: list[Any]) -> Any:
         if _open_reports:
