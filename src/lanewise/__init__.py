@@ -31,9 +31,13 @@ if TYPE_CHECKING:
     from lanewise.backends.sim.counting import count_accesses
     from lanewise.cuda.ufuncs.on_host import guvectorize, vectorize
     from lanewise.fusion.decorator import conv2d, fuse
+    from lanewise.integrations.jax_calls.kernels import jax_function
+    from lanewise.integrations.torch_operators import torch_operator
     from lanewise.kernels.device_functions import compile_device
-    from lanewise.kernels.timing import bench
     from lanewise.kernels.tuning.decorator import autotune
+    from lanewise.measuring.limits import device_limits
+    from lanewise.measuring.measurements import bench
+    from lanewise.measuring.sweeps import sweep
 
 __all__ = [
     "Array",
@@ -68,16 +72,20 @@ __all__ = [
     "count_accesses",
     "cuda",
     "device",
+    "device_limits",
     "extern",
     "fuse",
     "gpu",
     "guvectorize",
+    "jax_function",
     "kernel",
     "nvgpu",
     "random",
+    "sweep",
     "synchronize",
     "target",
     "tile",
+    "torch_operator",
     "types",
     "vectorize",
 ]
@@ -88,12 +96,16 @@ for _error in (CompileError, KernelError, LaunchError, UnsupportedFeature):
 
 _SLOW_TO_IMPORT = {
     "autotune": "kernels.tuning.decorator",
-    "bench": "kernels.timing",
+    "bench": "measuring.measurements",
     "compile_device": "kernels.device_functions",
     "conv2d": "fusion.decorator",
     "count_accesses": "backends.sim.counting",
+    "device_limits": "measuring.limits",
     "fuse": "fusion.decorator",
     "guvectorize": "cuda.ufuncs.on_host",
+    "jax_function": "integrations.jax_calls.kernels",
+    "sweep": "measuring.sweeps",
+    "torch_operator": "integrations.torch_operators",
     "vectorize": "cuda.ufuncs.on_host",
 }
 

@@ -3,6 +3,8 @@
 Tiles follow NumPy, so operators, `np.exp(t)`, `t.sum(axis)` and `t[:, None]` need no name here.
 """
 
+from typing import TYPE_CHECKING
+
 from lanewise import random
 from lanewise.frontend.context import Macro
 from lanewise.kernels.kernel import tile_kernel as kernel
@@ -21,7 +23,11 @@ from lanewise.language.tiles.products import dot
 from lanewise.language.tiles.reductions import topk
 from lanewise.language.tiles.unpacking import unpack
 
-map = Macro(call_on_elements, "map")
+if TYPE_CHECKING:  # Editors then see its signature.
+    map = call_on_elements
+else:
+    map = Macro(call_on_elements, "map")
+
 numpy_names.define_elementwise(*(getattr(random, name) for name in random.__all__), in_tuples=True)
 
 __all__ = [

@@ -37,6 +37,7 @@ from lanewise.targets import Target
 from lanewise.targets.launch_record import CAPACITY
 
 if TYPE_CHECKING:
+    from lanewise.tiling.placements import Layout
     from lanewise.tiling.schedule import Schedule
 
 _TILE_MEMORY = 1 << 28  # What a block can have where its tiles are in ordinary memory.
@@ -240,6 +241,16 @@ class Compiled:
         """The registers, spills, and shared and local memory that the kernel takes."""
         with self._outputs() as outputs:
             return outputs.resources(Resources(self.shared.static_bytes, self.survey.local_bytes))
+
+    @property
+    def layouts(self) -> list[Layout]:
+        """How threads hold each tile that is in registers. On a processor, none is."""
+        return self.schedule.layouts if self.schedule else []
+
+    def _repr_html_(self) -> str:
+        from lanewise.display import cards
+
+        return cards.compiled(self.trace.module.kernel.name, self)
 
     def __repr__(self) -> str:
         return f"<{self.trace.module.kernel.name} compiled for {self.target}>"

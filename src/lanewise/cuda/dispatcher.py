@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TextIO
@@ -16,6 +15,7 @@ from lanewise.cuda.overloads import Overload, Overloads, Types
 from lanewise.diagnostics import LaunchError
 from lanewise.frontend.context import Macro, current
 from lanewise.kernels.kernel import Kernel, device
+from lanewise.kernels.placing import Shipped
 from lanewise.runtime import places
 from lanewise.types import Signature
 from lanewise.types.classes import as_type, is_type
@@ -26,15 +26,6 @@ _THREADS_OF_FORALL = 256  # A block of these fits, however many registers a thre
 
 class NotConfigured(LaunchError, ValueError, RuntimeError):
     """A launch lacks its grid and block, or is that of a device function."""
-
-
-def reduced_by_name(item: Any) -> str | None:
-    """The name by which `item` is pickled, as a function is, if it can be found so."""
-    try:
-        found = pkgutil.resolve_name(f"{item.__module__}:{item.__qualname__}")
-    except (ImportError, AttributeError, ValueError):
-        return None
-    return str(item.__qualname__) if found is item else None
 
 
 def _query(name: str) -> Any:
@@ -54,7 +45,7 @@ def _query(name: str) -> Any:
     return query
 
 
-class Dispatcher:
+class Dispatcher(Shipped):
     """Launch it as `kernel[grid, block]`, `kernel[grid, block, stream, shared_bytes]`, or with
     `forall`. With `declared` signatures it takes no others.
     """
@@ -62,8 +53,6 @@ class Dispatcher:
     # As for a Kernel: once this is the launcher's built-in, a launch runs no Python code.
     __slots__ = ("__dict__", "__getitem__", "__weakref__")
     __iter__ = None
-    __name__: str
-    __qualname__: str
     is_kernel = True
 
     if TYPE_CHECKING:
@@ -200,9 +189,12 @@ class Dispatcher:
         for overload in self.overloads.values():
             overload.inspect_types(file)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        arguments = self.py_func, self.targetoptions, self._declared, self.specialized
-        return reduced_by_name(self) or (Dispatcher, arguments)
+    def _parts(self) -> tuple[Any, ...]:
+        return self.py_func, self.targetoptions, self._declared, self.specialized
+
+    def _repr_html_(self) -> str:
+        given = {name: item for name, item in self.targetoptions.items() if item}
+        return self._card("cuda.jit", self.py_func, given)
 
     def __repr__(self) -> str:
         return f"<cuda.jit {self.__qualname__}>"

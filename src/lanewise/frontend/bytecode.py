@@ -15,16 +15,16 @@ from typing import Any
 _SCAFFOLDING = ("PUSH_NULL", "EXTENDED_ARG", "NOP")
 
 
-def _code_objects(code: CodeType) -> Iterator[CodeType]:
+def code_objects(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _code_objects(constant)
+            yield from code_objects(constant)
 
 
 def _compile(tree: Any, flags: int = 0) -> list[CodeType]:
     try:
-        return list(_code_objects(compile(tree, "<lanewise>", "exec", flags, True)))
+        return list(code_objects(compile(tree, "<lanewise>", "exec", flags, True)))
     except (SyntaxError, ValueError, RecursionError):  # Text can nest deeper than a tree.
         return []
 
@@ -75,7 +75,7 @@ def resembles(code: CodeType, node: ast.AST, modules: list[str]) -> bool:
 
 def _outline(code: CodeType) -> list[Any]:
     found: list[Any] = []
-    for each in _code_objects(code):
+    for each in code_objects(code):
         found += [each.co_argcount, each.co_kwonlyargcount, each.co_varnames]
         kept = [i for i in dis.get_instructions(each) if i.opname not in _SCAFFOLDING]
         offsets = [instruction.offset for instruction in kept]

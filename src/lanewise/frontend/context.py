@@ -45,6 +45,11 @@ class Macro:
             )
         return tracer.call(self, *arguments, **keywords)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from lanewise.frontend.references import reference_to
+
+        return reference_to(self) or super().__reduce_ex__(protocol)
+
     def __repr__(self) -> str:
         return f"<kernel builtin {self.name}>"
 

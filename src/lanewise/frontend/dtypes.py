@@ -42,6 +42,9 @@ class DType:
     def real(self) -> DType:
         return OF_PART[self.part] if self.kind == "c" else self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse, (self.name,)
+
     def __repr__(self) -> str:
         return self.name
 

@@ -51,6 +51,9 @@ class Compound(DType):
         """No class says as much as the dtype does."""
         return self.numpy
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse, (self.value_class or self.numpy,)
+
     @property
     def part(self) -> Any:  # type: ignore[override]
         raise CompileError(f"Numbers are needed here, and these elements are {self}.")

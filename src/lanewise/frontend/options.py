@@ -57,6 +57,12 @@ class Options(NamedTuple):
     simd: str = "threads"  # What a processor's SIMD lanes take: threads, or the trips of loops.
     tiles: Overrides | None = None  # Only a tile kernel has them.
 
+    def changes(self) -> dict[str, Any]:
+        """Those that are not the defaults, by the names that the decorators take."""
+        own = {k: item for k, item in self._asdict().items() if item != self._field_defaults[k]}
+        tiles = own.pop("tiles", Overrides())._asdict()
+        return own | {name: item for name, item in tiles.items() if item is not None}
+
     def signature(self) -> tuple[Any, ...]:
         """The same in every process. The text of its functions is not part of it."""
         tables = [table.names() for table in self.overlays], [each.names() for each in self.hooks]

@@ -36,6 +36,11 @@ class Overlays:
         entries = (entry for group in self._entries.values() for entry in group)
         return [(name_of(function), when, name_of(body)) for function, when, body in entries]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The functions have other ids after pickling."""
+        groups = state["_entries"].values()
+        vars(self).update(state, _entries={id(group[0][0]): group for group in groups})
+
     def __contains__(self, function: Any) -> bool:
         return id(function) in self._entries
 

@@ -14,7 +14,7 @@ import os
 import sys
 import tokenize
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -23,6 +23,8 @@ from lanewise.diagnostics import CompileError, Location, SourceText, Span
 from lanewise.frontend import bytecode
 
 FunctionNode = ast.FunctionDef | ast.Lambda
+Syntax = tuple[FunctionNode, SourceText]
+CARRIED = "lanewise_source"  # The attribute of a function that holds its `Carried`.
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _AS_USERS = _PACKAGE + "conformance" + os.sep  # Its kernels must get the checks that users get.
 _definitions: dict[int, Definition] = {}
@@ -35,16 +37,50 @@ def is_internal(code: CodeType) -> bool:
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
     if id(code) not in _definitions:
-        _definitions[id(code)] = Definition(function)
+        carried = getattr(function, CARRIED, None)
+        # functools.wraps may have copied it from another function.
+        if type(carried) is tuple and carried[0] == _fingerprint(code) and carried[1]:
+            receive(code, carried[1])
+    return definition_in(code, function.__globals__)
+
+
+def definition_in(code: CodeType, scope: dict[str, Any]) -> Definition:
+    if id(code) not in _definitions:
+        _definitions[id(code)] = Definition(code, scope)
         weakref.finalize(code, _definitions.pop, id(code), None).atexit = False
     return _definitions[id(code)]
+
+
+def receive(code: CodeType, syntax: Syntax) -> None:
+    """Take the source of `code` from the process that sent it, which has proved it."""
+    vars(definition_in(code, {}))["_parsed"] = syntax
+
+
+def lines_of(code: CodeType) -> Sequence[str]:
+    """The text to show for `code`, without parsing anything."""
+    known = vars(_definitions[id(code)]).get("_parsed") if id(code) in _definitions else None
+    return known[1].lines if known else linecache.getlines(code.co_filename)
+
+
+def _fingerprint(code: CodeType) -> Hashable:
+    return code.co_qualname, code.co_firstlineno, code.co_code
+
+
+class Carried:
+    """As an attribute of a function, it takes the source wherever cloudpickle takes that."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._sent = _fingerprint(function.__code__), definition_of(function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fingerprint, definition = self._sent
+        return tuple, ([fingerprint, definition.excerpt()],)
 
 
 class Definition:
     """The source of one code object. It is parsed on first use."""
 
-    def __init__(self, function: FunctionType) -> None:
-        code, scope = function.__code__, function.__globals__
+    def __init__(self, code: CodeType, scope: dict[str, Any]) -> None:
         self._code = code.replace()  # A copy, so that the original can be collected.
         self._modules = [name for name in code.co_names if isinstance(scope.get(name), ModuleType)]
         self._loader = scope.get("__loader__")
@@ -81,6 +117,14 @@ class Definition:
             "Its file has changed since it was imported. Reload the module or restart Python.",
             place,
         )
+
+    def excerpt(self) -> Syntax | None:
+        """The source for another process. The other lines of its file are left blank."""
+        if self._parsed is None:
+            return None
+        node, text = self._parsed
+        first = self._code.co_firstlineno - 1
+        return node, text._replace(lines=["\n"] * first + list(text.lines[first : node.end_lineno]))
 
     @property
     def _no_text(self) -> SourceText:

@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from types import MethodType
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from lanewise import targets
+from lanewise.backends.protocols import Device
 from lanewise.compiler import collector
 from lanewise.diagnostics import CompileError, LanewiseError, PromotionWarning
 from lanewise.frontend.options import Options
@@ -21,10 +22,13 @@ from lanewise.fusion.tracing.recording import ACTIVE, location_in
 from lanewise.fusion.tracing.trace import Trace
 from lanewise.kernels.options import changed_options
 from lanewise.kernels.placing import Placed
+from lanewise.runtime.arrays import is_tracer
 from lanewise.targets import Target
+from lanewise.targets.plugins import resolve
 from lanewise.targets.records import unknown_name
 
 _MOST_SHAPES, _MOST_REPLAYS = 1024, 32
+_FOR_TRACERS = "lanewise.integrations.jax_calls.fused:replay_for"
 _KERNEL_OPTIONS = frozenset(
     {"overlays", "hooks", "forbid", "cache", "fastmath", "opt_level", "max_registers", "lineinfo"}
 )
@@ -57,6 +61,9 @@ class Fused(Placed):
     def _at(self, place: str, unbound: Fused) -> Fused:
         return Fused(self.function, self.strategy, self.options, place, unbound)
 
+    def _parts(self) -> tuple[Any, ...]:
+        return self.function, self.strategy, self.options, self.place
+
     def __get__(self, owner: Any, cls: Any = None) -> Any:
         return self if owner is None else MethodType(self, owner)
 
@@ -84,6 +91,8 @@ class Fused(Placed):
 
     def _new_replay(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Replay:
         with self._tracing(arguments, keywords) as traced:
+            if any(is_tracer(each.item) for each in traced.recording.inputs):
+                return cast(Replay, resolve(_FOR_TRACERS)(self, traced))
             device = device_for(traced, self.place)
             plan = Plan(traced, device.target, self.strategy, self.options)
             return replay_for(traced, plan, device, self.place)
@@ -115,6 +124,16 @@ class Fused(Placed):
         with self._tracing(arguments, keywords) as traced:
             chosen = targets.target(target) if target else device_for(traced, self.place).target
             return Plan(traced, chosen, self.strategy, self.options)
+
+    def planned(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Plan, Device]:
+        """The plan of such a call, and where it would run."""
+        with self._tracing(arguments, keywords) as traced:
+            device = device_for(traced, self.place)
+            return Plan(traced, device.target, self.strategy, self.options), device
+
+    def _repr_html_(self) -> str:
+        forced = {"strategy": self.strategy} if self.strategy else {}
+        return self._card("Fused function", self.function, forced | self.options)
 
     def __repr__(self) -> str:
         name = getattr(self, "__name__", "function")

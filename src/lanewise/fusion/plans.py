@@ -94,6 +94,11 @@ class Step:
             ]
         )
 
+    def _repr_html_(self) -> str:
+        from lanewise.display import cards
+
+        return cards.dispatches("A dispatch", f"for {self.target}", [self])
+
 
 class Plan:
     """The dispatches of a call, in order. Printing it says why each has its strategy."""
@@ -134,6 +139,11 @@ class Plan:
             f"{self.temporary_bytes:,} bytes of temporaries"
         )
         return "\n".join([heading, *(f"{k}. {each}" for k, each in enumerate(self.dispatches, 1))])
+
+    def _repr_html_(self) -> str:
+        from lanewise.display import cards
+
+        return cards.dispatches("Plan", repr(self).partition("\n")[0], self.dispatches)
 
 
 def traced_call(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, final, overload
 
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.frontend.context import Body
 from lanewise.frontend.options import Options, Overrides
-from lanewise.frontend.source import definition_of
+from lanewise.frontend.source import CARRIED, Carried, definition_of
 from lanewise.kernels import residency
 from lanewise.kernels.launching import Launcher, for_the_user
 from lanewise.kernels.options import changed_options
@@ -52,10 +52,22 @@ class Kernel(Placed):
     def _at(self, place: str, unbound: Kernel) -> Kernel:
         return Kernel(self._variants, place, unbound)
 
+    def _parts(self) -> tuple[Any, ...]:
+        return self.function, self.options, self.place
+
+    def _assemble(self, *parts: Any) -> None:
+        function, options, place = parts
+        Kernel.__init__(self, Variants(function, options), place)
+
     def with_options(self, **options: Any) -> Kernel:
         """A new kernel of the same function and place, with these options changed."""
         unbound = Kernel(Variants(self.function, changed_options(self.options, options)))
         return unbound.on(self.place) if self.place else unbound
+
+    def _choice_for(self, subscript: Any, arguments: Sequence[Any]) -> Choice:
+        """The form that such a launch would run. Nothing is launched, and no memory is read."""
+        parsed = subscript_parser(self.options)(subscript)
+        return self._variants.choose(Call(parsed, arguments, (), self.place))
 
     def max_grid(
         self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any
@@ -80,6 +92,10 @@ class Kernel(Placed):
             else f"Write {self.__name__}[grid](...).",
             self._variants.location(),
         )
+
+    def _repr_html_(self) -> str:
+        sort = "Kernel" if self.options.tiles is None else "Tile kernel"
+        return self._card(sort, self.function, self.options.changes())
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{f' on {self.place}' if self.place else ''}>"
@@ -157,6 +173,7 @@ def device(function: Any = None, /, *, requires: Iterable[str] = ()) -> Any:
 
     def decorate(item: Any) -> Any:
         vars(require_function(item, "device"))["lanewise_requires"] = features
+        vars(item)[CARRIED] = Carried(item)
         return item
 
     return decorate if function is None else decorate(function)

@@ -1,7 +1,9 @@
-"""`lanewise.bench`: how long a call takes."""
+"""How long a call takes, by the host's clock or by a GPU's."""
 
 from __future__ import annotations
 
+import os
+import platform
 import statistics
 import time
 from collections.abc import Callable
@@ -9,12 +11,14 @@ from types import FunctionType
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
-from lanewise.backends.protocols import Gpu
+from lanewise.backends.protocols import Device, Gpu
+from lanewise.backends.strands.pool import usable_cores
 from lanewise.frontend.options import Options
 from lanewise.kernels.variants import Call, Variants
 from lanewise.language.atomics import atomic_load
 from lanewise.language.native import memory
 from lanewise.language.threads import fence
+from lanewise.llvm import machine
 from lanewise.runtime import places
 from lanewise.runtime.configuration import of_brackets, stream_handle
 
@@ -24,6 +28,19 @@ _BATCHES, _FEWEST_BATCHES = 20, 5
 _MOST_EVENT_PAIRS = 64
 # About 10 ms of reading host memory. The host may be waiting for the stream, and not queueing.
 _MOST_LOOKS = 4096
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 10 else (1, "s")
+    return f"{seconds * scale:.2f} {unit}"
+
+
+def model_of(device: Device) -> str:
+    """Two devices of one model and one target are equally fast."""
+    if isinstance(device, Gpu):
+        return device.model
+    threads = os.environ.get("LANEWISE_CPU_THREADS") or usable_cores()
+    return f"{platform.machine()} {machine.host().processor}, {threads} threads"
 
 
 def wait_for_host(counter: int, turn: int) -> None:
@@ -50,17 +67,8 @@ def device_times(
     return gpu.time_runs(run, prepare, gate, count, stream)
 
 
-def bench(function: Callable[[], object], *, seconds: float = 0.1, stream: Any = None) -> float:
-    """The median time of `function()` in seconds, from about `seconds` of repeated calls.
-
-    The calls are made back to back, and all GPUs are waited for. So the result is the time of the
-    host or of the GPU, whichever is longer. With `stream`, where 0 is the default one, it is only
-    the time that the current GPU spends on what the function queues on that stream.
-    """
-    if not callable(function):
-        raise TypeError(
-            f"bench() takes a function, not {function!r}. Write bench(lambda: kernel[...](...))."
-        )
+def median_time(function: Callable[[], object], seconds: float, stream: Any = None) -> float:
+    """That of `function()`, from about `seconds` of calls. See `lanewise.bench`."""
     if not 0 < seconds < float("inf"):
         raise ValueError(f"seconds= takes a positive number, not {seconds!r}.")
     handle = stream_handle(stream) or 0

@@ -9,7 +9,7 @@ from typing import Any
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
 from lanewise.frontend import dtypes, shapes
-from lanewise.frontend.context import Macro, current, macro
+from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Number, strong, type_of
 from lanewise.ir import Constant, OpKind
@@ -44,28 +44,53 @@ def apply(kind: OpKind, type_: NumberType, *items: Any, **attributes: Any) -> An
     return finished(strong(current().build(kind, *operands, **attributes)), type_)
 
 
-def _operation(name: str, kind: OpKind, kinds: str, summary: str, **attributes: Any) -> Any:
-    def body(*items: Any) -> Any:
-        if len(items) != len(kind.operands):
-            raise CompileError(f"{name}() takes {len(kind.operands)} numbers, not {len(items)}.")
-        type_ = common_type(items)
-        if type_.dtype.kind not in kinds:
-            raise CompileError(f"{name}() does not take {type_}.")
-        return apply(kind, type_, *items, **attributes)
-
-    body.__name__, body.__doc__ = name, summary
-    return Macro(body)
+def _operate(name: str, kind: OpKind, kinds: str, *items: Any, **attributes: Any) -> Any:
+    type_ = common_type(items)
+    if type_.dtype.kind not in kinds:
+        raise CompileError(f"{name}() does not take {type_}.")
+    return apply(kind, type_, *items, **attributes)
 
 
-fma = _operation("fma", core.FMA, "f", "a * b + c, rounded once.")
-rounded_product = _operation(
-    "rounded_product", core.MULTIPLY, "f", "a * b, never fused with a sum.", fuse=False
-)
-multiply_high = _operation("multiply_high", core.MULTIPLY_HIGH, "iu", "The upper half of a * b.")
-leading_zeros = _operation("leading_zeros", core.LEADING_ZEROS, "iu", "The zeros above the top 1.")
-trailing_zeros = _operation("trailing_zeros", core.TRAILING_ZEROS, "iu", "The zeros below any 1.")
-popcount = _operation("popcount", core.POPULATION, "iu", "How many bits are 1.")
-reverse_bits = _operation("reverse_bits", core.REVERSE_BITS, "iu", "The bits in reverse order.")
+@macro
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
+    return _operate("fma", core.FMA, "f", a, b, c)
+
+
+@macro
+def rounded_product(a: Any, b: Any) -> Any:
+    """a * b, never fused with a sum."""
+    return _operate("rounded_product", core.MULTIPLY, "f", a, b, fuse=False)
+
+
+@macro
+def multiply_high(a: Any, b: Any) -> Any:
+    """The upper half of a * b."""
+    return _operate("multiply_high", core.MULTIPLY_HIGH, "iu", a, b)
+
+
+@macro
+def leading_zeros(x: Any) -> Any:
+    """How many zeros lie above the top 1."""
+    return _operate("leading_zeros", core.LEADING_ZEROS, "iu", x)
+
+
+@macro
+def trailing_zeros(x: Any) -> Any:
+    """How many zeros lie below the lowest 1."""
+    return _operate("trailing_zeros", core.TRAILING_ZEROS, "iu", x)
+
+
+@macro
+def popcount(x: Any) -> Any:
+    """How many bits are 1."""
+    return _operate("popcount", core.POPULATION, "iu", x)
+
+
+@macro
+def reverse_bits(x: Any) -> Any:
+    """The bits in reverse order."""
+    return _operate("reverse_bits", core.REVERSE_BITS, "iu", x)
 
 
 @macro

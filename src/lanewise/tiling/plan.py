@@ -14,6 +14,7 @@ from lanewise.tiling import budget, buffers, layouts, limits, order, overlap, st
 from lanewise.tiling.flow import Flow
 from lanewise.tiling.formulas import free_tiles
 from lanewise.tiling.hazards import Hazards
+from lanewise.tiling.placements import Layout
 from lanewise.tiling.schedule import Schedule
 
 _MOST_REGISTERS = 232
@@ -85,6 +86,9 @@ class Plan:
         layouts.coalesce_accesses(self.flow, self.layouts, threads, room)
         limits.require_room_in_threads(self.flow, self.layouts, threads)
         for op in self.flow.tile_ops:
+            for held in filter(None, map(self.layouts.get, op.results)):
+                name = op.kind.name.rpartition(".")[2]
+                self.schedule.layouts.append(Layout(name, op.location, held, self.target.warp_size))
             if op.kind in (tile.LOAD, tile.DOT) and op.result in self.layouts:
                 layout = self.layouts[op.result]
                 self.schedule.note("layout", str(layout), "it follows from warps= and matrix=", op)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from lanewise.frontend.options import Overrides, Sizes
 from lanewise.ir import Op
+from lanewise.tiling.placements import Layout
 
 Chosen = TypeVar("Chosen")
 
@@ -30,6 +31,7 @@ class Schedule:
         self.register_cap = cap
         self.own_cluster = None if cluster == (1, 1, 1) else cluster  # For its thread code.
         self.choices: list[Choice] = []
+        self.layouts: list[Layout] = []  # Of the tiles in registers, in the program's order.
         self.threads = 1  # Those that run the kernel's own code.
         self.producers = 0  # Those that only load for them.
         self.stages = 0
@@ -61,3 +63,8 @@ class Schedule:
         return "\n".join(map(str, sorted(self.choices, key=lambda choice: choice.line or 0)))
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from lanewise.display import cards
+
+        return cards.schedule(self)

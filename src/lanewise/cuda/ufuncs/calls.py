@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from lanewise.cuda.decorator import jit
-from lanewise.cuda.dispatcher import reduced_by_name
 from lanewise.cuda.host.arrays import DeviceNDArray
 from lanewise.cuda.host.contexts import Context, context_at, current_context
 from lanewise.cuda.host.creation import as_array, placed_in
@@ -17,6 +16,7 @@ from lanewise.cuda.host.streams import handle_of
 from lanewise.cuda.ufuncs.loops import Definition, Layout, Loop, Loops, is_number
 from lanewise.cuda.ufuncs.plans import Plan, shapes_of
 from lanewise.diagnostics import CompileError
+from lanewise.kernels.placing import Shipped
 from lanewise.targets.built_in import HOST
 
 _MOST_PLANS = 256
@@ -30,13 +30,12 @@ def _arguments(count: int) -> str:
     return f"{count} positional argument{'s' * (count != 1)}"
 
 
-class Gufunc:
+class Gufunc(Shipped):
     """Call it with the inputs, and perhaps the outputs or `out=`, and `stream=`.
 
     The results are on the device if any operand is, and are otherwise NumPy's arrays.
     """
 
-    __name__: str
     _sort = "gufunc"
 
     def __init__(self, definition: Definition) -> None:
@@ -136,8 +135,8 @@ class Gufunc:
             "Call a device function with the same body.",
         )
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return reduced_by_name(self) or (type(self), (self._definition,))
+    def _parts(self) -> tuple[Any, ...]:
+        return (self._definition,)
 
     def __repr__(self) -> str:
         return f"<{self._sort} {self.__name__}>"

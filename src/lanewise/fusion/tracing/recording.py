@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import linecache
 import sys
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.diagnostics import CompileError, Location, SourceText, Span
+from lanewise.frontend.source import lines_of
 from lanewise.fusion.graph import Graph, Kind, Liberties, Node
 from lanewise.fusion.script import Script
 from lanewise.runtime.arrays import View
@@ -33,7 +33,7 @@ def location_in(code: CodeType, offset: int, caller: Location | None) -> Locatio
     line, last, first_column, last_column = next(
         itertools.islice(code.co_positions(), max(offset, 0) // 2, None)
     )
-    source = SourceText(code.co_filename, code.co_name, linecache.getlines(code.co_filename), False)
+    source = SourceText(code.co_filename, code.co_name, lines_of(code), False)
     span = Span(line or code.co_firstlineno, first_column or 0, last or 0, last_column or 0)
     return Location(source, span, caller)
 
@@ -73,6 +73,7 @@ class Recording:
         self.has_transposes = False
         self.clock = itertools.count()
         self.top: FrameType | None = top
+        self.caller: Location | None = None  # For code that interprets another's program.
         self._locations: dict[object, Location] = {}
 
     def location(self) -> Location | None:
@@ -81,7 +82,7 @@ class Recording:
             if not is_library(frame.f_globals.get("__name__")):
                 frames.append(frame)
             frame = frame.f_back
-        location = None
+        location = self.caller
         for each in reversed(frames) if frame is self.top else ():
             key = id(each.f_code), each.f_lasti, location
             if key not in self._locations:

@@ -76,9 +76,10 @@ class Space:
         self.plain = next(
             (k for k, name in enumerate(self._positional) if name in self.constants), 1 << 30
         )
-        for name in itertools.chain(*listed):
+        self.tuned = dict.fromkeys(itertools.chain(*listed))  # Names of constants and options.
+        for name in self.tuned:
             self._check(name)
-        self._listed = listed
+        self.listed = listed
         self._without: dict[frozenset[str], list[Candidate]] = {}
         self.candidates(())  # This checks the values of the options.
 
@@ -106,7 +107,7 @@ class Space:
         """Those that still differ once the constants named in `given` are left out."""
         if (names := frozenset(given)) not in self._without:
             distinct: list[Settings] = []
-            for settings in self._listed:
+            for settings in self.listed:
                 rest = {name: item for name, item in settings.items() if name not in names}
                 if not any(_same(rest, other) for other in distinct):
                     distinct.append(rest)

@@ -13,6 +13,7 @@ from lanewise.kernels.tuning.candidates import Settings, Space, combinations, wa
 from lanewise.kernels.tuning.search import Result, Search
 from lanewise.kernels.tuning.size_classes import of_arguments, of_constant
 from lanewise.kernels.tuning.trials import EmptyGrid, Launch, Trial
+from lanewise.kernels.variants import Choice
 
 _MOST_SHAPES = 4096
 
@@ -71,6 +72,10 @@ def _launcher(search: Search, place: str | None, exact: bool) -> Callable[..., N
         search.latest = chosen.settings
         return chosen.bind(trial.subscript)(*arguments, **trial.keywords)
 
+    def choose(subscript: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Choice:
+        return search.choose(Launch(place, exact, subscript, arguments, named))[0].choice
+
+    vars(launch)["choose"] = choose  # As a `Launcher` has.
     return launch
 
 
@@ -101,6 +106,14 @@ class Autotuned(Placed):
     def _at(self, place: str, unbound: Autotuned) -> Autotuned:
         return Autotuned(self._search, place, unbound)
 
+    def _parts(self) -> tuple[Any, ...]:
+        return *self.kernel._parts(), self._search.space.listed, self.place
+
+    def _assemble(self, *parts: Any) -> None:
+        *own, listed, place = parts
+        (kernel := Kernel.__new__(Kernel))._assemble(*own)
+        Autotuned.__init__(self, Search(Space(kernel, listed)), place)
+
     @property
     def best(self) -> Settings | None:
         """The settings that the latest launch ran with."""
@@ -113,6 +126,11 @@ class Autotuned(Placed):
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         self.kernel(*arguments, **keywords)  # It says how to launch.
+
+    def _repr_html_(self) -> str:
+        tables = (each._repr_html_() for each in self.results)
+        kernel = self.kernel
+        return self._card("Autotuned kernel", kernel.function, kernel.options.changes(), *tables)
 
     def __repr__(self) -> str:
         return f"<autotuned kernel {self.__name__}{f' on {self.place}' if self.place else ''}>"

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-import platform
 import sys
 import threading
 import time
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from lanewise.backends.protocols import Device, Gpu
-from lanewise.backends.strands.pool import usable_cores
+from lanewise.backends.protocols import Gpu
 from lanewise.compiler.cache import cached, fork_safe
 from lanewise.diagnostics import CompileError
+from lanewise.kernels.timing import duration, model_of
 from lanewise.kernels.tuning import contest, size_classes
 from lanewise.kernels.tuning.candidates import Settings, Space, spelled
 from lanewise.kernels.tuning.trials import Launch, Trial, compile_all, none_fits
-from lanewise.llvm import machine
 from lanewise.targets.launch_record import OUTPUT
 from lanewise.version import __version__
 
@@ -44,24 +42,22 @@ class Result(NamedTuple):
     def best(self) -> Settings:
         return self.timings[0].settings
 
+    def _repr_html_(self) -> str:
+        from lanewise.display import html
+
+        rows = (
+            ["skipped" if seconds is None else duration(seconds), spelled(settings), reason]
+            for settings, seconds, reason in self.timings
+        )
+        return html.card(self.arrays, self.device, html.table(["time", "settings", ""], rows))
+
     def __str__(self) -> str:
         rows = (
-            f"{_duration(seconds) if seconds is not None else 'skipped':>12}  {spelled(settings)}"
+            f"{duration(seconds) if seconds is not None else 'skipped':>12}  {spelled(settings)}"
             + (f": {reason}" if reason else "")
             for settings, seconds, reason in self.timings
         )
         return "\n".join([f"{self.arrays} on {self.device}", *rows])
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.2f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
-
-
-def _model(device: Device) -> str:
-    if isinstance(device, Gpu):
-        return device.model
-    threads = os.environ.get("LANEWISE_CPU_THREADS") or usable_cores()
-    return f"{platform.machine()} {machine.host().processor}, {threads} threads"
 
 
 def _say(text: str, *, passing: bool = False) -> None:
@@ -89,13 +85,16 @@ class Search:
         self._rankings: dict[Hashable, list[int]] = {}
         self._starts: dict[Hashable, int] = {}
 
-    def choose(self, launch: Launch) -> tuple[Trial, bool]:
-        """The candidate to run, and whether later launches like this one should run it too."""
+    def trials(self, launch: Launch) -> list[Trial]:
         given = self.space.given(launch.arguments, launch.keywords)
-        trials = [
+        return [
             Trial(each, self.space.values(each, given), launch)
             for each in self.space.candidates(given)
         ]
+
+    def choose(self, launch: Launch) -> tuple[Trial, bool]:
+        """The candidate to run, and whether later launches like this one should run it too."""
+        given, trials = self.space.given(launch.arguments, launch.keywords), self.trials(launch)
         first = self._first_traced(trials, size_classes.of_types(launch, given))
         ranked, lasting = trials, True
         if first and len(trials) > 1 and not first.choice.device.runs_ir:
@@ -120,7 +119,7 @@ class Search:
         key = (
             "tuned",
             __version__,
-            _model(device),
+            model_of(device),
             device.target.name,
             size_classes.stable((kernel.function, kernel.options)),
             size_classes.stable([trial.candidate.settings for trial in trials]),
@@ -133,7 +132,7 @@ class Search:
                     rows = json.loads(cached(key, lambda: _tune(first, trials)))
                     timings = [Timing(dict(trials[k].candidate.settings), *row) for k, *row in rows]
                     arrays = size_classes.described(first.choice)
-                    self.results.append(Result(_model(device), arrays, timings))
+                    self.results.append(Result(model_of(device), arrays, timings))
                     self._rankings[key] = [number for number, *_ in rows]
         return self._rankings[key]
 
@@ -158,7 +157,7 @@ def _tune(first: Trial, trials: Sequence[Trial]) -> bytes:
     ranked = sorted(trials, key=lambda trial: times.get(trial, float("inf")))
     _say(
         f"{name} is fastest with {spelled(ranked[0].candidate.settings)}: "
-        f"{_duration(times[ranked[0]])} ({len(times)} of {len(trials)} candidates fit, "
+        f"{duration(times[ranked[0]])} ({len(times)} of {len(trials)} candidates fit, "
         f"compiling {compiled - start:.1f} s, timing {time.perf_counter() - compiled:.1f} s)"
     )
     rows = [

@@ -12,7 +12,7 @@ from lanewise.diagnostics import CompileError
 from lanewise.dialects import nvgpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.values import Array, describe, strong, weak_int
-from lanewise.ir import OpKind, Value, types
+from lanewise.ir import Value, types
 from lanewise.language import indexing, operands, threads
 from lanewise.language.primitives import refuse
 from lanewise.language.threads import constant_axis, has, shared, thread_id
@@ -48,32 +48,38 @@ def remote(array: Any, rank: Any) -> Any:
     return Array(own.storage, pointer, own.shape, own.strides)
 
 
-def _plain(name: str, kind: OpKind, summary: str, **attributes: Any) -> Any:
-    def body() -> None:
-        current().build.emit(kind, **attributes)
-
-    body.__name__, body.__doc__ = name, summary
-    return macro(body)
+@macro
+def cluster_arrive() -> None:
+    """The first half of a cluster barrier."""
+    current().build.emit(nvgpu.CLUSTER_ARRIVE, cooperates=True)
 
 
-cluster_arrive = _plain(
-    "cluster_arrive", nvgpu.CLUSTER_ARRIVE, "The first half of a cluster barrier.", cooperates=True
-)
-cluster_wait = _plain(
-    "cluster_wait", nvgpu.CLUSTER_WAIT, "The second half of a cluster barrier.", cooperates=True
-)
-wait_for_previous = _plain(
-    "wait_for_previous",
-    nvgpu.WAIT_FOR_PREVIOUS_GRID,
-    "Wait for the stream's earlier kernel to end, and see its writes.",
-)
-launch_dependents = _plain(
-    "launch_dependents",
-    nvgpu.LAUNCH_DEPENDENTS,
-    "Let the next kernel start, if it has `dependent=True`.",
-)
-_arrive_relaxed = _plain("arrive_relaxed", nvgpu.CLUSTER_ARRIVE, "", cooperates=True, relaxed=True)
-_publish_barriers = _plain("publish_barriers", nvgpu.MBARRIER_INIT_FENCE, "")
+@macro
+def cluster_wait() -> None:
+    """The second half of a cluster barrier."""
+    current().build.emit(nvgpu.CLUSTER_WAIT, cooperates=True)
+
+
+@macro
+def wait_for_previous() -> None:
+    """Wait for the stream's earlier kernel to end, and see its writes."""
+    current().build.emit(nvgpu.WAIT_FOR_PREVIOUS_GRID)
+
+
+@macro
+def launch_dependents() -> None:
+    """Let the next kernel start, if it has `dependent=True`."""
+    current().build.emit(nvgpu.LAUNCH_DEPENDENTS)
+
+
+@macro
+def _arrive_relaxed() -> None:
+    current().build.emit(nvgpu.CLUSTER_ARRIVE, cooperates=True, relaxed=True)
+
+
+@macro
+def _publish_barriers() -> None:
+    current().build.emit(nvgpu.MBARRIER_INIT_FENCE)
 
 
 def cluster_barrier() -> None:

@@ -209,15 +209,23 @@ def scatter(array: Any, indices: Any, t: Any, *, mask: Any = None) -> None:
     _at_indices(array, indices, mask, None, write, t)
 
 
-def _atomic(function: Any) -> Any:
-    def update(array: Any, indices: Any, t: Any, *, mask: Any = None) -> Any:
-        return _at_indices(array, indices, mask, 0, lambda at, x: function(array, at, x), t)
-
-    update.__name__ = function.name
-    update.__doc__ = f"gpu.{function.name} for each element of `t`. It gives the old values."
-    return macro(update)
+def _update(function: Any, array: Any, indices: Any, t: Any, mask: Any) -> Any:
+    return _at_indices(array, indices, mask, 0, lambda at, x: function(array, at, x), t)
 
 
-atomic_add, atomic_min, atomic_max = map(
-    _atomic, (atomics.atomic_add, atomics.atomic_min, atomics.atomic_max)
-)
+@macro
+def atomic_add(array: Any, indices: Any, t: Any, *, mask: Any = None) -> Any:
+    """gpu.atomic_add for each element of `t`. It gives the old values."""
+    return _update(atomics.atomic_add, array, indices, t, mask)
+
+
+@macro
+def atomic_min(array: Any, indices: Any, t: Any, *, mask: Any = None) -> Any:
+    """gpu.atomic_min for each element of `t`. It gives the old values."""
+    return _update(atomics.atomic_min, array, indices, t, mask)
+
+
+@macro
+def atomic_max(array: Any, indices: Any, t: Any, *, mask: Any = None) -> Any:
+    """gpu.atomic_max for each element of `t`. It gives the old values."""
+    return _update(atomics.atomic_max, array, indices, t, mask)
