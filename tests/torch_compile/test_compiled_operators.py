@@ -136,6 +136,14 @@ def test_gelu_is_right_for_every_bfloat16(device):
     torch.testing.assert_close(compiled(F.gelu)(x).double(), exact, rtol=2**-8, atol=1e-10)
 
 
+def test_a_float_that_changes_stays_in_the_region(device, backend):
+    function, x = compiled(lambda x, gain: x.sin() * gain + 1), torch.randn(8, device=device)
+    for gain in (0.5, 1.5, 2.5):
+        with backend.report() as found:
+            torch.testing.assert_close(function(x, gain), x.sin() * gain + 1)
+    assert len(found.plans) == 1
+
+
 def test_an_unknown_option_is_refused():
     with pytest.raises(Exception, match="place"):
         compiled(lambda x: x + 1, options={"plaec": "cpu"})(torch.ones(2))

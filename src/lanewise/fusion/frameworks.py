@@ -216,4 +216,5 @@ def leading_framework(script: Script, inputs: Sequence[Input]) -> Framework:
         view = arrays.view_of(nothing)
         assert view is not None
         given = [Input(nothing, view, "", "", passed=False)]
+    given = [each for each in given if arrays.is_tracer(each.item)] or given
     return framework_of(script, min(given, key=lambda each: (not each.view.place, not each.passed)))

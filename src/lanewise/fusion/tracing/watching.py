@@ -24,7 +24,7 @@ from lanewise.frontend.reads import is_immutable, same_value
 from lanewise.fusion.tracing.recording import Input, Origin, is_library, recording
 from lanewise.fusion.tracing.scalars import BINARY, COMPARISONS, Scalar, is_number, plain
 from lanewise.fusion.tracing.values import Traced, of_input
-from lanewise.runtime.arrays import view_of
+from lanewise.runtime.arrays import dense_view, is_tracer, view_of
 
 _CHANGING = np.random.Generator | np.random.RandomState | random.Random
 _READING_METHODS = frozenset({"get", "keys", "values", "items", "index", "count", "copy"})
@@ -128,7 +128,8 @@ class Watcher:
                 f"`{source.name}` is left over from an earlier trace of a fused function.",
                 "Return it from that function, and do not keep it anywhere else.",
             )
-        if (view := view_of(item)) is not None:
+        view = dense_view(item.shape, item.dtype, True) if is_tracer(item) else view_of(item)
+        if view is not None:
             return of_input(Input(item, view, variable, source.name, source.passed))
         return Watched(item, source, self)
 

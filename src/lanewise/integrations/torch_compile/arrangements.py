@@ -20,6 +20,7 @@ operation("transpose.int", Sort.VIEW)(lambda _, x, a, b: np.swapaxes(x, a, b) if
 operation("unsqueeze", Sort.VIEW)(lambda _, x, axis: np.expand_dims(x, axis))
 operation("select.int", Sort.VIEW)(lambda _, x, axis, index: part(x, axis, index))
 operation("diagonal", Sort.VIEW)(lambda _, x, *axes: np.diagonal(x, *axes))
+operation("repeat")(lambda _, x, counts: np.tile(x, counts))
 operation("flip")(lambda _, x, axes: np.flip(x, tuple(axes)) if x.ndim else x)
 
 

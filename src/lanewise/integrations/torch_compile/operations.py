@@ -61,12 +61,14 @@ OPERATIONS: dict[Any, Operation] = {}
 def operation(
     names: str, sort: Sort = Sort.OTHER, accepts: Callable[..., Any] | None = None
 ) -> Callable[[Body], Body]:
-    """`names` are overloads in aten. One without a dot is the default."""
+    """`names` are overloads, by default in aten. One without a dot is the default overload."""
 
     def decorate(body: Body) -> Body:
         for name in names.split():
-            packet, _, overload = name.partition(".")
-            operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            library, _, own = name.rpartition("::")
+            packet, _, overload = own.partition(".")
+            overloads = getattr(getattr(torch.ops, library or "aten"), packet)
+            operator = getattr(overloads, overload or "default")
             OPERATIONS[operator] = Operation(body, sort, accepts)
         return body
 

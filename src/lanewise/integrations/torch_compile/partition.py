@@ -23,8 +23,9 @@ from lanewise.integrations.torch_compile.operations import (
     memory_order,
     tensors_in,
 )
-from lanewise.integrations.torch_compile.regions import ON_SIZES, Region
+from lanewise.integrations.torch_compile.regions import ON_SIZES, Region, is_host_number
 
+_ARITHMETIC = {getattr(torch.ops.aten, name).Tensor for name in ("add", "sub", "mul", "div")}
 _MOST_AXES = 16
 _MOST_NODES = 4000  # Each becomes several of a trace's, which has a limit.
 
@@ -33,14 +34,13 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return (
         tensor.dtype in TYPES
         and tensor.layout == torch.strided
-        and tensor.device.type in ("cpu", "cuda")
         and tensor.ndim <= _MOST_AXES
         and not (tensor.is_nested or tensor.is_neg())
     )
 
 
-def _sort_of(node: fx.Node) -> Sort | None:
-    """None if it stays in PyTorch."""
+def _sort_of(node: fx.Node, kind: str) -> Sort | None:
+    """None if it stays in PyTorch, as does all that is on another `kind` of device."""
     found = OPERATIONS.get(node.target) if node.op == "call_function" else None
     results = list(tensors_in(example_of(node)))
     if found is None or not results:
@@ -51,7 +51,9 @@ def _sort_of(node: fx.Node) -> Sort | None:
     if Call(node).needs_only_first_result():
         del results[1:]
     tensors = [*results, *tensors_in([example_of(each) for each in node.all_input_nodes])]
-    if not all(map(_is_plain, tensors)) or len({each.device for each in tensors}) > 1:
+    numbers_pass = node.target in _ARITHMETIC and kind != "cpu"
+    devices = {each.device for each in tensors if not (numbers_pass and is_host_number(each))}
+    if not all(map(_is_plain, tensors)) or [each.type for each in devices] != [kind]:
         return None
     is_dense = found.sort is Sort.VIEW or None not in map(memory_order, results)
     return found.sort if is_dense and not keywords.get("pin_memory") else None
@@ -59,6 +61,10 @@ def _sort_of(node: fx.Node) -> Sort | None:
 
 def _writes(node: fx.Node) -> bool:
     return bool(getattr(getattr(node.target, "_schema", None), "is_mutable", False))
+
+
+def _has_tensor(node: fx.Node) -> bool:
+    return next(tensors_in(example_of(node)), None) is not None
 
 
 def _device(node: fx.Node) -> torch.device:
@@ -76,11 +82,13 @@ class _Partition:
         self._late: set[fx.Node] = set()  # What cannot be had before the open region has run.
         # A tensor that is written later must be one tensor, and not be made twice.
         self._is_pure = not any(map(_writes, graph.nodes))
+        tensors = tensors_in([example_of(each) for each in graph.nodes])
+        self._kind = "cuda" if any(each.device.type == "cuda" for each in tensors) else "cpu"
         for node in graph.nodes:
             self._place(node)
 
     def _place(self, node: fx.Node) -> None:
-        inputs, sort = node.all_input_nodes, _sort_of(node)
+        inputs, sort = node.all_input_nodes, _sort_of(node, self._kind)
         is_late = not self._late.isdisjoint(inputs)
         is_item = node.target is operator.getitem
         is_size = node.target in ON_SIZES and node.op == "call_function"
@@ -104,7 +112,7 @@ class _Partition:
             self.stages.append(node)
 
     def _is_positional(self, node: fx.Node) -> bool:
-        tensors = (each for each in node.all_input_nodes if any_tensor(each))
+        tensors = (each for each in node.all_input_nodes if _has_tensor(each))
         return self._positional.issuperset(tensors)
 
     def _repeat(self, node: fx.Node, is_late: bool) -> None:
@@ -127,10 +135,6 @@ class _Partition:
             found |= new
             pending += new
         return found
-
-
-def any_tensor(node: fx.Node) -> bool:
-    return next(tensors_in(example_of(node)), None) is not None
 
 
 def with_regions(module: fx.GraphModule, place: str | None) -> fx.GraphModule:

@@ -132,6 +132,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 for _name, _function in _FUNCTIONS.items():
     _in_result_type(_name, _function)
+operation("prims::convert_element_type", Sort.POINTWISE)(lambda _, x, dtype: x)
 
 
 def _comparison(name: str, function: Any) -> None:
@@ -170,6 +171,7 @@ def _full(call: Call, shape: Any, value: Any, **_: Any) -> Any:
     return creation.full(shape, typed(value, call.dtype), call.dtype.scalar_type)
 
 
+operation("empty.memory_format", Sort.POINTWISE)(lambda call, shape, **_: _full(call, shape, 0))
 operation("scalar_tensor", Sort.POINTWISE)(lambda call, value, **_: _full(call, (), value))
 operation("full_like fill.Scalar", Sort.POINTWISE)(
     lambda call, x, value, **_: _full(call, x.shape, value)

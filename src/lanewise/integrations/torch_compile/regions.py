@@ -75,6 +75,11 @@ def _unfrozen(item: Any) -> Any:
     return list(map(_unfrozen, item)) if isinstance(item, list | tuple) else item
 
 
+def is_host_number(item: Any) -> bool:
+    """Torch lets it meet a tensor on a GPU. That is how it passes a float that changes."""
+    return isinstance(item, torch.Tensor) and item.device.type == "cpu" and not item.ndim
+
+
 class Region(torch.nn.Module):
     """`nodes` are in order. They take only `operands` from outside, and give only `results`."""
 
@@ -95,8 +100,12 @@ class Region(torch.nn.Module):
             for number, order in enumerate(self._orders)
             if list(order) != sorted(order)
         ]
+        examples = [example_of(each) for each in operands]
+        self._numbers = [
+            k for k, e in enumerate(examples) if device.type != "cpu" and is_host_number(e)
+        ]
         # It tells a region that takes no tensor where its results belong.
-        has_tensor = any(isinstance(example_of(each), torch.Tensor) for each in operands)
+        has_tensor = any(getattr(each, "device", None) == device for each in examples)
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
             self._anchor = () if has_tensor else (torch.empty(1, device=device),)
 
@@ -114,10 +123,16 @@ class Region(torch.nn.Module):
             values[node] = apply(node, _unfrozen(arguments), named)
         return [values[each] for each in self.results]
 
+    def _arguments(self, given: Sequence[Any]) -> list[Any]:
+        arguments = [*given, *self._anchor]
+        for position in self._numbers:
+            arguments[position] = arguments[position].item()
+        return arguments
+
     def run(self, *given: Any) -> list[Any]:
         if self.refusal is None:
             try:
-                results: list[Any] = self._fused(*given, *self._anchor)
+                results: list[Any] = self._fused(*self._arguments(given))
             except CompileError as error:
                 self.refusal = error
                 warnings.warn(
@@ -130,7 +145,7 @@ class Region(torch.nn.Module):
         return self._evaluate(given, _eager)
 
     def explain(self, *given: Any, target: Any = None) -> Plan:
-        return self._fused.explain(*given, *self._anchor, target=target)
+        return self._fused.explain(*self._arguments(given), target=target)
 
 
 def _permuted(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
