@@ -113,6 +113,26 @@ def framework_of(cls: type) -> str:
     return next((name for name in packages if name in ("torch", "cupy", "jax", "jaxlib")), "")
 
 
+def is_tracer(item: Any) -> bool:
+    """Whether it stands for an array while JAX traces a function."""
+    return _is_tracer_class(type(item))
+
+
+def _is_tracer_class(cls: type) -> bool:
+    return issubclass(cls, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+
+
+def dense_view(shape: Sequence[int], dtype: Any, readonly: bool = False) -> View:
+    """That of an array in C's order, which has no memory yet. `dtype` is NumPy's."""
+    element = _supported(elements.of_numpy(dtype) if isinstance(dtype, np.dtype) else None, dtype)
+    if not all(isinstance(size, int) for size in shape):
+        raise LaunchError(
+            f"The shape {tuple(shape)} is symbolic, and a launch is prepared for exact sizes."
+        )
+    strides = tuple(dense_strides(shape, element.itemsize))
+    return View(0, tuple(shape), strides, element, None, readonly)
+
+
 def view_of(item: Any) -> View | None:
     """None if `item` is not an array."""
     cls: type = type(item)
@@ -149,6 +169,8 @@ def _reader_for(cls: type) -> Callable[[Any], View | None]:
         return _of_torch
     if framework == "cupy" and hasattr(cls, "strides"):
         return _of_cupy
+    if _is_tracer_class(cls):
+        return _refuse_tracer
     if hasattr(cls, "__dlpack__"):
         return functools.partial(_of_dlpack, immutable=framework.startswith("jax"))
     return _of_interfaces
@@ -166,6 +188,13 @@ def _of_resident(item: Any) -> View:
 
 def _refuse_mask(_: Any) -> View:
     raise LaunchError("A kernel would ignore the mask of this array.", "Pass its .data and .mask.")
+
+
+def _refuse_tracer(_: Any) -> View:
+    raise LaunchError(
+        "JAX is tracing this array, so it has no memory yet.",
+        "Wrap the kernel with lanewise.jax_function(), and pass the array as an argument.",
+    )
 
 
 def _of_buffer(item: Any) -> View:

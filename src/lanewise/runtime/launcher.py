@@ -23,6 +23,7 @@ from lanewise.targets.launch_record import BLOCK, DYNAMIC_SHARED, EXTENT, GRID, 
 
 _MISSED, _LAUNCHED, _RAISED = range(3)
 _NO_STREAM, _BAD_STREAM = -1, -2
+NOT_RUN = -1
 
 
 def _read_sizes(table: Table, given: Any, sizes: Any) -> Integer:
@@ -84,7 +85,7 @@ def _same_call(table: Table, count: Integer, keywords: Integer) -> Bool:
     return keywords == table.keywords or cpython.equal(keywords, table.keywords)
 
 
-def _best_for(address: Integer, words: Any) -> Bool:
+def best_for(address: Integer, words: Any) -> Bool:
     """Whether the table's facts hold, and those of no faster variant do."""
     offsets, position = memory(address + unpack(Table, address).facts), 0
     while record.failing_fact(words, memory(address + offsets[position]), 0) >= 0:
@@ -103,7 +104,8 @@ def _call_driver(table: Table, words: Any, stream: Integer, places: Any) -> Inte
     return int(foreign(table.launch, np.int32, table.kernel, *sizes, stream, places, 0))
 
 
-def _launch_on_gpu(address: Integer, words: Any, stream: Integer) -> Integer:
+def launch_on_gpu(address: Integer, words: Any, stream: Integer, locked: bool = True) -> Integer:
+    """Gives 0 if nothing was launched. `locked` is whether this thread holds Python's lock."""
     table, context = unpack(Table, address), local(1, np.int64)
     context[0] = 0  # A driver may write only its low half.
     if memory(memory(table.doorbell)[0])[0] or foreign(table.get_context, np.int32, context):
@@ -120,32 +122,40 @@ def _launch_on_gpu(address: Integer, words: Any, stream: Integer) -> Integer:
     status = foreign(table.fill_maps, int, table.plans, words, table.encode) if table.plans else 0
     if not status:
         # The driver blocks when its queue is full, and other threads must be able to run then.
-        thread = foreign("PyEval_SaveThread", int)
+        thread = foreign("PyEval_SaveThread", int) if locked else 0
         status = _call_driver(table, words, stream, places)
-        foreign("PyEval_RestoreThread", None, thread)
+        if locked:
+            foreign("PyEval_RestoreThread", None, thread)
     if context[0] != table.context and context[0] != table.no_context:
         foreign(table.set_context, np.int32, context[0])
     return _MISSED if status else _LAUNCHED
 
 
-def _launch_on_cpu(table: Table, words: Any) -> Integer:
+def run_on_cpu(table: Table, words: Any, faults: Any, locked: bool = True) -> Integer:
+    """The scheduler's outcome, or NOT_RUN. `faults` has a word more than the fault channel."""
     threads = float(words[EXTENT]) * float(words[EXTENT + 1]) * float(words[EXTENT + 2])
     shared, dispatch = threads >= float(table.shared_from), memory(table.pool)[pool.DISPATCH]
     if shared and not dispatch:
-        return _MISSED
-    faults = local(launch_record.FAULT_WORDS + 1, np.int64)
+        return NOT_RUN
     words[launch_record.FAULTS], faults[launch_record.CLAIMED] = address_of(faults), 0
     faults[launch_record.DOORBELL] = address_of(faults[launch_record.FAULT_WORDS :])
-    thread = foreign("PyEval_SaveThread", int)
+    thread = foreign("PyEval_SaveThread", int) if locked else 0
     if shared:
         outcome = foreign(dispatch, int, table.pool, table.kernel, words)
     else:
         outcome = foreign(table.kernel, int, words, 0, 1)
-    foreign("PyEval_RestoreThread", None, thread)
+    if locked:
+        foreign("PyEval_RestoreThread", None, thread)
+    return NOT_RUN if outcome == scheduler.TOO_MANY_BLOCKS else outcome
+
+
+def _launch_on_cpu(table: Table, words: Any) -> Integer:
+    faults = local(launch_record.FAULT_WORDS + 1, np.int64)
+    outcome = run_on_cpu(table, words, faults)
+    if outcome == NOT_RUN:
+        return _MISSED
     if not outcome and not faults[launch_record.CLAIMED]:
         return _LAUNCHED
-    if outcome == scheduler.TOO_MANY_BLOCKS:  # Nothing has run.
-        return _MISSED
     numbers = [foreign("PyLong_FromLongLong", int, each) for each in (outcome, address_of(faults))]
     release(cpython.call(table.failed, *numbers))
     for number in numbers:
@@ -175,9 +185,9 @@ def attempt(address: Integer, given: Integer, count: Integer, keywords: Integer)
             fits, stream = own >= 0 and stream in (_NO_STREAM, own), own
     outcome = _MISSED
     if fits and record.complete_geometry(words, limits) == record.FITS:
-        if _best_for(address, words):
+        if best_for(address, words):
             if unpack(Table, address).launch:
-                outcome = _launch_on_gpu(address, words, max(stream, 0))
+                outcome = launch_on_gpu(address, words, max(stream, 0))
             else:
                 outcome = _launch_on_cpu(unpack(Table, address), words)
     for position in range(owned_count):

@@ -222,8 +222,11 @@ def _located(location: Location, failed: Callable[..., None], *details: int) -> 
         raise error.with_traceback(None) from None
 
 
-def write(launch: Launch, kind: Hashable) -> Shortcut | None:
-    """None if this launch takes something that only Python can do."""
+def write(launch: Launch, kind: Hashable, for_python: bool = True) -> Shortcut | None:
+    """None if this launch takes something that only Python can do.
+
+    A table that is not `for_python` has a launcher of its own, and does not wait for the usual one.
+    """
     writer, kernel = _Writer(launch), launch.kernel
     try:
         for read in launch.reads:
@@ -245,7 +248,7 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
         contents.extend(numbers)
         return 8 * (len(Table._fields) + len(contents) - len(numbers))
 
-    entry, attempt, read_row = _native_functions()
+    entry, attempt, read_row = _native_functions() if for_python else (0, 0, 0)
     table = Table(
         attempt=attempt,
         read=read_row,

@@ -1,0 +1,1 @@
+"""Runs kernels and fused functions inside programs that JAX compiles, through XLA's FFI."""
