@@ -14,7 +14,7 @@ from lanewise.diagnostics import (
     UnsupportedFeature,
 )
 from lanewise.frontend import dtypes
-from lanewise.frontend.annotations import Array, Const
+from lanewise.frontend.annotations import Const
 from lanewise.frontend.hooks import Hooks
 from lanewise.frontend.overlays import Overlays
 from lanewise.kernels.ahead_of_time import compile
@@ -27,6 +27,9 @@ from lanewise.targets import Target, target
 from lanewise.version import __version__
 
 if TYPE_CHECKING:
+    # No other form lets a checker accept the number in `Array[float32, 2]`.
+    from typing import Annotated as Array
+
     from lanewise import amdgpu, cuda, tile, types
     from lanewise.backends.sim.counting import count_accesses
     from lanewise.cuda.ufuncs.on_host import guvectorize, vectorize
@@ -38,6 +41,8 @@ if TYPE_CHECKING:
     from lanewise.measuring.limits import device_limits
     from lanewise.measuring.measurements import bench
     from lanewise.measuring.sweeps import sweep
+else:
+    from lanewise.frontend.annotations import Array
 
 __all__ = [
     "Array",

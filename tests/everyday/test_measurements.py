@@ -51,7 +51,7 @@ def test_a_kernels_bytes_are_those_of_the_arrays_that_it_touches(place):
     bound = saxpy.on(place)
     assert bench(bound[4, 256], 2.0, X, Y.copy(), np.ones(99)).bytes == 3 * 4096
     assert bench(bound[4, 256], 2.0, np.broadcast_to(X[0], 1024), Y.copy()).bytes == 2 * 4096 + 4
-    assert bench(bound[0, 256], 2.0, X, Y).bytes in (None, 0)
+    assert bench(bound[0, 256], 2.0, X, Y).bytes == 0
     tuned = bench(doubled.on(place)[lambda N: 1024 // N], X, Y.copy())
     assert (tuned.bytes, tuned.flops, tuned.place.partition(":")[0]) == (2 * 4096, None, place)
 
@@ -83,10 +83,14 @@ def test_limits_are_measured_once(place, monkeypatch):
     assert min(figures) > 0
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "gfx942"])
-def test_the_multiply_adds_are_not_optimised_away(target):
-    text = lw.compile(limits._multiply_and_add, X, 5, target=target).llvm
-    assert text.count("call float @llvm.fma") + text.count(" float @llvm.fma.f32(float %") >= 12
+def test_the_kernels_that_find_the_limits_do_all_the_work_that_is_counted():
+    x = np.float64([0.5, 0.25])
+    limits._multiply_and_add.on("cpu").over(2)(done := x.copy(), 3)
+    chains = x + np.arange(limits._CHAINS)[:, None]
+    np.testing.assert_allclose(done, (((chains * x + x) * x + x) * x + x).sum(0))
+    a, c = np.arange(64.0).reshape(8, 8), np.empty((8, 8))
+    limits._product.on("cpu")[2, 2](a, a, c, 4, 4, 4)
+    np.testing.assert_array_equal(c, a @ a.T)
 
 
 def test_device_arrays(torch_gpu):

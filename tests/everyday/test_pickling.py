@@ -3,6 +3,7 @@ import functools
 import pickle
 import sys
 import threading
+import warnings
 
 import cloudpickle
 import numpy as np
@@ -132,7 +133,8 @@ def launched(kernel, *more, extent=8, subscript=None):
     (kernel[subscript] if subscript else kernel.over(extent))(x, *more)
     return x
 """
-NOTEBOOK = run_cells(HELPERS, KERNELS)
+with warnings.catch_warnings(action="ignore"):  # There may be no GPU for cuda.jit.
+    NOTEBOOK = run_cells(HELPERS, KERNELS)
 X = np.arange(8, dtype=np.float32)
 
 

@@ -6,6 +6,7 @@ Many come from factories, under names that pickle cannot find. They are found by
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
@@ -54,9 +55,15 @@ def _index(modules: tuple[str, ...]) -> dict[int, tuple[Any, Path]]:
 
 def reference_to(item: Any) -> tuple[Any, Path] | None:
     """What `__reduce__` should give for `item`, if one of Lanewise's modules holds it."""
-    ours = (name for name in list(sys.modules) if name.partition(".")[0] == "lanewise")
-    _, path = _index(tuple(sorted(ours))).get(id(item), (None, None))
-    try:
-        return (follow, path) if path and follow(*path) is item else None
-    except (AttributeError, IndexError):  # It was a variable's value, and no longer is.
-        return None
+    ours = tuple(sorted(name for name in list(sys.modules) if name.partition(".")[0] == "lanewise"))
+    if found := _index(ours).get(id(item)):
+        paths = [found[1]]
+    else:  # A module may make it on demand.
+        name = getattr(item, "__name__", None)
+        paths = [(e, name) for e in ours if name in vars(sys.modules[e]).get("__all__", ())]
+    for path in paths:
+        # A variable may have another value by now.
+        with contextlib.suppress(AttributeError, IndexError):
+            if follow(*path) is item:
+                return follow, path
+    return None

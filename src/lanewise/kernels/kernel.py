@@ -31,12 +31,15 @@ class Kernel(Placed):
     # Both are attributes of the instance, each a built-in that binds its argument to the launcher.
     # A launch then runs no Python code at all.
     __slots__ = ("__getitem__", "over")
-    over: Callable[[Any], Callable[..., None]]
     is_kernel = True
 
     if TYPE_CHECKING:
 
-        def __getitem__(self, subscript: Any, /) -> Callable[..., None]: ...
+        def __getitem__(self, subscript: Any, /) -> Callable[..., None]:
+            """The launch of `[grid, block]`, or for a tile kernel of `[grid]`. Call it."""
+
+        def over(self, *extent: Any) -> Callable[..., None]:
+            """The launch of one thread for each global id in `extent`, a size or a shape."""
 
     def __init__(
         self, variants: Variants, place: str | None = None, unbound: Kernel | None = None
@@ -47,7 +50,7 @@ class Kernel(Placed):
         self._variants = variants
         parse = subscript_parser(self.options)
         self.__getitem__ = Launcher(variants, place, parse).binder(exact=False)  # type: ignore[method-assign]
-        self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)
+        self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)  # type: ignore[method-assign,assignment]
 
     def _at(self, place: str, unbound: Kernel) -> Kernel:
         return Kernel(self._variants, place, unbound)

@@ -55,10 +55,13 @@ class Launcher(Repeater):
         elif not (choice.arrays or kernel.prints or kernel.reports) and self._has_one_device():
             self._learn(call, choice, kernel)
 
-    def choose(self, subscript: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Choice:
-        """What such a launch would run."""
-        items = (*arguments, *named.values())
-        return self._variants.choose(Call(self._parse(subscript), items, tuple(named), self._place))
+    def choose(
+        self, subscript: Any, arguments: tuple[Any, ...], named: dict[str, Any]
+    ) -> Choice | None:
+        """What such a launch would run. None if its grid is empty."""
+        parsed, items = self._parse(subscript), (*arguments, *named.values())
+        call = Call(parsed, items, tuple(named), self._place)
+        return None if parsed.empty else self._variants.choose(call)
 
     def _has_one_device(self) -> bool:
         if self._place is None:

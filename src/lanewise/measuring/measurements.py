@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Self
 
-from lanewise.diagnostics import LaunchError
 from lanewise.display import html
 from lanewise.kernels.timing import duration, median_time, model_of
 from lanewise.measuring.limits import float_type, limits_of
@@ -157,9 +156,6 @@ def bench(
     }
     call = partial(function, *arguments)
     time = median_time(call, seconds, stream)
-    try:
-        work = work_of(call)
-    except LaunchError:  # The call has run, so only its grid can be at fault: it is empty.
-        work = Work()
+    work = work_of(call)
     work = work._replace(**{name: item for name, item in given.items() if item is not None})
     return Measurement(time, work._replace(place=work.place or likely_place(stream is not None)))

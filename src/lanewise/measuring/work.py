@@ -70,7 +70,8 @@ def work_of(call: partial[Any]) -> Work:
     if isinstance(function, MethodType):  # `kernel[...]` binds its subscript to a launcher.
         launcher = getattr(function.__func__, "__self__", function.__func__)
         if choose := getattr(launcher, "choose", None):
-            return _of_kernel(choose(function.__self__, arguments, keywords))
+            choice = choose(function.__self__, arguments, keywords)
+            return _of_kernel(choice) if choice else Work(bytes=0)
     views = _views((*arguments, *keywords.values()))
     place = next((view.place for view in views if view.place), None)
     if not isinstance(function, Fused):

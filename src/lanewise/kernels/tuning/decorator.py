@@ -72,8 +72,11 @@ def _launcher(search: Search, place: str | None, exact: bool) -> Callable[..., N
         search.latest = chosen.settings
         return chosen.bind(trial.subscript)(*arguments, **trial.keywords)
 
-    def choose(subscript: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Choice:
-        return search.choose(Launch(place, exact, subscript, arguments, named))[0].choice
+    def choose(subscript: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Choice | None:
+        try:
+            return search.choose(Launch(place, exact, subscript, arguments, named))[0].choice
+        except EmptyGrid:
+            return None
 
     vars(launch)["choose"] = choose  # As a `Launcher` has.
     return launch
