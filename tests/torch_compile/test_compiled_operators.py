@@ -144,6 +144,14 @@ def test_a_float_that_changes_stays_in_the_region(device, backend):
     assert len(found.plans) == 1
 
 
+def test_a_large_product_with_rows_of_an_odd_length(device):
+    x, w, bias = (
+        torch.randint(-3, 4, shape).to(device) for shape in ((2050, 8), (4099, 8), (4099,))
+    )
+    found = check(lambda *given: F.linear(*given), *(each.half() for each in (x, w, bias)))
+    assert len(found.plans[0].dispatches) > 1
+
+
 def test_an_unknown_option_is_refused():
     with pytest.raises(Exception, match="place"):
         compiled(lambda x: x + 1, options={"plaec": "cpu"})(torch.ones(2))

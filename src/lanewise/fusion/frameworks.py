@@ -17,7 +17,7 @@ from lanewise.fusion.graph import Shape
 from lanewise.fusion.recordings import Launches, TorchGraphs
 from lanewise.fusion.script import Script
 from lanewise.fusion.tracing.recording import Input
-from lanewise.runtime import arrays
+from lanewise.runtime import arrays, gradients
 from lanewise.runtime.arrays import View
 
 
@@ -38,6 +38,9 @@ class Framework:
         view = script.variable(f"{script.name(arrays.view_of)}({given.variable})")
         script.require(f"{script.name(_form)}({view}) == {script.name(_form(given.view))}")
         return script.variable(f"{view}.pointer")
+
+    def note_write(self, given: Input) -> None:
+        """Tell the framework that a call changes this array, if it keeps count."""
 
     def stream(self) -> str:
         return "0" if self.place else "None"
@@ -120,16 +123,15 @@ class _Torch(Framework):
             given.item,
             given.variable,
         )
-        if item.requires_grad and torch.is_grad_enabled():
-            raise LaunchError(
-                f"`{given.name}` requires a gradient, which a fused function would lose.",
-                "Call it under torch.no_grad(), or pass tensor.detach().",
-            )
+        keep = "To keep the gradient, call it in a torch.autograd.Function."
+        gradients.refuse_followed(given.name, item, "a fused function", keep)
         self.script.require(
             f"{variable}.shape == {tuple(item.shape)} and {variable}.stride() == {item.stride()} "
             f"and {variable}.dtype is {name(item.dtype)} and {variable}.get_device() == "
             f"{item.get_device()} and not {variable}.is_neg() "
-            f"and not ({variable}.requires_grad and {name(torch.is_grad_enabled)}())"
+            f"and not ({variable}.requires_grad and {name(torch.is_grad_enabled)}()) "
+            f"and ({name(torch.autograd.forward_ad)}._current_level < 0 "
+            f"or not {name(gradients.is_followed)}({variable}))"
             + f" and not {variable}.is_conj()"
             * item.is_complex()
         )
@@ -137,6 +139,9 @@ class _Torch(Framework):
         if item.numel():  # One whose storage has been freed has its offset for an address.
             self.script.require(f"{address} > {variable}.storage_offset() * {item.element_size()}")
         return address
+
+    def note_write(self, given: Input) -> None:
+        self.script.work.append(f"{self.script.name(gradients.mark)}({given.variable})")
 
     def stream(self) -> str:
         if not self.place:

@@ -140,6 +140,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.pieces: dict[Node, tuple[int, list[Node]]] = {}  # Of what is joined along an axis.
         self.in_memory: set[Node] = set()  # Those that are made for the sake of their layout.
+        self.blank: set[Node] = set()  # Memory that is all assigned to before it is read.
         self._locate = locate
         self._known: dict[Hashable, Node] = {}
 

@@ -61,6 +61,8 @@ class _Writer:
                 script.require(f"{address} & 15 == {given.view.pointer & 15}")
             if storage.writes and hasattr(given.item, "flags"):
                 script.require(f"getattr({given.variable}.flags, 'writeable', True)")
+            if storage.writes:
+                own.note_write(given)
             if own.place and type(own) not in self.streams:
                 self.streams[type(own)] = script.variable(own.stream())
             self.waits |= not own.keeps_order

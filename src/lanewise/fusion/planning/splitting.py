@@ -45,7 +45,8 @@ def _split_once(structure: Structure, wanted: Sequence[Node], judge: Judge) -> l
     formed, pending, seen = list[_Formed](), list[tuple[int, Node]](), set[Node]()
 
     def need(node: Node) -> None:
-        if node not in seen and node.kind is not Kind.INPUT and node.size:
+        is_made = node.kind is not Kind.INPUT and node not in structure.blank
+        if node not in seen and is_made and node.size:
             seen.add(node)
             heapq.heappush(pending, (-node.number, node))
 

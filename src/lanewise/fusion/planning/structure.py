@@ -17,6 +17,7 @@ _LONGEST_WALK = 256
 class Structure:
     def __init__(self, graph: Graph, wanted: Sequence[Node], inputs: Sequence[View]) -> None:
         nodes, self._pieces = graph.nodes, graph.pieces
+        self.blank = graph.blank
         self.users: dict[Node, list[Node]] = {node: [] for node in wanted}
         self.stored = set(wanted)  # The nodes that get a place in memory.
         self.overwriter: dict[Node, Node] = {}

@@ -188,6 +188,13 @@ def stored(array: Traced) -> Any:
     return fresh(node, dense=True)
 
 
+def blank(shape: Shape, dtype: dtypes.DType) -> Any:
+    """An array that no kernel fills. The caller assigns to every element."""
+    storage = Storage(graph().number(0, dtype, shape))
+    graph().blank.add(storage.in_memory())
+    return Traced(storage)
+
+
 def of_input(given: Input) -> Traced:
     view, active = given.view, recording()
     elements.require_numbers(view.dtype, f"`{given.name}`", "lw.fuse")

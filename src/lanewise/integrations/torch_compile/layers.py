@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,49 @@ from numpy.lib.stride_tricks import sliding_window_view
 from lanewise.frontend import dtypes
 from lanewise.fusion.numpy_api import convolution, creation, products
 from lanewise.fusion.tracing.recording import graph
-from lanewise.fusion.tracing.values import fresh, stored
-from lanewise.integrations.torch_compile.operations import Call, operation, typed
+from lanewise.fusion.tracing.values import blank, fresh, stored
+from lanewise.integrations.torch_compile.operations import Call, memory_order, operation, typed
 from lanewise.integrations.torch_compile.pointwise import scaled
+
+_ALIGNMENT, _LEAST_ROWS, _LEAST_COLUMNS = 16, 256, 4096
 
 
 def _wide(x: Any) -> Any:
     return typed(x, dtypes.accumulator(x.element))
 
 
-operation("mm bmm mv dot")(lambda _, a, b: a @ b)
+operation("bmm mv dot")(lambda _, a, b: a @ b)
 
 
-@operation("addmm baddbmm")
+@operation("baddbmm")
 def _biased_product(_: Call, bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Any:
     product = scaled(a @ b, alpha)
     return product if beta == 0 else product + scaled(bias, beta)
+
+
+@operation("addmm")
+def _linear(call: Call, bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    """The rows of a result with an odd length, such as a vocabulary's, are slow to store.
+
+    Every so many rows are out of line by the same amount. So each such set is a product of its own,
+    over the columns that are aligned in it. Two more have the few columns at the edges.
+    """
+    (height, _), width, run = a.shape, b.shape[1], _ALIGNMENT // a.itemsize
+    sets = run // math.gcd(width, run)
+    is_large = height >= sets * _LEAST_ROWS and width >= _LEAST_COLUMNS
+    # Only if its columns lie apart in memory do they stay aligned from any start.
+    if sets == 1 or not is_large or memory_order(call.examples[-1]) != (1, 0):
+        return _biased_product(call, bias, a, b, beta, alpha)
+    result, bias = blank((height, width), call.dtype), np.broadcast_to(bias, (height, width))
+    starts, count = (-first * width % run for first in range(sets)), (width // run - 1) * run
+    parts = [np.s_[first::sets, start : start + count] for first, start in enumerate(starts)]
+    for rows, columns in (np.s_[:, :run], *parts, np.s_[:, count:]):
+        given = bias[rows, columns], a[rows], b[:, columns]
+        result[rows, columns] = _biased_product(call, *given, beta, alpha)
+    return result
+
+
+operation("mm")(lambda call, a, b: _linear(call, creation.full((), 0), a, b, beta=0))
 
 
 @operation("_softmax", accepts=lambda _, x, *rest: x.ndim)

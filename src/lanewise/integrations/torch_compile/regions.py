@@ -111,7 +111,7 @@ class Region(torch.nn.Module):
 
         def region(*given: Any) -> list[Any]:
             found = zip(self._evaluate(given, _traced), self._orders, strict=True)
-            return [np.transpose(each, order).copy() for each, order in found]
+            return [np.transpose(each, order) for each, order in found]
 
         self._fused = fuse(region).on(place) if place else fuse(region)
 
