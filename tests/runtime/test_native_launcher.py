@@ -281,7 +281,9 @@ def test_torch_tensors_that_only_look_alike(torch, monkeypatch, knows_layout):
     settle(lambda: kernel[1, 8](x, y))
     with torch.inference_mode():
         assert is_native(lambda: kernel[1, 8](torch.ones(8), y))
-    assert is_native(lambda: kernel[1, 8](x.clone().requires_grad_() * 2, y))
+    followed = x.clone().requires_grad_() * 2
+    with torch.no_grad():
+        assert is_native(lambda: kernel[1, 8](followed, y))
     assert is_native(lambda: kernel[1, 8](torch.ones(0), torch.ones(0)))
     freed = torch.ones(12)[4 * knows_layout :][:8]
     freed.untyped_storage().resize_(0)

@@ -16,7 +16,7 @@ from lanewise.diagnostics import LaunchError
 from lanewise.frontend.context import Macro, current
 from lanewise.kernels.kernel import Kernel, device
 from lanewise.kernels.placing import Shipped
-from lanewise.runtime import places
+from lanewise.runtime import dynamo, places
 from lanewise.types import Signature
 from lanewise.types.classes import as_type, is_type
 from lanewise.types.reading import as_signature
@@ -92,6 +92,7 @@ class Dispatcher(Shipped):
     def _bind_by(self, binder: launches.Binder) -> None:
         self.__getitem__ = binder  # type: ignore[method-assign]
 
+    @dynamo.hiding
     def _first_configuration(self, subscript: Any) -> Callable[..., None]:
         self._require_kernel()
         place = devices.place()

@@ -22,6 +22,7 @@ from lanewise.fusion.tracing.recording import ACTIVE, location_in
 from lanewise.fusion.tracing.trace import Trace
 from lanewise.kernels.options import changed_options
 from lanewise.kernels.placing import Placed
+from lanewise.runtime import dynamo
 from lanewise.runtime.arrays import is_tracer
 from lanewise.targets import Target
 from lanewise.targets.plugins import resolve
@@ -67,10 +68,12 @@ class Fused(Placed):
     def __get__(self, owner: Any, cls: Any = None) -> Any:
         return self if owner is None else MethodType(self, owner)
 
+    @dynamo.hidden
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         result = self._latest(self.function, arguments, keywords)
         return self._search(arguments, keywords) if result is MISSED else result
 
+    @dynamo.hiding
     def _search(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if ACTIVE.get() is not None:  # It is called by another, and becomes part of that.
             return self.function(*arguments, **keywords)

@@ -15,7 +15,7 @@ from lanewise.kernels.launching import Launcher, for_the_user
 from lanewise.kernels.options import changed_options
 from lanewise.kernels.placing import Placed
 from lanewise.kernels.variants import Call, Choice, Variants
-from lanewise.runtime import configuration
+from lanewise.runtime import configuration, dynamo
 from lanewise.targets.table import feature_set
 
 
@@ -41,6 +41,7 @@ class Kernel(Placed):
         def over(self, *extent: Any) -> Callable[..., None]:
             """The launch of one thread for each global id in `extent`, a size or a shape."""
 
+    @dynamo.hiding
     def __init__(
         self, variants: Variants, place: str | None = None, unbound: Kernel | None = None
     ) -> None:

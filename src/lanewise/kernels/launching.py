@@ -11,10 +11,12 @@ from lanewise.backends.protocols import DeviceWithMemory, Loaded
 from lanewise.diagnostics import LanewiseError, LaunchError
 from lanewise.kernels import residency
 from lanewise.kernels.variants import COMPILING, Call, Choice, Variants
-from lanewise.runtime import places, staging
+from lanewise.runtime import dynamo, gradients, places, staging
 from lanewise.runtime.arrays import Resident
 from lanewise.runtime.configuration import Configuration
 from lanewise.runtime.repeater import Repeater
+
+_KEEP = "To keep the gradient, make the kernel a lanewise.torch_operator() with a backward pass."
 
 
 class Launcher(Repeater):
@@ -26,6 +28,7 @@ class Launcher(Repeater):
         self._place = place
         self._parse = parse
 
+    @dynamo.hiding
     def __call__(self, subscript: Any, /, *arguments: Any, **keywords: Any) -> None:
         try:
             configuration = self._parse(subscript)
@@ -43,11 +46,15 @@ class Launcher(Repeater):
         kernel = choice.load()
         if kernel.program.cooperative:
             residency.require_resident(choice, kernel)
+        written, objects = variant.compiled.survey.written, choice.binding.objects
+        gradients.mark_written(
+            objects[each.index] for each in choice.arrays if each.word in written
+        )
         if device.sees_host_memory:
             device.launch(kernel, words, 0)
         else:
             views = {read.word: view for read, view in choice.arrays.items()}
-            written, stream = variant.compiled.survey.written, call.configuration.stream
+            stream = call.configuration.stream
             staging.run(cast(DeviceWithMemory, device), kernel, words, views, written, stream)
         if device.sees_host_memory or any(view.place for view in choice.arrays.values()):
             self._learn(call, choice, kernel)
@@ -121,6 +128,8 @@ def refuse_misuse(call: Call, choice: Choice) -> None:
             "Launch it as kernel[grid, block](...).",
             op.location,
         )
+    for read in choice.arrays:
+        gradients.refuse_followed(read.name, choice.binding.objects[read.index], "a kernel", _KEEP)
     for read, view in choice.binding.views.items():
         if view.readonly and read.word in survey.written:
             raise LaunchError(

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any, Self
 
 from lanewise.frontend.source import definition_of
-from lanewise.runtime import places
+from lanewise.runtime import dynamo, places
 
 
 def _briefly(item: Any) -> str:
@@ -94,6 +94,7 @@ class Placed(Shipped):
     def _at(self, place: str, unbound: Self) -> Self:
         """A new binding, which shares all that has been compiled."""
 
+    @dynamo.hidden
     def on(self, place: str) -> Self:
         """The same kernel, bound to a place. Host arrays are copied there and back."""
         try:

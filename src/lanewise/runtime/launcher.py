@@ -190,6 +190,10 @@ def attempt(address: Integer, given: Integer, count: Integer, keywords: Integer)
                 outcome = launch_on_gpu(address, words, max(stream, 0))
             else:
                 outcome = _launch_on_cpu(unpack(Table, address), words)
+    for position in range(done if outcome != _MISSED and table.writes_tensors else 0):
+        readers.mark_written(
+            address + table.rows + 8 * len(Row._fields) * position, results[position]
+        )
     for position in range(owned_count):
         release(owned[position])
     if outcome == _MISSED and foreign("PyErr_Occurred", int):

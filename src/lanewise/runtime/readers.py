@@ -16,6 +16,7 @@ from lanewise.language.primitives import Bool, Integer
 from lanewise.language.threads import local
 from lanewise.runtime import cpython, record
 from lanewise.runtime.cpython import fields, release, take_int, take_truth, unpack
+from lanewise.runtime.gradients import Autograd
 from lanewise.runtime.tables import ATTRIBUTE_NAMES, Fetch, Reader, Row
 from lanewise.runtime.torch_layout import DTYPE_AND_DEVICE, Layout
 from lanewise.targets.launch_record import BEYOND, POINTER, SHAPE
@@ -99,6 +100,7 @@ def _read_array(address: Integer, item: Integer, words: Any) -> Bool:
     reader = unpack(Row, address).reader
     if reader == Reader.EXCHANGE:
         fits = _read_usual_tensor(address, item, words) or _read_tensor(address, item, words)
+        fits = fits and not _may_be_followed(unpack(Row, address), item)
     elif reader >= Reader.MEMORY:
         fits = _read_memory(unpack(Row, address), _memory_of(reader, item), words)
     elif reader == Reader.NUMPY:
@@ -187,6 +189,39 @@ def _read_tensor(address: Integer, item: Integer, words: Any) -> Bool:
     if data == body[layout.offset] * row.itemsize:  # Its storage is empty, or has been freed.
         words[POINTER] = 0
     return not body[layout.keys] & layout.lazy_keys
+
+
+def _body_word(row: Row, item: Integer, name: str) -> Integer:
+    layout = unpack(Layout, row.layout)
+    return memory(memory(item)[layout.body])[getattr(layout, name)]
+
+
+def _autograd(row: Row) -> Autograd:
+    return Autograd(*cpython.items(row.autograd)[: len(Autograd._fields)])
+
+
+def _may_be_followed(row: Row, item: Integer) -> Bool:
+    if not row.autograd or (row.layout and not _body_word(row, item, "autograd")):
+        return False
+    torch = _autograd(row)
+    level = foreign("PyDict_GetItem", int, torch.forward_mode, torch.level)
+    if not level or cpython.as_int(level) >= 0:
+        return True
+    if not take_truth(foreign("PyObject_CallNoArgs", int, torch.is_grad_enabled)):
+        return False
+    return take_truth(foreign("PyObject_GetAttr", int, item, torch.requires_grad)) != 0
+
+
+def mark_written(address: Integer, item: Integer) -> None:
+    """Count a new version of the row's array, if that is a tensor that the kernel writes."""
+    row = unpack(Row, address)
+    if not (row.autograd and row.written):
+        return
+    if not row.layout:
+        if not foreign("PyErr_Occurred", int):
+            release(cpython.call(_autograd(row).mark_written, item))
+    elif counter := _body_word(row, item, "counter"):
+        memory(counter, np.uint32)[unpack(Layout, row.layout).version] += 1
 
 
 def _attribute(owner: Integer, row: Row, name: str) -> Integer:

@@ -18,7 +18,7 @@ from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, Location
 from lanewise.frontend.elements import Compound
 from lanewise.frontend.reads import Check, Read, Step, same_value
-from lanewise.runtime import arrays, dlpack, launcher, places, readers, torch_layout
+from lanewise.runtime import arrays, dlpack, gradients, launcher, places, readers, torch_layout
 from lanewise.runtime.binding import Binding, number_bytes
 from lanewise.runtime.configuration import KnownStream, stream_handle
 from lanewise.runtime.repeater import Shortcut, api_address
@@ -208,6 +208,8 @@ class _Writer:
             dtype=rank_and_dtype,
             device=device,
             stream=exchange.current_stream * asks,
+            written=read.word in self.launch.written,
+            autograd=self.address(gradients.for_launcher()) * (read in self.launch.used),
         )
         if (layout := torch_layout.layout_for(item)) is None:
             return row._replace(is_lazy=self.address(torch_layout.is_lazy))
@@ -256,6 +258,7 @@ def write(launch: Launch, kind: Hashable, for_python: bool = True) -> Shortcut |
         keywords=writer.address(launch.keywords) if launch.keywords else 0,
         row_count=len(writer.rows),
         rows=offset([number for row in writer.rows for number in row]),
+        writes_tensors=any(row.autograd and row.written for row in writer.rows),
         limits=offset(launch.limits),
         facts=offset([*map(offset, launch.facts), 0]),
         parameter_count=len(kernel.program.parameters),

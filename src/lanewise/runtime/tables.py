@@ -23,6 +23,7 @@ class Table(NamedTuple):
     keywords: Any = 0
     row_count: Any = 0
     rows: Any = 0
+    writes_tensors: Any = 0
     limits: Any = 0
     # Offsets of fact tables, then 0. All but the last belong to faster variants, and must fail.
     facts: Any = 0
@@ -100,3 +101,4 @@ class Row(NamedTuple):
     stream: Any = 0  # What gives the framework's current stream, in the first row that has it.
     layout: Any = 0  # For a torch tensor, a `torch_layout.Layout` or else a function to ask.
     is_lazy: Any = 0
+    autograd: Any = 0  # A `gradients.Autograd`, for a tensor that the kernel is given.

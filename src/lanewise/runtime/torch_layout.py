@@ -18,12 +18,13 @@ DTYPE_AND_DEVICE = 0xFF_FFFF_FFFF  # The first two bytes of the traits, and the 
 _MOST_INLINE_AXES = 5  # Torch keeps any more sizes and strides elsewhere.
 _WORDS_FROM_SIZES = 14  # A TensorImpl has at least so many from its sizes on.
 _STORAGE_WORDS = 8
+_COUNTER_HALVES = 6
 
 
 class Layout(NamedTuple):
     """The positions of words, and then what some of them hold in a usual tensor."""
 
-    body: Any  # In the Python object. It points to the TensorImpl, which has the next seven.
+    body: Any  # In the Python object. It points to the TensorImpl, which has the next nine.
     storage: Any
     ndim: Any
     sizes: Any
@@ -31,6 +32,9 @@ class Layout(NamedTuple):
     offset: Any
     traits: Any  # The dtype, the device and some flags.
     keys: Any  # The dispatch keys.
+    autograd: Any  # It is 0 unless autograd has had to do with the tensor.
+    counter: Any  # It points to the count of versions, unless the tensor is only for inference.
+    version: Any  # In that counter, in units of 32 bits.
     data: Any  # In the StorageImpl.
     deleter: Any  # Memory that is copied on write, or that a graph has reclaimed, has its own.
     lazy_keys: Any
@@ -49,6 +53,23 @@ def _words(address: int, count: int) -> list[int]:
     return list((ctypes.c_int64 * count).from_address(address))
 
 
+def _search_autograd(torch: Any, count: int) -> tuple[int, int, int]:
+    """Among the first `count` words of a TensorImpl."""
+    with torch.inference_mode():
+        bare = torch.empty(1, device="cpu")
+    with torch.inference_mode(False):
+        probe = torch.empty(1, device="cpu")
+        without, before = _words(bare._cdata, count), _words(probe._cdata, count)
+        after = _words(probe.requires_grad_()._cdata, count)
+        (autograd,) = (at for at in range(count) if after[at] and not before[at])
+        alias = probe.detach()  # It shares the counter.
+        shared = _words(alias._cdata, count)
+        (counter,) = (at for at in range(count) if shared[at] == before[at] != 0 == without[at])
+        halves = (ctypes.c_uint32 * _COUNTER_HALVES).from_address(before[counter])
+        torch.autograd.graph.increment_version([alias] * 37)
+        return autograd, counter, list(halves).index(probe._version)
+
+
 def _search(torch: Any) -> Layout:
     core = torch._C
     probe = torch.empty(999, dtype=torch.int16, device="cpu").as_strided((3, 5), (71, 11), 137)
@@ -63,6 +84,7 @@ def _search(torch: Any) -> Layout:
     data = in_storage.index(storage.data_ptr())
     (deleter,) = (at for at in (data + 1, data + 2) if in_storage[at] != storage.data_ptr())
     lazy = core.DispatchKeySet(core.DispatchKey.Negative).add(core.DispatchKey.Conjugate)
+    autograd, counter, version = _search_autograd(torch, sizes)
     layout = Layout(
         body=_words(id(probe), core.TensorBase.__basicsize__ // 8).index(probe._cdata),
         storage=body.index(storage._cdata),
@@ -72,6 +94,9 @@ def _search(torch: Any) -> Layout:
         offset=body.index(137),
         traits=keys - 1,
         keys=keys,
+        autograd=autograd,
+        counter=counter,
+        version=version,
         data=data,
         deleter=deleter,
         lazy_keys=lazy.raw_repr(),

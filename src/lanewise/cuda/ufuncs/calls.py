@@ -17,6 +17,7 @@ from lanewise.cuda.ufuncs.loops import Definition, Layout, Loop, Loops, is_numbe
 from lanewise.cuda.ufuncs.plans import Plan, shapes_of
 from lanewise.diagnostics import CompileError
 from lanewise.kernels.placing import Shipped
+from lanewise.runtime import dynamo, gradients
 from lanewise.targets.built_in import HOST
 
 _MOST_PLANS = 256
@@ -50,6 +51,7 @@ class Gufunc(Shipped):
             raise TypeError(f"The signatures of {self.__name__} differ in length.")
         self._plans: dict[Hashable, Plan] = {}
 
+    @dynamo.hidden
     def __call__(self, *arguments: Any, out: Any = None, stream: Any = 0) -> Any:
         if len(arguments) == self.nin and self.nout == 1 and type(out) is not tuple:
             operands = [*arguments, out]
@@ -84,6 +86,7 @@ class Gufunc(Shipped):
             return context_at(*places)
         return current_context() if self._definition.for_cuda else context_at(HOST)
 
+    @dynamo.hiding
     def _call_slowly(self, given: list[Any], stream: Any) -> Any:
         inputs = [each if is_number(each) else as_array(each) for each in given[: self.nin]]
         outputs = list(map(_as_output, given[self.nin :]))
@@ -102,6 +105,7 @@ class Gufunc(Shipped):
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             plan = self._plans[key] = Plan(context, loop, self._layout, operands, shapes)
+        gradients.mark_written(given[self.nin :])
         made = plan.run(operands, stream)
         results = [
             self._delivered(*pair, stays, stream)

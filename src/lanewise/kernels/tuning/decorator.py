@@ -13,6 +13,7 @@ from lanewise.kernels.tuning.candidates import Settings, Space, combinations, wa
 from lanewise.kernels.tuning.search import Result, Search
 from lanewise.kernels.tuning.size_classes import of_arguments, of_constant
 from lanewise.kernels.tuning.trials import EmptyGrid, Launch, Trial
+from lanewise.runtime import dynamo
 from lanewise.kernels.variants import Choice
 
 _MOST_SHAPES = 4096
@@ -42,6 +43,7 @@ def _launcher(search: Search, place: str | None, exact: bool) -> Callable[..., N
     winners: dict[Hashable, _Winner] = {}
     space, plain = search.space, search.space.plain
 
+    @dynamo.hidden
     def launch(subscript: Any, /, *arguments: Any, **keywords: Any) -> None:
         key: Hashable = of_arguments(arguments)
         if keywords or len(arguments) > plain:

@@ -17,6 +17,7 @@ from lanewise.kernels.timing import duration, model_of
 from lanewise.kernels.tuning import contest, size_classes
 from lanewise.kernels.tuning.candidates import Settings, Space, spelled
 from lanewise.kernels.tuning.trials import Launch, Trial, compile_all, none_fits
+from lanewise.runtime import dynamo
 from lanewise.targets.launch_record import OUTPUT
 from lanewise.version import __version__
 
@@ -92,6 +93,7 @@ class Search:
             for each in self.space.candidates(given)
         ]
 
+    @dynamo.hiding
     def choose(self, launch: Launch) -> tuple[Trial, bool]:
         """The candidate to run, and whether later launches like this one should run it too."""
         given, trials = self.space.given(launch.arguments, launch.keywords), self.trials(launch)
