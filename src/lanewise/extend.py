@@ -42,6 +42,7 @@ from lanewise.targets import launch_record as launch_record
 
 # Exporting.
 from lanewise.backends import exports as exports
+from lanewise.backends import messages as messages
 from lanewise.diagnostics.sites import Field as Field
 from lanewise.diagnostics.sites import Formatted as Formatted
 from lanewise.diagnostics.sites import Site as Site

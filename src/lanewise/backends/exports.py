@@ -74,6 +74,8 @@ class Routine(NamedTuple):
     variants: tuple[int, ...]  # Positions in `Package.programs`.
     table: tuple[int, ...]
     shared_bytes: int  # The most dynamic shared memory that a launch can ask for.
+    needs: tuple[str, ...] = ()  # What a launch cannot do without, in words.
+    otherwise: Routine | None = None  # To try, on a fresh record, if this one refuses a launch.
 
 
 class Launch(NamedTuple):
@@ -119,6 +121,13 @@ class Function(NamedTuple):
     block: Sizes | None = None  # The only shape of block that it runs in.
 
 
+class Footprint(NamedTuple):
+    """What a program takes of its device, beyond what its code says."""
+
+    shared_bytes: int  # The static part.
+    is_persistent: bool  # Whether its grid depends on how many blocks the device holds.
+
+
 class BakedArray(NamedTuple):
     dtype: DType
     shape: Shape
@@ -136,6 +145,9 @@ class Package(NamedTuple):
     # record, and gives the position of the variant to run, or one of the refusals above.
     choose: Callable[[int, int], int]
     cached: Cached
+    footprints: Sequence[Footprint]  # One for each program.
+    # Kernel code too. After `choose`, it fits the geometry to a kernel as a device has loaded it.
+    refit: Callable[[int, int, int, int, int], int]
 
 
 class Files(NamedTuple):

@@ -123,6 +123,8 @@ class Backend(ABC):
     version: str
     overlays = Overlays()
     vectors = 0, 0  # How many vector registers a thread has, and their bytes.
+    # Whether its exports have variants for aligned arrays, and so follow `Routine.otherwise`.
+    exports_aligned = False
 
     def __init_subclass__(cls) -> None:
         if cls.overlays is Backend.overlays:  # What one adds to its table must not reach the rest.
@@ -138,6 +140,14 @@ class Backend(ABC):
     def export(self, package: Package) -> Files:
         """The files through which a program with no Python calls these kernels. Optional."""
         raise NotImplementedError
+
+    def export_together(self, packages: Sequence[Package], fallback: Package | None) -> Files:
+        """The same for several targets, among which the program chooses. Optional."""
+        raise NotImplementedError
+
+    def fallback_for(self, targets: Sequence[Target]) -> Target | None:
+        """A further target that lets an export for `targets` run on more devices."""
+        return None
 
 
 class Loaded(NamedTuple):

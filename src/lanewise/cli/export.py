@@ -13,7 +13,15 @@ from lanewise.diagnostics import CompileError
 
 def declare(parser: ArgumentParser, target: Callable[[str], object]) -> None:
     parser.add_argument("file", metavar="FILE[:NAME,...]", help="kernels and fused functions")
-    parser.add_argument("--target", type=target, required=True)
+    parser.add_argument(
+        "--target",
+        dest="targets",
+        type=target,
+        action="append",
+        required=True,
+        metavar="TARGET",
+        help="cpu, wasm, or one of NVIDIA's. Give it once for each GPU that the export is for",
+    )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     parser.add_argument(
         "--like",
@@ -36,7 +44,7 @@ def run(options: Namespace) -> int:
     items = loading.defined_in(options.file, packages.exportable, "kernel or fused function")
     file, wanted = loading.file_and_names(options.file)
     name = wanted[0] if len(wanted) == 1 else Path(file).stem
-    files = packages.files_of(name, items, likes, options.target)
+    files = packages.files_of(name, items, likes, options.targets)
     try:
         sizes = {str(path): path.stat().st_size for path in packages.save(files, options.output)}
     except OSError as error:

@@ -56,9 +56,10 @@ def settle(
 def _require_block(block: Sequence[int], who: str, location: Location | None, facts: Facts) -> None:
     for axis, size in enumerate(block):
         excess = poly.shifted(poly.unknown(launch_record.BLOCK + axis), -size)
-        if not all(facts.assume(each, specialise=False) for each in (excess, poly.negated(excess))):
+        bounds, need = (excess, poly.negated(excess)), f"blocks of exactly {block} threads"
+        if not all(facts.assume(each, specialise=False, need=need) for each in bounds):
             raise LaunchError(
-                f"{who} works only in blocks of exactly {block} threads.",
+                f"{who} works only in {need}.",
                 f"Launch the kernel as kernel[grid, {block}](...).",
                 location,
             )
@@ -66,8 +67,8 @@ def _require_block(block: Sequence[int], who: str, location: Location | None, fa
 
 def _require_whole_clusters(cluster: Sequence[int], who: str, facts: Facts) -> None:
     for axis, size in enumerate(cluster):
-        word = launch_record.GRID + axis
-        if size > 1 and not facts.assume_multiple(word, size, specialise=False):
+        word, need = launch_record.GRID + axis, f"a grid of whole clusters of {cluster} blocks"
+        if size > 1 and not facts.assume_multiple(word, size, specialise=False, need=need):
             raise LaunchError(
                 f"{who} runs in clusters of {cluster} blocks, and the grid is not a multiple "
                 f"of {size} along axis {axis}.",

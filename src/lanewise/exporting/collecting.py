@@ -9,7 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from lanewise.backends.exports import Baked, BakedArray, Function, Package, Routine
+from lanewise.backends import backend_for
+from lanewise.backends.exports import Baked, BakedArray, Footprint, Function, Package, Routine
 from lanewise.backends.protocols import Device, Program
 from lanewise.compiler.cache import cached
 from lanewise.compiler.pipeline import Compiled, Job
@@ -27,34 +28,23 @@ from lanewise.frontend.reads import (
 from lanewise.fusion.overlaps import stand_in
 from lanewise.ir import Constant
 from lanewise.kernels.variants import Variant
-from lanewise.passes import polynomials as poly
-from lanewise.passes.facts import Clause, clause
+from lanewise.passes.facts import Clause, Guesses
 from lanewise.runtime import record
 from lanewise.runtime.arrays import View, dense_strides, view_of
 from lanewise.runtime.binding import number_bytes
 from lanewise.targets import Target, launch_record
 
 
-def dense_signature(item: Any) -> ArraySignature | None:
-    """That of any array like `item` in C's order, wherever it starts."""
+def dense_signature(item: Any, most: int = Alignment.ELEMENT) -> ArraySignature | None:
+    """That of an array like `item` in C's order, whose alignment is known up to `most`."""
     if (view := view_of(item)) is None:
         return None
     elements.require_numbers(view.dtype, "an array", "An exported kernel")
-    return ArraySignature(view.dtype, len(view.shape), len(view.shape) - 1, Alignment.ELEMENT)
-
-
-class _AllButTheBlock:
-    """The doubts of a general variant. The shape of block that a kernel declares is no guess."""
-
-    def __init__(self, block: Sequence[int]) -> None:
-        excesses = [
-            poly.shifted(poly.unknown(launch_record.BLOCK + axis), -size)
-            for axis, size in enumerate(block)
-        ]
-        self._declared = {clause([own]) for each in excesses for own in (each, poly.negated(each))}
-
-    def __contains__(self, fact: object) -> bool:
-        return fact not in self._declared
+    ndim, itemsize = len(view.shape), view.dtype.itemsize
+    words = [0] * launch_record.SHAPE
+    put_form(words, 0, view.shape, dense_strides(view.shape, itemsize))
+    _, alignment = record.complete_array(words, 0, ndim, itemsize)
+    return ArraySignature(view.dtype, ndim, ndim - 1, min(alignment, most))
 
 
 def variant_of(job: Job, doubts: Container[Clause] = frozenset()) -> Variant:
@@ -64,10 +54,9 @@ def variant_of(job: Job, doubts: Container[Clause] = frozenset()) -> Variant:
 
 def with_fallback(job: Job, fast: Variant) -> list[Variant]:
     """Nothing can be compiled later, so a variant that assumes nothing stands behind `fast`."""
-    schedule = fast.compiled.schedule
-    doubts = _AllButTheBlock((schedule.block, 1, 1) if schedule else job.options.block or ())
-    assumes = any(fact in doubts for fact in fast.compiled.facts.clauses)
-    return [fast, variant_of(job, doubts)] if assumes else [fast]
+    facts = fast.compiled.facts
+    assumes = any(fact not in facts.needs for fact in facts.clauses)
+    return [fast, variant_of(job, Guesses())] if assumes else [fast]
 
 
 def record_reads(variant: Variant, job: Job) -> Iterator[tuple[Read, Any]]:
@@ -110,6 +99,9 @@ def written_capture(name: str, where: Location | None) -> CompileError:
 class Collection:
     def __init__(self, target: Target) -> None:
         self.target = target
+        # Variants are compiled for arrays that have each of these.
+        self.alignments = [Alignment.VECTOR] * backend_for(target).exports_aligned
+        self.alignments.append(Alignment.ELEMENT)
         self._programs: dict[Variant, int] = {}
         self._arrays: dict[BakedArray, Baked] = {}
         self._warned: set[Hashable] = set()
@@ -143,30 +135,60 @@ class Collection:
         return variant.limits(self._device, exact_axes)
 
     def routine(self, variants: Sequence[Variant], exact_axes: int = 0) -> Routine:
-        limits = self.limits(variants[-1], exact_axes)
+        """The `variants` go from the fastest to the most general."""
+        variants[0].compiled.warn(self._warned)
+        if len(self.alignments) > 1:
+            rest = self.routine(variants[1:], exact_axes) if variants[1:] else None
+            return self._routine(variants[:1], exact_axes)._replace(otherwise=rest)
         # The geometry is settled before a variant is chosen. The last can do without the others.
-        variants = [each for each in variants if self.limits(each, exact_axes) == limits]
-        first = variants[0].compiled
-        first.warn(self._warned)
+        limits = self.limits(variants[-1], exact_axes)
+        alike = [each for each in variants if self.limits(each, exact_axes) == limits]
+        return self._routine(alike, exact_axes)
+
+    def _routine(self, variants: Sequence[Variant], exact_axes: int) -> Routine:
+        last, limits = variants[-1].compiled, self.limits(variants[-1], exact_axes)
+        reads = [read for read in last.trace.reads if read.check == Check.ARRAY]
+        aligned = [read for read in reads if read.expected.alignment == Alignment.VECTOR]
         arrays = [
-            (read.word, read.expected.ndim, read.expected.dtype.itemsize)
-            for read in first.trace.reads
-            if read.check == Check.ARRAY
+            (
+                read.word,
+                read.expected.ndim,
+                read.expected.dtype.itemsize,
+                Alignment.VECTOR if read in aligned else Alignment.BYTE,
+            )
+            for read in reads
         ]
+        needs = list(dict.fromkeys(last.facts.needs.values()))
+        if names := ", ".join(f"`{read.name}`" for read in aligned if read.from_argument):
+            needs.append(f"the rows of {names} to start at multiples of 16 bytes")
         return Routine(
             tuple(self._programs.setdefault(each, len(self._programs)) for each in variants),
             choosing.encode(arrays, limits, [each.facts for each in variants]),
             limits[record.MOST_DYNAMIC_SHARED],
+            tuple(needs),
         )
 
     def package(self, name: str, functions: Sequence[Function]) -> Package:
-        for variant in self._programs:
-            variant.compiled.code  # noqa: B018 - so that a tool's failure gets the kernel's line
-        programs = [variant.compiled.program for variant in self._programs]
-        known = {number: sites.KNOWN[number] for each in programs for number in _sites_of(each)}
-        arrays = list(self._arrays)
+        compiled = [variant.compiled for variant in self._programs]
+        for each in compiled:
+            each.code  # noqa: B018 - so that a tool's failure gets the kernel's line
+        programs = [each.program for each in compiled]
         return Package(
-            name, self.target, functions, programs, arrays, known, choosing.choose, cached
+            name,
+            self.target,
+            functions,
+            programs,
+            list(self._arrays),
+            {number: sites.KNOWN[number] for each in programs for number in _sites_of(each)},
+            choosing.choose,
+            cached,
+            [
+                Footprint(
+                    each.shared.static_bytes, bool(each.schedule and each.schedule.persistent)
+                )
+                for each in compiled
+            ],
+            choosing.refit,
         )
 
 

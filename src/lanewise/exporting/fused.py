@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from lanewise.exporting import collecting
 from lanewise.exporting.collecting import Collection
 from lanewise.exporting.examples import Example, Literal, as_call, stand_in
 from lanewise.frontend.dtypes import DType
-from lanewise.frontend.reads import Alignment, Check
+from lanewise.frontend.reads import Check
 from lanewise.fusion import overlaps
 from lanewise.fusion.decorator import Fused
 from lanewise.fusion.graph import Kind, Number, Shape
@@ -66,12 +67,12 @@ def _value(example: Example, where: Location | None) -> Any:
         raise CompileError(f"`{example.name}` cannot be as large as {shape}.", "", where) from None
 
 
-def _signature(item: Any) -> Any:
-    """Only the alignment of an element is promised, since the caller's arrays can lie anywhere."""
+def _signature(item: Any, most: int) -> Any:
+    """No alignment above `most` is promised, since the caller's arrays can lie anywhere."""
     if type(item) is not Memory:
-        return collecting.dense_signature(item)
+        return collecting.dense_signature(item, most)
     own: Any = signature_of(item)
-    return own._replace(alignment=min(own.alignment, Alignment.ELEMENT))
+    return own._replace(alignment=min(own.alignment, most))
 
 
 class Exporter:
@@ -87,7 +88,7 @@ class Exporter:
 
     def variants(self, job: Job, grid: Shape, is_open: bool) -> list[Variant]:
         """One that fits `job`, and a fallback if the caller `is_open` to breaking its facts."""
-        kinds = (_signature(each) or type(each) for each in job.arguments)
+        kinds = (job.signature_of(each) or type(each) for each in job.arguments)
         known = self._known.setdefault((job.function, *kinds), [])
         variant = next((each for each in known if not self._failing(each, job, grid)), None)
         doubts = frozenset[Clause]()
@@ -231,16 +232,23 @@ class _Call:
                     (type(storage), storage), len(self.regions) + 1
                 )
                 arguments.append(Memory((start + offset, None, form_of(item, None))))
-        job = Job(kernel.function, arguments, _signature, self.collection.target, kernel.options)
+        target, alignments = self.collection.target, self.collection.alignments
+        if not any(map(self._is_the_callers, step.written.arguments)):
+            alignments = alignments[:1]
+        jobs = [
+            Job(kernel.function, arguments, partial(_signature, most=each), target, kernel.options)
+            for each in alignments
+        ]
         is_open = any(
             isinstance(source, Passed) and np.asarray(value).dtype.kind in "biu"
             for source, value in zip(sources, arguments, strict=True)
         )
-        variants = self.exporter.variants(job, grid, is_open)
+        found = (each for job in jobs for each in self.exporter.variants(job, grid, is_open))
+        variants = list(dict.fromkeys(found))
 
         words = _new_record(max(each.size for each in variants), grid)
         addresses, numbers = dict[int, tuple[Storage, int]](), dict[int, Any]()
-        for read, item in collecting.record_reads(variants[0], job):
+        for read, item in collecting.record_reads(variants[0], jobs[0]):
             source = sources[read.key] if read.from_argument else Fixed(item)
             if isinstance(source, Fixed):
                 if (baked := self.collection.captured(read, item, variants, words)) is not None:
@@ -251,6 +259,14 @@ class _Call:
                 addresses[read.word], view = source, item[2].view
                 collecting.put_form(words, read.word, view.shape, view.strides)
         return Launch(tuple(words), addresses, numbers, {}, self.collection.routine(variants))
+
+    def _is_the_callers(self, item: object) -> bool:
+        """Whether it is in an argument or a result."""
+        if not isinstance(item, Region):
+            return False
+        if item.buffer.node.kind is Kind.INPUT:
+            return self.passed(item.buffer.node.detail) is not None
+        return item.buffer in map(self.plan.structure.buffer, self.traced.results)
 
     def result(self) -> Any:
         variables: dict[str, Any] = {name: _Number(name) for name in self.recording.numbers}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from lanewise.backends.exports import (
     Temporary,
 )
 from lanewise.compiler.pipeline import Job
+from lanewise.diagnostics import CompileError
 from lanewise.exporting import collecting
 from lanewise.exporting.collecting import Collection
 from lanewise.exporting.examples import Example, Literal, as_call, stand_in
@@ -27,6 +29,7 @@ from lanewise.kernels.variants import Variant
 from lanewise.targets import launch_record
 
 _ALL_AXES = 3  # An extent with fewer is padded with ones.
+_ROUND = 16  # Rows of a multiple of this many elements are aligned.
 
 
 def _value(example: Example) -> Any:
@@ -34,7 +37,8 @@ def _value(example: Example) -> Any:
         return example.value
     if isinstance(example, NumberParameter):
         return stand_in(example)
-    return np.zeros((1,) * len(example.shape), example.dtype.scalar_type)
+    shape = [_ROUND + (size or 0) % _ROUND for size in example.shape]
+    return np.broadcast_to(np.zeros((), example.dtype.scalar_type), shape)
 
 
 def _variants(job: Job) -> tuple[list[Variant], list[Variant]]:
@@ -57,7 +61,16 @@ def case_of(kernel: Kernel, examples: Sequence[Example], collection: Collection)
     arguments = [*positional, *keywords.values()]
     signature_of, target = collecting.dense_signature, collection.target
     job = Job(kernel.function, arguments, signature_of, target, kernel.options, tuple(keywords))
-    by_grid, by_extent = _variants(job)
+    by_grid, by_extent = list[Variant](), list[Variant]()
+    for alignment in collection.alignments:
+        try:
+            found = _variants(job._replace(signature_of=partial(signature_of, most=alignment)))
+        except CompileError:
+            if not by_grid:  # Otherwise it needs aligned arrays, as TMA does.
+                raise
+        else:
+            by_grid += found[0]
+            by_extent += found[1]
     first, variants = by_grid[0], [*by_grid, *by_extent]
 
     parameters = [each for each in examples if not isinstance(each, Literal)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lanewise.backends import backend_for
-from lanewise.backends.exports import Files, Function
+from lanewise.backends.exports import Files, Function, Package
 from lanewise.backends.protocols import Backend
 from lanewise.diagnostics import CompileError, LanewiseError, Location
 from lanewise.exporting import fused, kernels
@@ -21,6 +22,7 @@ from lanewise.kernels.kernel import Kernel, kernel_of
 from lanewise.targets import Target
 
 Like = Mapping[str, Example]
+Items = Mapping[str, Kernel | Fused]
 
 
 def exportable(item: object) -> Kernel | Fused | None:
@@ -61,22 +63,55 @@ def _function(
     return function
 
 
-def files_of(
-    name: str, items: Mapping[str, Kernel | Fused], likes: Sequence[Like], target: Target
-) -> Files:
+def _backend_of(targets: Sequence[Target]) -> Backend:
+    backend = backend_for(first := targets[0])
+    for target in targets:
+        if type(backend_for(target)).export is Backend.export:
+            raise CompileError(
+                f"Nothing can be exported for {target}.",
+                "Use --target with cpu, wasm, or NVIDIA's targets, such as sm_80.",
+            )
+    for other in targets[1:]:
+        if backend_for(other) is not backend or not _exports_together(backend):
+            raise CompileError(
+                f"{first} and {other} cannot be in one export.", "Export for each on its own."
+            )
+    return backend
+
+
+def _exports_together(backend: Backend) -> bool:
+    return type(backend).export_together is not Backend.export_together
+
+
+def _package(name: str, items: Items, likes: Sequence[Like], target: Target) -> Package:
+    collection = Collection(target)
+    functions = [_function(key, item, likes, collection) for key, item in items.items()]
+    return collection.package(name, functions)
+
+
+def _fallback(name: str, items: Items, likes: Sequence[Like], target: Target) -> Package:
+    """It has those functions that need nothing which `target` lacks."""
+    collection, functions = Collection(target), []
+    for key, item in items.items():
+        with contextlib.suppress(CompileError):
+            functions.append(_function(key, item, likes, collection))
+    return collection.package(name, functions)
+
+
+def files_of(name: str, items: Items, likes: Sequence[Like], targets: Sequence[Target]) -> Files:
     """Each of `likes` describes one sort of call, for every function that has such parameters."""
-    backend = backend_for(target)
-    if type(backend).export is Backend.export:
-        raise CompileError(f"Nothing can be exported for {target}.", "Use --target wasm.")
+    backend = _backend_of(targets := list(dict.fromkeys(targets)))
     known = {each.name for item in items.values() for each in parameters_of(item.function)}
     for stray in (key for like in likes for key in like if key not in known):
         raise CompileError(
             f"--like describes `{stray}`, which is no parameter of {' or '.join(items)}.",
             f"The parameters are {', '.join(sorted(known))}.",
         )
-    collection = Collection(target)
-    functions = [_function(key, item, likes, collection) for key, item in items.items()]
-    return backend.export(collection.package(name, functions))
+    packages = [_package(name, items, likes, target) for target in targets]
+    if not _exports_together(backend):
+        return backend.export(packages[0])
+    portable = backend.fallback_for(targets)
+    return backend.export_together(packages, portable and _fallback(name, items, likes, portable))
 
 
 def save(files: Files, folder: Path) -> list[Path]:

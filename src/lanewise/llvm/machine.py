@@ -27,6 +27,7 @@ class Machine(NamedTuple):
     unroll: bool = True
     vectorize: bool = False
     passes: str = ""  # These alone, by llvmlite's names, in place of the pipeline of the level.
+    for_linker: bool = False  # Whether its objects go into others' programs and shared libraries.
 
 
 @cache
@@ -49,8 +50,9 @@ def _target_machine(machine: Machine) -> Any:
     # if a reference cannot reach that far.
     model = "large" if machine.triple == host().triple else "default"
     target = llvm.Target.from_triple(machine.triple)
+    placing = ("pic", "small") if machine.for_linker else ("default", model)
     return target.create_target_machine(
-        machine.processor, machine.features, machine.level, codemodel=model
+        machine.processor, machine.features, machine.level, *placing
     )
 
 

@@ -22,6 +22,10 @@ class Everything:
         return True
 
 
+class Guesses(Everything):
+    """The doubts of code that must serve every launch which the kernel can have at all."""
+
+
 def clause(alternatives: Iterable[Polynomial]) -> Clause:
     """Alternatives whose coefficients do not fit in a word are left out."""
     usable = (each for each in alternatives if all(abs(c) <= 2**62 for c in each.values()))
@@ -36,22 +40,28 @@ class Facts:
         self.quotients: dict[tuple[Frozen, int], int] = {}
         self.first_derived = words
         self.doubts = doubts
+        self.needs: dict[Clause, str] = {}  # The facts that are no guesses, each in words.
 
-    def assume(self, *alternatives: Polynomial, specialise: bool = True) -> bool:
+    def assume(self, *alternatives: Polynomial, specialise: bool = True, need: str = "") -> bool:
         """Rely on one of `alternatives` not being negative, unless that is doubted."""
         fact = clause(alternatives)
-        if not fact or fact in self.doubts:
+        if need:
+            self.needs[fact] = need
+        is_certain = fact in self.needs and isinstance(self.doubts, Guesses)
+        if not fact or (fact in self.doubts and not is_certain):
             return False
         self.clauses[fact] = specialise or self.clauses.get(fact, False)
         return True
 
-    def assume_multiple(self, word: int, divisor: int, *, specialise: bool = True) -> bool:
+    def assume_multiple(
+        self, word: int, divisor: int, *, specialise: bool = True, need: str = ""
+    ) -> bool:
         """Rely on a word of the record being a multiple of `divisor`, unless that is doubted."""
         whole = polynomials.unknown(word)
         if (quotient := self.quotient(whole, divisor)) is None:
             return False
         excess = polynomials.add(polynomials.negated(whole), polynomials.unknown(quotient), divisor)
-        return self.assume(excess, specialise=specialise)
+        return self.assume(excess, specialise=specialise, need=need)
 
     def withdraw(self, kept: Container[Clause]) -> None:
         """Drop the facts that proofs have added to `kept`.

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from lanewise.backends.strands.backend import StrandBackend
 from lanewise.frontend.overlays import Overlays
 from lanewise.language import narrow_floats
 from lanewise.language.primitives import Float, Integer
 from lanewise.llvm import machine
 from lanewise.version import __version__
+
+if TYPE_CHECKING:
+    from lanewise.backends.exports import Files, Package
 
 OVERLAYS = Overlays()
 _FEATURES = machine.host().features.split(",")
@@ -30,6 +35,13 @@ def narrow(value: Float, name: str) -> Integer:
     return narrow_floats.narrow(value, name)
 
 
-BACKEND = StrandBackend(
+class CpuBackend(StrandBackend):
+    def export(self, package: Package) -> Files:
+        from lanewise.backends.cpu.export import files
+
+        return files(package)
+
+
+BACKEND = CpuBackend(
     "cpu", __version__, machine.host(), (_VECTOR_REGISTERS, _VECTOR_BYTES), OVERLAYS
 )

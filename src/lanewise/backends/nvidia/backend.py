@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from lanewise.backends.gpu import passes
 from lanewise.backends.nvidia import tensor_maps
@@ -12,13 +13,17 @@ from lanewise.backends.nvidia.outputs import NvidiaOutputs
 from lanewise.backends.nvidia.overlays import OVERLAYS
 from lanewise.backends.protocols import Backend, Cached, Linkage, Program, Request
 from lanewise.ir import Op
-from lanewise.targets import Target
+from lanewise.targets import Target, nvidia, target
 from lanewise.version import __version__
+
+if TYPE_CHECKING:
+    from lanewise.backends.exports import Files, Package
 
 
 class NvidiaBackend(Backend):
     name, version = "nvidia", __version__
     overlays = OVERLAYS
+    exports_aligned = True
 
     def link(self, calls: Sequence[Op], target: Target, cached: Cached) -> Linkage:
         from lanewise.backends.nvidia.linking import Linked
@@ -37,6 +42,20 @@ class NvidiaBackend(Backend):
         maps = tensor_maps.among(program.parameters)
         checks = [(each.spec.root, partial(tensor_maps.check, each)) for each in maps]
         return program._replace(described=checks)
+
+    def export(self, package: Package) -> Files:
+        return self.export_together([package], None)
+
+    def export_together(self, packages: Sequence[Package], fallback: Package | None) -> Files:
+        from lanewise.backends.nvidia.export import files
+
+        return files(packages, fallback)
+
+    def fallback_for(self, targets: Sequence[Target]) -> Target | None:
+        """The portable target of the oldest chip, whose PTX runs on all later ones."""
+        oldest = min(nvidia.Architecture.parse(each.name).number for each in targets)
+        portable = target(nvidia.targets_of_chip(oldest)[0])
+        return None if portable in targets else portable
 
 
 BACKEND = NvidiaBackend()

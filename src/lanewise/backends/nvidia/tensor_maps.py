@@ -163,3 +163,10 @@ def fill_natively(all_plans: Integer, record: Integer, encode: Integer) -> Integ
         for position in range(TENSOR_MAP_WORDS):
             words[plan[_WORD] + position] = memory(arguments[0])[position]
     return 0
+
+
+def fill_copy(all_plans: Integer, record: Integer, encode: Integer, spare: Integer) -> Integer:
+    """`fill_natively` for a fresh copy of plans that were made before `spare` was known."""
+    for number in range(memory(all_plans)[0]):
+        memory(all_plans + 8 + 8 * _PLAN_WORDS * number)[_IF_EMPTY] += spare
+    return fill_natively(all_plans, record, encode)

@@ -31,7 +31,7 @@ DISPATCH, HELPERS, STARTED, BUSY, LAST_JOB, RUN, WORDS, PARTS, OUTCOME, NEVER_FR
 OPEN_JOB, NEXT_PART, WORKING = 16, 32, 48
 FIRST_HELPER = 64  # Each has two words: whether it sleeps, and its lock.
 _MOST_THREADS = 1024
-_PARTS_PER_THREAD = 16
+PARTS_PER_THREAD = 16
 _SPINS = 100_000
 _NAP_MICROSECONDS = 20
 WORTH_SHARING = 1 << 21  # Threads times their cost. Below it, waking helpers takes longer.
@@ -48,7 +48,7 @@ def dispatch(address: Integer, run: Integer, words: Integer) -> Integer:
     pool = memory(address)
     if atomic_exchange(pool, BUSY, 1):  # Another of Python's threads has the cores already.
         return foreign(run, int, words, 0, 1)
-    pool[RUN], pool[WORDS], pool[PARTS] = run, words, _PARTS_PER_THREAD * (pool[HELPERS] + 1)
+    pool[RUN], pool[WORDS], pool[PARTS] = run, words, PARTS_PER_THREAD * (pool[HELPERS] + 1)
     pool[NEXT_PART] = pool[OUTCOME] = 0
     pool[LAST_JOB] += 1
     atomic_store(pool, OPEN_JOB, pool[LAST_JOB])

@@ -7,29 +7,25 @@ the constants travel in custom sections of the first.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 from lanewise.backends.wasm import abi, encoding, linking
-from lanewise.backends.wasm.export import messages
 from lanewise.backends.wasm.export.declarations import declarations
 from lanewise.backends.wasm.export.description import Description
 from lanewise.backends.wasm.export.literals import literal
+from lanewise.backends.wasm.export.messages import described as described_site
 from lanewise.backends.wasm.outputs import native_module
 from lanewise.extend import (
     CompileError,
-    KernelError,
-    LaunchError,
     __version__,
     channels,
-    check_outcome,
     exports,
     launch_record,
+    messages,
 )
 
 _HEADING = f"// Made by `lanewise export`, version {__version__}.\n"
-_MOST_OUTCOMES = 16
 _TAKEN = {
     "alloc": "`alloc` makes arrays there",
     "then": "JavaScript would take what `load` gives for a promise",
@@ -69,15 +65,6 @@ def _refusals(package: exports.Package) -> dict[int, str]:
     }
 
 
-def _outcomes() -> Iterator[tuple[int, str]]:
-    """What Python says for each way in which a run can end badly."""
-    for outcome in range(1, _MOST_OUTCOMES):
-        try:
-            check_outcome(outcome, [0] * launch_record.FAULT_WORDS)
-        except (KernelError, LaunchError) as error:
-            yield outcome, str(error)
-
-
 def _script(description: dict[str, Any], formats: bool) -> str:
     names = ["arguments", "heap", "text", *["formats"] * formats, "calls"]
     parts = (resources.files(__name__).joinpath(f"{name}.js").read_text("utf-8") for name in names)
@@ -95,7 +82,7 @@ def files(package: exports.Package) -> exports.Files:
             "Assign it to another name, and export that.",
         )
     described = Description(package)
-    sites = {number: messages.described(*each) for number, each in package.sites.items()}
+    sites = {number: described_site(*each) for number, each in package.sites.items()}
     chooser = native_module(package.cached, package.choose)
     kernels = [each.outputs.code for each in package.programs]
     description = {
@@ -105,7 +92,7 @@ def files(package: exports.Package) -> exports.Files:
         "sites": {number: site for number, (site, _) in sites.items()},
         "prints": any(not site.exception for site, _ in package.sites.values()),
         "refusals": _refusals(package),
-        "outcomes": dict(_outcomes()),
+        "outcomes": dict(messages.outcomes()),
         "heapBase": max(map(linking.heap_base, [chooser, *kernels])),
         "slack": abi.SLACK,
         "mostBytes": abi.MOST_BYTES,
