@@ -24,7 +24,7 @@ from lanewise.language.tiles.reductions import topk
 from lanewise.language.tiles.unpacking import unpack
 
 if TYPE_CHECKING:  # Editors then see its signature.
-    map = call_on_elements
+    from lanewise.language.tiles.elementwise import call_on_elements as map
 else:
     map = Macro(call_on_elements, "map")
 

@@ -79,7 +79,7 @@ def _step_row(number: int, step: Any) -> list[object]:
     return [
         number,
         html.joined([html.element("b", step.strategy), f" {step.schedule}", *notes]),
-        step.sizes,
+        "\N{NO-BREAK SPACE}x\N{NO-BREAK SPACE}".join(map(str, step.sizes)),
         ", ".join(map(str, lines)),
         f"{step.bytes:,}",
         f"{step.flops:,}",

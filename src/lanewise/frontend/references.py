@@ -34,8 +34,9 @@ def _members(item: Any) -> Iterator[tuple[str | int, Any]]:
     if type(item) is tuple:
         yield from enumerate(item)
     elif isinstance(item, ModuleType | SimpleNamespace) or is_ours(item):
-        named = list(getattr(item, "__dict__", {}).items())
-        yield from (pair for pair in named if not pair[0].startswith("__"))
+        for name, member in list(getattr(item, "__dict__", {}).items()):
+            if not name.startswith("__"):
+                yield name, member.__func__ if type(member) is staticmethod else member
 
 
 @functools.lru_cache(maxsize=1)

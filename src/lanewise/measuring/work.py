@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from lanewise.diagnostics import LaunchError
+from lanewise.dialects import tile
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 from lanewise.fusion.decorator import Fused
@@ -53,7 +54,8 @@ def _views(items: Iterable[Any]) -> list[View]:
 def _of_kernel(choice: Choice) -> Work:
     """Each array counts whole: once if the kernel reads it, and once if it writes it."""
     compiled, survey = choice.variant.compiled, choice.variant.compiled.survey
-    readers = (op for op in compiled.stages["traced"].walk() if op.kind.effects & Effect.READS)
+    readers = [op for op in survey.ops if op.kind.effects & Effect.READS]
+    readers += (op for op in compiled.stages["traced"].walk() if op.kind is tile.LOAD)
     read = {root for op in readers for root in op.attributes.get("roots", ())}
     read |= choice.variant.used - survey.written.keys()  # A tensor map hides what it reads.
     moved = sum(

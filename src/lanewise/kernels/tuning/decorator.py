@@ -13,8 +13,8 @@ from lanewise.kernels.tuning.candidates import Settings, Space, combinations, wa
 from lanewise.kernels.tuning.search import Result, Search
 from lanewise.kernels.tuning.size_classes import of_arguments, of_constant
 from lanewise.kernels.tuning.trials import EmptyGrid, Launch, Trial
-from lanewise.runtime import dynamo
 from lanewise.kernels.variants import Choice
+from lanewise.runtime import dynamo
 
 _MOST_SHAPES = 4096
 
