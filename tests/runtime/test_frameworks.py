@@ -91,7 +91,8 @@ def test_torch_parameters_and_tensors_of_no_axes(torch, torch_device):
     weight = torch.nn.Parameter(torch.ones(8, device=torch_device))
     factor = torch.tensor(2.0, device=torch_device)
     for _ in range(REPEATS):
-        scale.over(8)(weight, factor)
+        with torch.no_grad():
+            scale.over(8)(weight, factor)
     assert weight.tolist() == [2.0**REPEATS] * 8
 
 
