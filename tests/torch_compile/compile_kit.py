@@ -38,7 +38,11 @@ def error(result, exact):
 
 
 def require_as_accurate(model, given, dtype, pick=lambda results: results[0], **named):
-    """Its error must be about that of eager mode, both against a wider type. Gives the report."""
+    """Against eager mode in a wider type. Gives the report.
+
+    In float32 the order of sums decides the error, so that is bounded in roundings. A narrow type's
+    is bounded by that of eager mode in the same type.
+    """
     wide = torch.float64 if dtype is torch.float32 else torch.float32
 
     def typed(kind):
@@ -50,5 +54,6 @@ def require_as_accurate(model, given, dtype, pick=lambda results: results[0], **
         with report() as found:
             ours = pick(torch.compile(model, backend="lanewise")(typed(dtype), **named))
     assert ours.dtype is dtype and ours.shape == eager.shape
-    assert error(ours, exact) <= 2 * error(eager, exact)
+    bound = 16 * torch.finfo(dtype).eps if dtype is torch.float32 else 1.5 * error(eager, exact)
+    assert error(ours, exact) <= bound
     return found

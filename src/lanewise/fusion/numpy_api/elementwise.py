@@ -20,6 +20,7 @@ from lanewise.fusion.numpy_api.operands import (
     as_array,
     broadcast,
     common_type,
+    has_traced,
     implements,
     node_of,
     operand,
@@ -74,7 +75,7 @@ def _warn_of_promotion(items: Sequence[Any], dtype: DType) -> None:
 
 def _taken_as(item: Any, dtype: DType, exactly: bool = False) -> Node:
     """A number that meets narrow floats stays as wide as they are worked."""
-    if not is_scalar(item):
+    if not (is_scalar(item) or as_array(item).weak):
         return as_array(item).node
     return node_of(item, dtype if exactly or not dtype.narrow_float else dtypes.FLOAT32)
 
@@ -89,7 +90,10 @@ def apply(ufunc: Any, *items: Any, out: Any = None, dtype: Any = None, where: An
     if body is None or id(ufunc) not in LANGUAGE.implementations:
         raise unsupported(name)
     loop, count = _loop(ufunc, items, dtype), ufunc.nin
-    if dtype is None:
+    is_weak = (
+        has_traced(items) and dtype is None and not out and all(type_of(e).weak for e in items)
+    )
+    if dtype is None and not is_weak:
         _warn_of_promotion(items, loop[0])
     exactly = name in patterns.COMPARISONS
     nodes = broadcast([_taken_as(*pair, exactly) for pair in zip(items, loop, strict=False)])
@@ -100,6 +104,7 @@ def apply(ufunc: Any, *items: Any, out: Any = None, dtype: Any = None, where: An
         if where is not True:
             node = select(where, fresh(node), kind.scalar_type(0) if into is None else into).node
         results.append(result(node, into))
+        results[-1].weak = is_weak
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 

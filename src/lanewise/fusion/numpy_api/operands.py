@@ -63,7 +63,10 @@ def type_of(item: Any) -> NumberType:
     if is_scalar(item):
         found = number_type(item.value if type(item) is Scalar else item)
         return found or NumberType(dtypes.parse(item.dtype))
-    return NumberType(as_array(item).element)
+    array = as_array(item)
+    if array.weak:
+        return dtypes.WEAK[dtypes.PYTHON_TYPE.get(array.element.kind, int)]
+    return NumberType(array.element)
 
 
 def operand(item: Any) -> Any:

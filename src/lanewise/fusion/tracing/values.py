@@ -16,7 +16,7 @@ from lanewise.diagnostics import CompileError, Location
 from lanewise.frontend import dtypes, elements
 from lanewise.fusion.graph import Kind, Node, Shape, source_of
 from lanewise.fusion.tracing.recording import Input, graph, recording
-from lanewise.runtime.arrays import dense_strides, view_of
+from lanewise.runtime.arrays import dense_strides, is_tracer, view_of
 
 Lens = Callable[[Node], Node]
 
@@ -66,6 +66,7 @@ class Traced:
     __array_priority__ = 1000
     __hash__ = None  # type: ignore[assignment]
     device = "lanewise"
+    weak = False  # Whether it stands for a Python number that JAX is tracing.
 
     def __init__(self, storage: Storage, lenses: tuple[Lens, ...] = (), dense: bool = True) -> None:
         self.storage, self.lenses = storage, lenses
@@ -204,7 +205,9 @@ def of_input(given: Input) -> Traced:
     steps = zip(
         view.shape, view.strides, dense_strides(view.shape, view.dtype.itemsize), strict=True
     )
-    return Traced(active.storages[-1], dense=all(n < 2 or a == b for n, a, b in steps))
+    array = Traced(active.storages[-1], dense=all(n < 2 or a == b for n, a, b in steps))
+    array.weak = is_tracer(given.item) and given.item.weak_type and not view.shape
+    return array
 
 
 def constant(values: Any) -> Node:

@@ -25,7 +25,9 @@ from lanewise.integrations.torch_compile.operations import (
 )
 from lanewise.integrations.torch_compile.regions import ON_SIZES, Region, is_host_number
 
-_ARITHMETIC = {getattr(torch.ops.aten, name).Tensor for name in ("add", "sub", "mul", "div")}
+_ARITHMETIC = {
+    getattr(torch.ops.aten, name).Tensor for name in "add sub mul div true_divide".split()
+}
 _MOST_AXES = 16
 _MOST_NODES = 4000  # Each becomes several of a trace's, which has a limit.
 

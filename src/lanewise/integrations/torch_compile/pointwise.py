@@ -118,7 +118,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add.Tensor add.Scalar": _add,
     "sub.Tensor sub.Scalar": lambda a, b, alpha=1: np.subtract(a, scaled(b, alpha)),
     "mul.Tensor mul.Scalar": np.multiply,
-    "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode": _divide,
+    "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor": _divide,
     "pow.Tensor_Scalar pow.Scalar pow.Tensor_Tensor": _power,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": _erf,
