@@ -47,7 +47,6 @@ def client(tmp_path):
             scheduler_port=0,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its status pages stay on.
-            worker_dashboard_address="127.0.0.1:0",
             memory_limit=MEMORY_LIMIT,
             local_directory=str(tmp_path),
             env={"LANEWISE_CPU_THREADS": "1"},

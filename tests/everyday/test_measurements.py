@@ -10,6 +10,7 @@ import pytest
 import lanewise as lw
 from lanewise import gpu, tile
 from lanewise.measuring import limits, measurements
+from lanewise.runtime import places
 
 X, Y = np.ones((2, 1024), np.float32)
 bench = functools.partial(lw.bench, seconds=1e-4)
@@ -91,6 +92,22 @@ def test_the_kernels_that_find_the_limits_do_all_the_work_that_is_counted():
     a, c = np.arange(64.0).reshape(8, 8), np.empty((8, 8))
     limits._product.on("cpu")[2, 2](a, a, c, 4, 4, 4)
     np.testing.assert_array_equal(c, a @ a.T)
+
+
+def test_a_gpus_limit_needs_memory_and_gives_it_back(fake, monkeypatch):
+    monkeypatch.setattr(limits, "_GPU_BYTES", 1 << 16)
+    monkeypatch.setattr(limits, "median_time", lambda run, _: run() or 0.5)
+    held, device = set(), places.device("cuda:0")
+    monkeypatch.setattr(device, "memory_info", lambda: (1 << 14, 1 << 30))
+    crowded = measurements.Measurement(1.0, measurements.Work("cuda:0", bytes=5))
+    assert str(crowded) == "1000.00 ms on cuda:0, 5 B/s"
+    monkeypatch.setattr(device, "memory_info", lambda: (1 << 30, 1 << 30))
+    allocate, free = device.allocate, device.free
+    monkeypatch.setattr(device, "allocate", lambda n: held.add(at := allocate(n)) or at)
+    monkeypatch.setattr(device, "free", lambda at: held.discard(at) or free(at))
+    limits._bandwidth(device)  # The first launch allocates what the device keeps.
+    before = set(held)
+    assert (limits._bandwidth(device), held) == (2 * (1 << 16) / 0.5, before)
 
 
 def test_device_arrays(torch_gpu):

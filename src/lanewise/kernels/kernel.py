@@ -51,7 +51,7 @@ class Kernel(Placed):
         self._variants = variants
         parse = subscript_parser(self.options)
         self.__getitem__ = Launcher(variants, place, parse).binder(exact=False)  # type: ignore[method-assign]
-        self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)  # type: ignore[method-assign,assignment]
+        self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)  # type: ignore[method-assign]
 
     def _at(self, place: str, unbound: Kernel) -> Kernel:
         return Kernel(self._variants, place, unbound)

@@ -57,7 +57,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _hints(function: FunctionType) -> dict[str, Any]:
     """Those that the compiler reads. As strings, they may name globals that stay behind."""
     return {
-        name: annotated.Const[Any] if annotated.is_const(hint) else hint
+        name: annotated.Const if annotated.is_const(hint) else hint
         for name, hint in annotated.hints(function).items()
         if annotated.is_const(hint)
         or isinstance(hint, annotated.ArrayType)
@@ -106,7 +106,8 @@ def reduced(item: Shipped) -> tuple[Any, ...]:
 
 
 def load(data: bytes) -> Shipped:
-    token = _unfinished.set(unfinished := [])
+    unfinished: list[tuple[Shipped, tuple[Any, ...]]] = []
+    token = _unfinished.set(unfinished)
     try:
         item: Shipped = pickle.loads(data)
     finally:

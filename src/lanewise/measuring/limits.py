@@ -108,7 +108,14 @@ def _rate(amount: int, launch: Callable[..., None], *arguments: Any) -> float:
 
 def _bandwidth(device: Device) -> float:
     """A processor reads what it is about to overwrite, so it is faster in place."""
-    size = min(_GPU_BYTES, device.memory_info()[0] // 4) if isinstance(device, Gpu) else _HOST_BYTES
+    size = _HOST_BYTES
+    if isinstance(device, Gpu):
+        size = min(_GPU_BYTES, device.memory_info()[0] // 3)
+        if size < _GPU_BYTES // 4:  # Its cache would be measured, and that figure kept.
+            raise LaunchError(
+                f"{device.name} has too little free memory for its bandwidth to be measured.",
+                f"That takes {3 * _GPU_BYTES // 4 >> 20} MiB.",
+            )
     blocks = size // 4 // _PIECE
     array = partial(_zeros, device, dtypes.FLOAT32, blocks * _PIECE)
     with array() as x, array() as y:

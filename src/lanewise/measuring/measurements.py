@@ -8,9 +8,10 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Self
 
+from lanewise.diagnostics import LaunchError
 from lanewise.display import html
 from lanewise.kernels.timing import duration, median_time, model_of
-from lanewise.measuring.limits import float_type, limits_of
+from lanewise.measuring.limits import Limits, float_type, limits_of
 from lanewise.measuring.work import Work, likely_place, work_of
 from lanewise.runtime import places
 
@@ -29,7 +30,7 @@ class Measurement(float):
     """The seconds that one call takes, as a float. Print it to see its rates.
 
     A rate is None if the call's bytes or FLOPs are not known. A limit is measured when it is first
-    asked for, and is None on a simulator.
+    asked for, and is None on a simulator, or if the device has no memory left to measure it.
     """
 
     place: str
@@ -63,15 +64,20 @@ class Measurement(float):
     def _each_second(self, amount: int | None) -> float | None:
         return None if amount is None else amount / self if self else math.inf
 
+    def _limit(self, amount: int | None, of: Callable[[Limits], float]) -> float | None:
+        limits = limits_of(places.device(self.place))
+        try:
+            return of(limits) if limits and amount else None
+        except LaunchError:  # The device's memory is full. The time is still worth showing.
+            return None
+
     @cached_property
     def bandwidth_limit(self) -> float | None:
-        limits = limits_of(places.device(self.place))
-        return limits.bandwidth if limits and self.bytes else None
+        return self._limit(self.bytes, lambda limits: limits.bandwidth)
 
     @cached_property
     def flop_rate_limit(self) -> float | None:
-        limits = limits_of(places.device(self.place))
-        return limits.flop_rate(self.dtype) if limits and self.flops else None
+        return self._limit(self.flops, lambda limits: limits.flop_rate(self.dtype))
 
     def _rates(self) -> list[tuple[str, str, float | None, str]]:
         """For each that is known: its name, its value, its share of the limit, and that limit."""
@@ -116,9 +122,11 @@ class Measurement(float):
 
 
 def _count(name: str, given: Any) -> int | None:
-    if given is not None and not (isinstance(given, numbers.Real) and 0 <= float(given) < math.inf):
+    if given is None:
+        return None
+    if not (isinstance(given, numbers.Real) and 0 <= (amount := float(given)) < math.inf):
         raise ValueError(f"{name}= takes the number for one call, not {given!r}.")
-    return None if given is None else round(given)
+    return round(amount)
 
 
 def bench(
@@ -148,7 +156,7 @@ def bench(
         raise TypeError(
             f"bench() takes a function, not {function!r}. Write bench(kernel[...], x, y)."
         )
-    given = {
+    given: dict[str, Any] = {
         "bytes": _count("bytes", bytes),
         "flops": _count("flops", flops),
         "dtype": None if dtype is None else float_type(dtype),

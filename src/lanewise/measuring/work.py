@@ -68,7 +68,7 @@ def _of_kernel(choice: Choice) -> Work:
 def work_of(call: partial[Any]) -> Work:
     function, arguments, keywords = call.func, call.args, call.keywords
     if isinstance(function, MethodType) and isinstance(function.__func__, Fused):
-        function, arguments = function.__func__, (function.__self__, *arguments)
+        arguments, function = (function.__self__, *arguments), function.__func__
     if isinstance(function, MethodType):  # `kernel[...]` binds its subscript to a launcher.
         launcher = getattr(function.__func__, "__self__", function.__func__)
         if choose := getattr(launcher, "choose", None):
