@@ -15,6 +15,18 @@ HERE = Path(__file__).parent
 STRICT = "-Wall", "-Wextra", "-pedantic", "-Werror"
 OK, BAD_ARGUMENT, UNSUPPORTED_DEVICE, KERNEL_FAULT, OUT_OF_MEMORY, DRIVER_ERROR = range(6)
 LIKES = "x=float32[40, 24], t=float", "source=float32[8], target=float32[8]"
+TWICE = """.version 8.0
+.target sm_75
+.address_size 64
+.visible .func (.param .b32 result) twice(.param .b32 x)
+{
+    .reg .f32 %f<3>;
+    ld.param.f32 %f1, [x];
+    add.f32 %f2, %f1, %f1;
+    st.param.f32 [result], %f2;
+    ret;
+}
+"""
 
 
 class Dims(ctypes.Structure):

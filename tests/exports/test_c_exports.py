@@ -18,6 +18,7 @@ from tests.exports.export_kit import (
     LIKES,
     OK,
     STRICT,
+    TWICE,
     UNSUPPORTED_DEVICE,
     Dims,
     Library,
@@ -144,7 +145,9 @@ def test_print_is_pythons(call, capfd, n, v):
     assert capfd.readouterr().out == expected
 
 
-@pytest.mark.parametrize("sizes", [(512, 256, 512), (300, 200, 136), (130, 67, 45), (64, 0, 64)])
+@pytest.mark.parametrize(
+    "sizes", [(512, 256, 512), (4096, 64, 2048), (300, 200, 136), (130, 67, 45), (64, 0, 64)]
+)
 def test_a_tile_matmul(call, sizes):
     m, k, n = sizes
     a, b, c = ((floats(*each) / 4).astype(np.float16) for each in ((m, k), (k, n), (m, n)))
@@ -227,9 +230,9 @@ def test_linked_code_clusters_and_workspaces(cuda, tmp_path):
     own = places.device("cuda:0").target
     if not own.has("clusterid"):
         pytest.skip("needs clusters")
-    (tmp_path / "twice.cu").write_text('extern "C" __device__ float twice(float x) {return 2*x;}')
+    (tmp_path / "twice.ptx").write_text(TWICE)
     file = tmp_path / "more.py"
-    file.write_text(MORE.replace("LINK", repr([str(tmp_path / "twice.cu")])))
+    file.write_text(MORE.replace("LINK", repr([str(tmp_path / "twice.ptx")])))
     likes = ["long=float32[1000000]"]
     call = Library("linked,paired,sums", tmp_path / "out", own.name, likes, file=file)
     x = floats(128)

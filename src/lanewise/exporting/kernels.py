@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,17 @@ def _value(example: Example) -> Any:
     return np.broadcast_to(np.zeros((), example.dtype.scalar_type), shape)
 
 
+class _EvenGrids(NamedTuple):
+    """The facts that tie a tile kernel's grid to a quotient, as doubts."""
+
+    first_derived: int
+
+    def __contains__(self, fact: Any) -> bool:
+        words = {word for terms in fact for factors, _ in terms for word in factors}
+        grid = range(launch_record.WORK, launch_record.WORK + _ALL_AXES)
+        return not words.isdisjoint(grid) and max(words) >= self.first_derived
+
+
 def _variants(job: Job) -> tuple[list[Variant], list[Variant]]:
     """Those for a launch by grid, and those for one over an extent if the kernel allows that."""
     options, by_extent = job.options, []
@@ -52,7 +63,11 @@ def _variants(job: Job) -> tuple[list[Variant], list[Variant]]:
         # A grid of blocks is just an extent that no thread lies beyond.
         if by_extent and not program.first_axis and not program.folds_rows:
             return by_extent, by_extent
-    return collecting.with_fallback(job, collecting.variant_of(job)), by_extent
+    fast, *general = collecting.with_fallback(job, collecting.variant_of(job))
+    schedule = fast.compiled.schedule
+    if schedule and schedule.cluster > 1:  # An odd grid should lose the pairs, and no more.
+        general.insert(0, collecting.variant_of(job, _EvenGrids(fast.compiled.facts.first_derived)))
+    return [fast, *general], by_extent
 
 
 def case_of(kernel: Kernel, examples: Sequence[Example], collection: Collection) -> Case:

@@ -89,13 +89,16 @@ def _package(name: str, items: Items, likes: Sequence[Like], target: Target) -> 
     return collection.package(name, functions)
 
 
-def _fallback(name: str, items: Items, likes: Sequence[Like], target: Target) -> Package:
+def _fallback(name: str, items: Items, likes: Sequence[Like], target: Target) -> Package | None:
     """It has those functions that need nothing which `target` lacks."""
     collection, functions = Collection(target), []
     for key, item in items.items():
         with contextlib.suppress(CompileError):
             functions.append(_function(key, item, likes, collection))
-    return collection.package(name, functions)
+    try:
+        return collection.package(name, functions)
+    except CompileError:  # Linked machine code may be for the other targets alone.
+        return None
 
 
 def files_of(name: str, items: Items, likes: Sequence[Like], targets: Sequence[Target]) -> Files:

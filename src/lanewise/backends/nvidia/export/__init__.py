@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise.backends.c import spelling
 from lanewise.backends.c.interface import Entry
@@ -41,8 +41,8 @@ class _Image(NamedTuple):
 
     @property
     def merit(self) -> tuple[int, int, bool]:
-        number, name = nvidia.Architecture.parse(self.package.target.name).number, self.name
-        return number, nvidia.targets_of_chip(number).index(name.split()[0]), not self.is_ptx
+        number = nvidia.Architecture.parse(name := self.package.target.name).number
+        return number, nvidia.targets_of_chip(number).index(name), not self.is_ptx
 
     @property
     def chips(self) -> tuple[int, int]:
@@ -61,12 +61,11 @@ class _Image(NamedTuple):
 
 class _CudaSources(Sources):
     def __init__(self, packages: Sequence[Package], fallback: Package | None) -> None:
-        portable = [each for each in packages if _is_portable(each)] + [fallback] * bool(fallback)
-        super().__init__([*packages, *[fallback] * bool(fallback)])  # type: ignore[list-item]
+        super().__init__([*packages, fallback] if fallback else packages)
         images = [_Image(each, False) for each in packages]
-        images += [_Image(each, True) for each in portable if each]
+        images += [_Image(each, True) for each in self.packages if _is_portable(each)]
         self.images = sorted(images, key=lambda each: each.merit, reverse=True)
-        self.binaries: dict[str, bytes] = {}
+        self.binaries: dict[bytes, str] = {}  # Each with the name of its file.
         self._rows: dict[tuple[str, int], str] = {}
         self._most = {"MOST_PARAMETERS": 1, "MOST_PLAN_WORDS": 1}
 
@@ -90,8 +89,8 @@ class _CudaSources(Sources):
     def _row(self, image: _Image, number: int) -> str:
         package, data, code = image.package, self.data, image.code(number) or b""
         program, footprint = package.programs[number], package.footprints[number]
-        kind = "ptx" if image.is_ptx else "cubin"
-        self.binaries[f"{self.name}.{package.target}.{number}.{kind}"] = code
+        kernel, kind = program.symbol.removeprefix("lw_"), "ptx" if image.is_ptx else "cubin"
+        self.binaries.setdefault(code, f"{kernel}.{package.target}.{number}.{kind}")
         words = [each.word for each in program.parameters]
         maps = tensor_maps.among(program.parameters)
         plans = list(tensor_maps.plans(maps, 0)) if maps else []
@@ -114,7 +113,7 @@ class _CudaSources(Sources):
             *(int(each in words) for each in (launch_record.FAULTS, launch_record.OUTPUT)),
         )
 
-    def _attributes(self, listed: ctypes.Array[ctypes.Structure]) -> str:
+    def _attributes(self, listed: ctypes.Array[Any]) -> str:
         return f"{self.data.bytes(bytes(listed)) if len(listed) else 'NULL'}, {len(listed)}"
 
     def device_part(self) -> str:
@@ -158,4 +157,4 @@ def files(packages: Sequence[Package], fallback: Package | None) -> Files:
         "the current context. Arrays are in the GPU's memory."
     )
     texts = {f"{sources.name}.h": header.encode(), f"{sources.name}.c": source.encode()}
-    return Files(texts | sources.binaries)
+    return Files(texts | {f"{sources.name}.{own}": code for code, own in sources.binaries.items()})
