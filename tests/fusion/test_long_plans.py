@@ -1,5 +1,7 @@
 """A plan of many dispatches shares its memory, and on a GPU is repeated as a graph."""
 
+import functools
+import sys
 import tracemalloc
 
 import numpy as np
@@ -7,6 +9,8 @@ import pytest
 from fusion_kit import check, normal
 
 import lanewise as lw
+from lanewise.backends.gpu.device import GpuDevice
+from tests.runtime.fake_driver import DeviceArray
 
 
 def chain(x, w, gain=1):
@@ -32,10 +36,36 @@ def test_temporaries_lie_in_a_result_that_is_written_later():
     assert peak < sum(each.nbytes for each in results) + 1.5 * x.nbytes
 
 
+def test_a_graph_is_replayed_only_at_its_own_addresses(fake, monkeypatch):
+    cupy, replays = sys.modules["cupy"], []
+    monkeypatch.setattr(cupy, "empty", functools.cache(cupy.empty))  # As a caching allocator would.
+    fake._cuGraphLaunch = lambda graph, stream: replays.append(stream) or 0
+    fake.current_stream.ptr = 77
+
+    @lw.fuse
+    def sums(x):
+        for axis in range(10):
+            x = x - x.sum(axis % 2, keepdims=True)
+        return x
+
+    def launches_of(x):
+        fake.launches.clear()
+        sums(x)
+        return {each.stream for each in fake.launches}
+
+    first, second = (DeviceArray(np.empty((8, 8), np.float32)) for _ in range(2))
+    assert [launches_of(first) for _ in range(3)] == [{77}] * 3 and not replays
+    assert launches_of(first) - {77} and replays == [77]
+    assert not launches_of(first) and replays == [77, 77]
+    assert launches_of(second) == {77}
+    fake.capturing = True
+    assert launches_of(first) == {77} and len(replays) == 2
+
+
 def test_a_repeated_call_sees_new_values_and_keeps_old_results(torch_gpu, monkeypatch):
-    torch, fused, replays = torch_gpu, lw.fuse(chain), []
-    replay = torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    torch, fused, graphs = torch_gpu, lw.fuse(chain), []
+    captured = GpuDevice.captured
+    monkeypatch.setattr(GpuDevice, "captured", lambda *given: graphs.append(1) or captured(*given))
     w = normal(16, 16) / 4
     given = torch.empty(40, 16, device="cuda"), torch.tensor(w, device="cuda")
     kept = []
@@ -46,7 +76,7 @@ def test_a_repeated_call_sees_new_values_and_keeps_old_results(torch_gpu, monkey
         for result, expected in kept:
             assert result.cpu().numpy() == pytest.approx(expected, abs=1e-4)
         del result
-    assert replays
+    assert graphs
     with torch.cuda.graph(own := torch.cuda.CUDAGraph()):
         result = fused(*given, gain)[0]
     own.replay()

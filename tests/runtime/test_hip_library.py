@@ -131,6 +131,7 @@ def use_everything(fake_hip):
     gpu = places.device("hip")
     gpu.copy_within(x.ctypes.data, x.ctypes.data, 8, 0)
     gpu.time_runs(list, list, lambda *_: None, 1, 0)
+    gpu.captured(lambda stream: None)(0)
     lw.synchronize()
     fake_hip.on_launch = lambda launch: 1
     with pytest.raises(lw.LaunchError):

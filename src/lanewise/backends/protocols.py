@@ -251,6 +251,10 @@ class Gpu(DeviceWithMemory):
     def may_be_capturing(self, stream: int) -> bool: ...
 
     @abstractmethod
+    def captured(self, launch: Callable[[int], object]) -> Callable[[int], None]:
+        """A function that queues on a stream, in one step, all that `launch` queues on one now."""
+
+    @abstractmethod
     def copy_within(self, address: int, source: int, size: int, stream: int) -> None: ...
 
     @abstractmethod

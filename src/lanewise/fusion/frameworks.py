@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.protocols import Device, Gpu
 from lanewise.diagnostics import LaunchError
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 from lanewise.fusion.graph import Shape
-from lanewise.fusion.recordings import Launches, TorchGraphs
 from lanewise.fusion.script import Script
 from lanewise.fusion.tracing.recording import Input
 from lanewise.runtime import arrays, gradients
@@ -66,10 +64,6 @@ class Framework:
 
     def finished(self, variable: str, shape: Shape) -> str:
         return variable
-
-    def repeating(self, launches: Launches, device: Device) -> Launches:
-        """A quicker way to make the same launches over and over, if there is one."""
-        return launches
 
 
 def _form(view: View) -> object:
@@ -160,11 +154,6 @@ class _Torch(Framework):
         # This has the fewest arguments to parse. The model takes no memory of its own.
         model = torch.empty((), dtype=kind, device=device).expand(shape)
         return functools.partial(torch.empty_like, model)
-
-    def repeating(self, launches: Launches, device: Device) -> Launches:
-        if not (self.place and isinstance(device, Gpu)):
-            return launches
-        return TorchGraphs(launches, device, self.example.item.get_device())
 
 
 class _CuPy(Framework):

@@ -76,7 +76,8 @@ def pack(steps: Sequence[Step], results: Sequence[Buffer]) -> Packing:
     blocks: dict[object, _Block] = {
         each: _Block(life.size, life.first) for each, life in own.items()
     }
-    blocks[SCRATCH], zeros, homes = _Block(math.inf, math.inf), 0, {}
+    blocks[SCRATCH] = _Block(math.inf, math.inf)
+    zeros, homes = 0, dict[object, tuple[object, int]]()
     for key, life in sorted(lives.items(), key=lambda pair: -pair[1].size):
         life = life._replace(size=max(cdiv(life.size, _ALIGNMENT), 1) * _ALIGNMENT)
         if key in zeroed:

@@ -7,10 +7,8 @@ a loop the same addresses again and again.
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from lanewise.backends.protocols import Gpu
 
@@ -22,12 +20,12 @@ _MOST_GRAPHS, _MOST_COUNTED = 16, 256
 _REPLAYS_FOR_A_CAPTURE = 8  # Beyond the first graphs, each must have been earned.
 
 
-class TorchGraphs:
-    """`ordinal` is torch's number for `device`."""
+class Recordings:
+    """It is called in place of `launches`."""
 
-    def __init__(self, launches: Launches, device: Gpu, ordinal: int) -> None:
-        self._launches, self._device, self._ordinal = launches, device, ordinal
-        self._graphs: dict[Addresses, Any] = {}
+    def __init__(self, launches: Launches, device: Gpu) -> None:
+        self._launches, self._device = launches, device
+        self._graphs: dict[Addresses, Callable[[int], None]] = {}
         self._sightings: dict[Addresses, int] = {}
         self._credit = _MOST_GRAPHS * _REPLAYS_FOR_A_CAPTURE
         self._lock = threading.Lock()
@@ -37,11 +35,11 @@ class TorchGraphs:
             if (graph := self._graphs.get(addresses) or self._new_graph(addresses)) is not None:
                 self._credit += 1
                 self._device.report(stream)
-                graph.replay()
+                graph(stream)
                 return
         self._launches(stream, addresses)
 
-    def _new_graph(self, addresses: Addresses) -> Any:
+    def _new_graph(self, addresses: Addresses) -> Callable[[int], None] | None:
         with self._lock:
             if len(self._sightings) >= _MOST_COUNTED:
                 self._sightings.clear()
@@ -52,16 +50,6 @@ class TorchGraphs:
             del self._sightings[addresses]
             if len(self._graphs) >= _MOST_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
-            self._graphs[addresses] = graph = self._captured(addresses)
+            graph = self._device.captured(lambda stream: self._launches(stream, addresses))
+            self._graphs[addresses] = graph
             return graph
-
-    def _captured(self, addresses: Addresses) -> Any:
-        cuda = sys.modules["torch"].cuda
-        graph, side = cuda.CUDAGraph(), cuda.Stream(self._ordinal)
-        with cuda.stream(side):
-            graph.capture_begin(capture_error_mode="relaxed")
-            try:
-                self._launches(side.cuda_stream, addresses)
-            finally:
-                graph.capture_end()
-        return graph

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
-from lanewise.backends.protocols import Device, DeviceWithMemory
+from lanewise.backends.protocols import Device, DeviceWithMemory, Gpu
 from lanewise.diagnostics import LaunchError
 from lanewise.frontend.dtypes import UINT8, DType
 from lanewise.fusion import overlaps, packing
@@ -16,6 +16,7 @@ from lanewise.fusion.graph import Kind, Number, Shape
 from lanewise.fusion.kernels import kernel_for
 from lanewise.fusion.planning.expressions import Buffer
 from lanewise.fusion.plans import Plan, Step, form_of
+from lanewise.fusion.recordings import Recordings
 from lanewise.fusion.tracing.recording import Input
 from lanewise.fusion.tracing.trace import Trace
 from lanewise.fusion.writing.source import Region, Workspace
@@ -167,8 +168,9 @@ class _Writer:
         launches = script.subroutine(f"{self.stream}, given", [f"({names}) = given", *calls])
         numbers = self.traced.recording.numbers
         # Floats that are equal may not be the same, and those that are passed tend to change.
-        if all(type(numbers[each].value) is int for each in given if each in numbers):
-            launches = self.framework.repeating(launches, self.device)
+        is_exact = all(type(numbers[each].value) is int for each in given if each in numbers)
+        if place and isinstance(self.device, Gpu) and is_exact:
+            launches = Recordings(launches, self.device)
         script.work.append(f"{script.name(launches)}({self.stream}, ({names}))")
 
     def write(self) -> Replay:

@@ -18,6 +18,7 @@ import numpy as np
 
 from lanewise.backends import channels
 from lanewise.backends.gpu.drivers import Driver, DriverError, Numbers
+from lanewise.backends.gpu.graphs import Graph
 from lanewise.backends.gpu.stopwatch import Stopwatch
 from lanewise.backends.protocols import Gate, Gpu, Loaded, Program
 from lanewise.diagnostics import KernelError, LaunchError
@@ -202,6 +203,11 @@ class GpuDevice(Gpu):
         with self._current():
             unknown = self._driver.status(self._names.is_capturing, stream, ctypes.byref(capturing))
         return bool(unknown or capturing.value)
+
+    def captured(self, launch: Callable[[int], object]) -> Callable[[int], None]:
+        with self._setting_up():
+            graph = Graph(self._driver, launch)
+        return lambda stream: self.call(self._names.launch_graph, graph.handle, stream)
 
     def report(self, stream: int) -> None:
         if self._doorbell[0] and not self.may_be_capturing(stream):  # Waiting would ruin that.

@@ -55,6 +55,12 @@ class Functions(NamedTuple):
     wait_for_stream: str
     is_capturing: str
     exchange_capture_mode: str
+    begin_capture: str
+    end_capture: str
+    instantiate_graph: str
+    launch_graph: str
+    destroy_graph: str
+    destroy_instance: str
     create_event: str
     record_event: str
     query_event: str

@@ -182,7 +182,7 @@ def fresh(node: Node, dense: bool = False) -> Traced:
     return Traced(Storage(detached(node)), dense=dense)
 
 
-def stored(array: Traced) -> Any:
+def stored(array: Any) -> Any:
     """A copy that gets memory of its own, in C order, and so ends a dispatch."""
     node = graph().own_copy(array.node)
     graph().in_memory.add(node)
