@@ -58,7 +58,7 @@ class Library:
         (header,) = folder.glob("*.h")
         made = header.with_suffix(".o" if targets == "cpu" else ".c")
         build("-std=c99", *STRICT, "-shared", "-fPIC", made, "-o", folder / "library.so")
-        self._library, self._prefix = ctypes.CDLL(str(folder / "library.so")), f"lw_{header.stem}"
+        self.library, self._prefix = ctypes.CDLL(str(folder / "library.so")), f"lw_{header.stem}"
         self._device = None if targets == "cpu" else places.device("cuda:0")
 
     def __call__(self, name, *arguments):
@@ -71,13 +71,13 @@ class Library:
                 return ctypes.c_void_p(starts[id(owner)] + item.ctypes.data - owner.ctypes.data)
             return {int: ctypes.c_int64, float: ctypes.c_double}.get(type(item), lambda x: x)(item)
 
-        status = self._library[f"lw_{name}"](*map(passed, arguments))
-        status = status or self._library[f"{self._prefix}_synchronize"](None)
+        status = self.library[f"lw_{name}"](*map(passed, arguments))
+        status = status or self.library[f"{self._prefix}_synchronize"](None)
         for key, each in owners.items() if self._device else ():
             self._device.copy_out(each.ctypes.data, starts[key], each.nbytes, 0)
             self._device.wait(0)
             self._device.free(starts[key])
-        error = self._library[f"{self._prefix}_error"]
+        error = self.library[f"{self._prefix}_error"]
         error.restype = ctypes.c_char_p
         return status, error().decode() if status else ""
 

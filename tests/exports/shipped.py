@@ -64,6 +64,12 @@ def shift(source, target):
     target[...] = source[::-1] + 1
 
 
+@lw.fuse
+def parts(v):
+    doubled = 2 * v
+    return v, doubled, TABLE, len(v), doubled, v[::2]
+
+
 @lw.kernel
 def größe(register: int, NULL: Floats, double: float, λ: lw.float32):
     NULL[gpu.global_id(0)] = register + double + λ

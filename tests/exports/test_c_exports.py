@@ -54,7 +54,8 @@ def call(folder, target):
 
 @pytest.fixture(scope="module")
 def fused(tmp_path_factory, target):
-    return Library("layer,shift", tmp_path_factory.mktemp("fused"), target, LIKES)
+    likes = *LIKES, "v=float32[4]", "v=int64[6]"
+    return Library("layer,shift,parts", tmp_path_factory.mktemp("fused"), target, likes)
 
 
 def floats(*shape):
@@ -202,6 +203,45 @@ def test_a_fused_function_and_overlaps(fused):
         "layer: it writes `result_centred`, which must not overlap `x`.",
     )
     assert fused("layer", None, x, 0.0, out, floats(1), None)[1].endswith("division by zero.")
+
+
+@pytest.mark.parametrize(
+    ("name", "v"), [("parts_1", floats(4)), ("parts_2", floats(6).astype(np.int64))]
+)
+def test_only_new_arrays_and_constants_are_results(fused, name, v):
+    doubled, table, halved = np.zeros_like(v), np.zeros(5, np.int32), np.zeros_like(v[::2])
+    assert fused(name, None, v, doubled, table, halved) == DONE
+    for found, expected in (doubled, 2 * v), (table, shipped.TABLE), (halved, v[::2]):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_first_call_can_be_captured_in_a_graph(torch_cuda, tmp_path):
+    torch, own = torch_cuda, places.device("cuda:0").target.name
+    library = Library("layer", tmp_path, own, LIKES[:1]).library
+    x, centred, total = (torch.zeros(each, device="cuda") for each in ((40, 24), (40, 16), ()))
+    first, *results = (ctypes.c_void_p(each.data_ptr()) for each in (x, centred, total))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        assert library.lw_layer(stream, first, ctypes.c_double(2), *results, None) == OK
+    for given in floats(40, 24), floats(40, 24) + 1:
+        x.copy_(torch.from_numpy(given))
+        graph.replay()
+        expected = shipped.layer.function(given.astype(float), 2.0)
+        np.testing.assert_allclose(centred.cpu(), expected["centred"], rtol=1e-5, atol=1e-5)
+
+
+def test_a_kernel_written_with_tma_and_wgmma(cuda, tmp_path):
+    if not places.device("cuda:0").target.has("wgmma_f16"):
+        pytest.skip("needs Hopper")
+    likes = [", ".join(f"{name}=float16[:, :]" for name in "abc")]
+    file = HERE.parents[1] / "examples" / "hopper_gemm.py"
+    call = Library("gemm", tmp_path, "sm_90a", likes, file=file)
+    a, b, c = ((floats(*e) / 4).astype(np.float16) for e in ((300, 200), (264, 200), (300, 264)))
+    start = Dims(4), Dims(384), 0, None
+    assert call("gemm", *start, a, 300, 200, b, 264, 200, c, 300, 264) == DONE
+    np.testing.assert_array_equal(c, (a.astype(float) @ b.astype(float).T).astype(np.float16))
+    status, message = call("gemm", *start, a, 300, 199, b, 264, 199, c, 300, 264)
+    assert status == BAD_ARGUMENT and "multiples of 16 bytes" in message
 
 
 MORE = """

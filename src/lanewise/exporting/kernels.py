@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -41,10 +41,11 @@ def _value(example: Example) -> Any:
     return np.broadcast_to(np.zeros((), example.dtype.scalar_type), shape)
 
 
-class _EvenGrids(NamedTuple):
+class _EvenGrids:
     """The facts that tie a tile kernel's grid to a quotient, as doubts."""
 
-    first_derived: int
+    def __init__(self, first_derived: int) -> None:
+        self.first_derived = first_derived
 
     def __contains__(self, fact: Any) -> bool:
         words = {word for terms in fact for factors, _ in terms for word in factors}

@@ -114,7 +114,8 @@ def files_of(name: str, items: Items, likes: Sequence[Like], targets: Sequence[T
     if not _exports_together(backend):
         return backend.export(packages[0])
     portable = backend.fallback_for(targets)
-    return backend.export_together(packages, portable and _fallback(name, items, likes, portable))
+    fallback = _fallback(name, items, likes, portable) if portable else None
+    return backend.export_together(packages, fallback)
 
 
 def save(files: Files, folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 static lanewise_call lanewise_begin(const lanewise_function *function) {
     lanewise_call call;
+    (void)lanewise_xyz; /* It is for callers, and Clang would warn that it is unused. */
     memset(&call, 0, sizeof call);
     call.function = function;
     return call;

@@ -1,9 +1,9 @@
-"""The functions that users call: their declarations, and the bodies that hand their arguments on."""
+"""The functions that users call: their declarations, and bodies that hand the arguments on."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from lanewise.backends.c import spelling
 from lanewise.backends.c.spelling import Names, braces, comment, declaration, identifier
@@ -91,7 +91,7 @@ class Entry:
             if isinstance(each, NumberParameter):
                 self._add_number(position, each)
                 continue
-            written = any(getattr(case.parameters[position], "written") for case in cases)  # noqa: B009
+            written = any(cast(ArrayParameter, case.parameters[position]).written for case in cases)
             self.positions[position] = self._add_array(each._replace(written=written))
         self._add_results(package)
 
@@ -160,8 +160,11 @@ class Entry:
 
     def number(self, source: Passed | Derived, type_: NumberType) -> int:
         """Where among the numbers of a call this one is."""
-        is_passed, dtype = isinstance(source, Passed), type_.dtype
-        parts = self._values[source[0]] if is_passed else [self._expression(source)]  # type: ignore[index]
+        dtype = type_.dtype
+        if isinstance(source, Passed):
+            parts = self._values[source.position]
+        else:
+            parts = [self._expression(source)]
         if dtype.kind not in "fc" or dtype.narrow_float:
             text = f"lanewise_integer((int64_t){parts[0]})"
         else:

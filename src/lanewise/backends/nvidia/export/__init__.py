@@ -22,6 +22,7 @@ from lanewise.backends.nvidia.attributes import ATTRIBUTES
 from lanewise.backends.nvidia.ptx_settings import Settings
 from lanewise.targets import launch_record, nvidia
 
+_NO_PROGRAM = "{0, 0, 0, 0, 0, 0, 0, 0, 0, {0}, 0, 0, 0, 0, 0, 0, 0, 0}"
 _CHIP_NUMBERS = range(1000)
 _ATTRIBUTES = "MULTIPROCESSOR_COUNT COMPUTE_CAPABILITY_MAJOR COMPUTE_CAPABILITY_MINOR"
 _ATTRIBUTES += " MAX_SHARED_MEMORY_PER_BLOCK_OPTIN PAGEABLE_MEMORY_ACCESS MEMORY_POOLS_SUPPORTED"
@@ -125,7 +126,7 @@ class _CudaSources(Sources):
             "PROGRAM_COUNT": len(self._rows),
         }
         crashes = " || ".join(f"(code) == {each}" for each in Numbers.CRASHES)
-        rows = ", \\\n    ".join(self._rows.values())
+        rows = ", \\\n    ".join(self._rows.values()) or _NO_PROGRAM
         lines = [
             spelling.constants(constants),
             f"#define LANEWISE_IS_CRASH(code) ({crashes})",

@@ -14,7 +14,7 @@ typedef struct {
     int level, has_line_info, is_persistent, is_cooperative, reports, prints;
 } lanewise_program;
 
-/* One more than there are, since C has no empty array. */
+/* There is room for one more, since C has no empty array. */
 static const lanewise_program lanewise_programs[LANEWISE_PROGRAM_COUNT + 1] = {LANEWISE_PROGRAMS};
 
 typedef struct {
