@@ -79,6 +79,17 @@ def test_an_update_leaves_its_argument_as_it_was():
     close(first, 2 * X), close(second, 3 * X), close(x, X)
 
 
+def test_an_update_does_not_change_what_the_kernel_reads():
+    @lw.kernel
+    def add_reversed(x, total):
+        i = lw.gpu.global_id(0)
+        total[i] += x[-1 - i]
+
+    add = lw.jax_function(add_reversed, updates=["total"], over=lambda x: x.shape)
+    found = jax.jit(lambda x: add(x + 1, x + 1))(np.arange(1 << 20, dtype=np.int32))
+    assert np.unique(found).tolist() == [(1 << 20) + 1]
+
+
 def test_zeroed_outputs_and_constants():
     keys = np.int32([0, 3, 3, 1, 3])
     function = jax.jit(HISTOGRAM, static_argnames="bins")
@@ -199,6 +210,26 @@ def test_a_fused_function_captures_tracers_and_wide_arrays():
     with jax.checking_leaks(), pytest.warns(lw.PromotionWarning):
         close(result := outer(X, W), X * W + np.arange(40) + wide)
     assert result.dtype == np.float32
+
+
+def test_traced_numbers_stay_weak():
+    fused = lw.fuse(lambda x, a, n: np.where(x > 1, x * (a / n + 1), a))
+    x = np.arange(8, dtype=np.float16)
+    found = jax.jit(fused)(x, 3.0, 2)
+    assert found.dtype == np.float16 and found.tolist() == np.where(x > 1, x * 2.5, 3).tolist()
+    assert jax.jit(fused)(x, np.float32(3), 2).dtype == np.float32
+    held = jax.grad(lambda x: (fused(jax.lax.stop_gradient(x), 3.0, 2) * x).sum())(X)
+    close(held, np.where(X > 1, X * 2.5, 3))
+
+
+def test_under_shard_map(device):
+    mesh, whole = jax.sharding.Mesh([device], "parts"), jax.sharding.PartitionSpec
+    split = {"mesh": mesh, "in_specs": whole("parts")}
+    close(
+        jax.shard_map(lambda x: PRODUCT(2.0, x, x), out_specs=whole("parts"), **split)(X), 2 * X * X
+    )
+    with pytest.raises(ValueError, match="replicat"):
+        jax.shard_map(lambda x: PRODUCT(2.0, x, x), out_specs=whole(), **split)(X)
 
 
 def test_a_fused_function_with_workspaces():

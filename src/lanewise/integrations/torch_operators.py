@@ -14,6 +14,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import torch
+from torch._library.custom_ops import CustomOpDef
 
 from lanewise.diagnostics import CompileError, LaunchError
 from lanewise.frontend import annotations as annotated
@@ -194,7 +195,7 @@ def torch_operator(
     numbers: Mapping[str, type] | None = None,
     name: str | None = None,
     **description: Unpack[Keywords],
-) -> torch.library.CustomOpDef:
+) -> CustomOpDef:
     """Make a kernel an operator of torch, which autograd and `torch.compile` understand.
 
     The operator takes the kernel's arguments but for the outputs, and returns those. Any function
@@ -233,4 +234,4 @@ def torch_operator(
     else:
         made.register_autograd(operator.differentiate, setup_context=operator.save)
     made.description = described
-    return typing.cast(torch.library.CustomOpDef, made)
+    return typing.cast(CustomOpDef, made)

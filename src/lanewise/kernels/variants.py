@@ -218,18 +218,19 @@ class Variants:
         search, known = _Search(call), self._all
         if choice := search.among(known):
             return choice
+        # Before the lock, since an array may wait for a program of JAX's that has to compile.
+        names = annotated.parameter_names(self.function, call.positional, call.keywords)
+        arguments = list(zip(names, call.arguments, strict=True))
+        blame.look_at_arrays(arguments, search.views)
         with COMPILING:
             newer = [variant for variant in self._all if variant not in known]
             try:
-                return search.among(newer) or self._make(call, search)
+                return search.among(newer) or self._make(call, search, arguments)
             finally:
                 # The front end leaves cycles that reach this, and an array must not wait for them.
                 search.views.seen.clear()
 
-    def _make(self, call: Call, search: _Search) -> Choice:
-        names = annotated.parameter_names(self.function, call.positional, call.keywords)
-        arguments = list(zip(names, call.arguments, strict=True))
-        blame.look_at_arrays(arguments, search.views)
+    def _make(self, call: Call, search: _Search, arguments: blame.Arguments) -> Choice:
         for _ in range(_MOST_ATTEMPTS):
             self._note_changes(search)
             try:

@@ -109,6 +109,8 @@ def signature_of(item: Any) -> ArraySignature | None:
 
 def framework_of(cls: type) -> str:
     """The package that defines the array type that `cls` is or derives from."""
+    if issubclass(cls, np.ndarray):  # JAX has such a class for the constants of a trace.
+        return ""
     packages = [str(base.__module__).partition(".")[0] for base in cls.__mro__]
     return next((name for name in packages if name in ("torch", "cupy", "jax", "jaxlib")), "")
 

@@ -191,13 +191,13 @@ class _Writer:
             )
         if framework == "cupy":
             ordinal = item.data.device_id
-            stream = functools.partial(sys.modules["cupy"].cuda.get_current_stream, ordinal)
+            current = functools.partial(sys.modules["cupy"].cuda.get_current_stream, ordinal)
             return row._replace(
                 reader=Reader.ATTRIBUTES,
                 helper=self.address(ATTRIBUTE_NAMES),
                 dtype=self.address(numpy_dtype),
                 device=ordinal,
-                stream=self.address(stream) * asks,
+                stream=self.address(current) * asks,
             )
         if framework != "torch" or (exchange := dlpack.exchange_of(item.__class__)) is None:
             raise _OnlyInPython

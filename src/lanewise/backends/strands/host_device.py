@@ -63,6 +63,12 @@ class HostDevice(Device):
             )
         raise_failure(outcome, ctypes.addressof(faults))
 
+    def prepare(self, kernel: Loaded, words: list[int]) -> None:
+        """Start the threads that this launch would need."""
+        threads = math.prod(words[launch_record.EXTENT : launch_record.EXTENT + 3])
+        if threads >= self._shared_from(kernel):
+            self._pool.started()
+
     def _shared_from(self, kernel: Loaded) -> int:
         """The number of threads from which a launch goes to all cores."""
         return max(pool.WORTH_SHARING // kernel.program.cost, 2)

@@ -166,7 +166,7 @@ def _warn_if_serial(threads: int, elements: int) -> None:
             f"Grid size 1 leaves the GPU at low occupancy: {elements:,} elements fall to {threads} "
             "of its threads. A gufunc runs in parallel only over the axes that its layout lacks."
         )
-        warnings.warn(message, NumbaPerformanceWarning, stacklevel=5)
+        warnings.warn(message, NumbaPerformanceWarning, stacklevel=6)
 
 
 def _has_long_rows(region: Region, core: int) -> bool:

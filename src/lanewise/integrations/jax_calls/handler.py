@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.integrations.jax_calls import abi
-from lanewise.language.atomics import atomic_exchange, atomic_load, atomic_store
+from lanewise.language.atomics import atomic_add, atomic_exchange, atomic_load, atomic_store
 from lanewise.language.native import address_of, foreign, memory
 from lanewise.language.primitives import Bool, Integer
 from lanewise.language.threads import local
@@ -31,11 +31,16 @@ class Root(NamedTuple):
     """What all calls share."""
 
     count: Any
+    in_python: Any  # How many threads are there, or are waiting for its lock.
+    closed: Any  # The arguments of the error that takes Python's place once that is shutting down.
     sites: Any  # For each, the address of its key, after which is a `Prepared` for each device.
     python: Any
     version: Any
     environment: Any  # How floats are rounded and flushed in Python's threads.
     ordinal_slot: Any  # Where in XLA's table of functions the one that gives the device is.
+
+
+COUNT, IN_PYTHON, CLOSED, SITES = range(4)
 
 
 class Prepared(NamedTuple):
@@ -65,7 +70,7 @@ def key_of(frame: abi.CallFrame, read: Any = memory) -> Integer:
 
 def _prepared(root: Integer, frame: abi.CallFrame, ordinal: Integer) -> Integer:
     key = key_of(frame)
-    if key & LOW_HALF >= atomic_load(memory(root), 0) or not 0 <= ordinal < MOST_DEVICES:
+    if key & LOW_HALF >= atomic_load(memory(root), COUNT) or not 0 <= ordinal < MOST_DEVICES:
         return 0
     site = memory(memory(unpack(Root, root).sites)[key & LOW_HALF])
     return atomic_load(site, 1 + ordinal) if site[0] == key else 0
@@ -81,6 +86,17 @@ def _fill(prepared: Prepared, frame: abi.CallFrame, words: Any) -> Bool:
         words[shifts[2 * position]] += address
         bits |= address
     return bits % ALIGNMENT == 0 and launcher.best_for(prepared.table, words)
+
+
+def _call_python(root: Integer, address: Integer, *details: Integer) -> Integer:
+    atomic_add(memory(root), IN_PYTHON, 1)
+    if closed := atomic_load(memory(root), CLOSED):
+        api = unpack(abi.Api, unpack(abi.CallFrame, address).api)
+        error = foreign(api.XLA_FFI_Error_Create, int, closed)
+    else:
+        error = foreign(unpack(Root, root).python, int, address, *details)
+    atomic_add(memory(root), IN_PYTHON, -1)
+    return error
 
 
 def _ask(function: Integer, frame: abi.CallFrame, answer: Any) -> Integer:
@@ -104,7 +120,7 @@ def _on_gpu(root: Integer, address: Integer, words: Any) -> Integer:
             atomic_store(memory(found), 0, 0)
             if launched:
                 return 0
-    return foreign(unpack(Root, root).python, int, address, ordinal, stream, record, 0, 0)
+    return _call_python(root, address, ordinal, stream, record, 0, 0)
 
 
 def _on_cpu(root: Integer, address: Integer, words: Any) -> Integer:
@@ -117,7 +133,7 @@ def _on_cpu(root: Integer, address: Integer, words: Any) -> Integer:
             if not outcome and not faults[launch_record.CLAIMED]:
                 return 0
             channel = address_of(faults)
-    return foreign(unpack(Root, root).python, int, address, 0, 0, record, outcome, channel)
+    return _call_python(root, address, 0, 0, record, outcome, channel)
 
 
 def execute(root: Integer, address: Integer, *, on_gpu: bool) -> Integer:

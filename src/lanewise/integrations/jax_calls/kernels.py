@@ -25,7 +25,7 @@ def _is_array(item: Any) -> bool:
     return isinstance(item, jax.Array | np.ndarray)
 
 
-def _kind_of(item: Any) -> Hashable:
+def _kind_of(item: Any) -> tuple[Any, ...]:
     if _is_array(item):
         return item.shape, item.dtype
     # The text tells 0.0 from -0.0.
@@ -53,9 +53,9 @@ class _Call:
         results = [*self.outputs.values(), *(self.forms[k] for k in self.updated)]
         self.run = primitive.function_of(self._emit, results, description.no_backward)
         if description.backward:
-            plain, self.run = self.run, jax.custom_vjp(self.run)
-            forward = functools.partial(self._forward, plain)
-            self.run.defvjp(forward, self._backward, symbolic_zeros=True)
+            whole, forward = jax.custom_vjp(self.run), functools.partial(self._forward, self.run)
+            whole.defvjp(forward, self._backward, symbolic_zeros=True)
+            self.run = jax.jit(whole)  # `shard_map` takes symbolic zeros only inside this.
 
     def _slot(self, name: str, item: Any) -> Any:
         if not _is_array(item):

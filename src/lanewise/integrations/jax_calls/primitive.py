@@ -62,16 +62,15 @@ def function_of(
 ) -> Callable[..., list[Any]]:
     """A function from operands to `results`, which are shapes with dtypes. JAX can map it."""
 
-    @jax.custom_jvp
-    @jax.custom_batching.sequential_vmap
     def launch(*operands: Any) -> Any:
         return _launches.bind(*operands, emit=emit, results=tuple(results))
 
-    @launch.defjvp
     def refuse(*_: Any) -> Any:
         raise no_gradient()
 
-    compiled = jax.jit(launch)
+    guarded = jax.custom_jvp(jax.custom_batching.sequential_vmap(launch))
+    guarded.defjvp(refuse)
+    compiled = jax.jit(guarded)
 
     def call(*operands: Any) -> list[Any]:
         with jax.disable_jit(False):  # Only XLA has buffers to give.

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 
-from lanewise.backends.strands.host_device import raise_failure
+from lanewise.backends.strands.host_device import HostDevice, raise_failure
 from lanewise.diagnostics import KernelError
 from lanewise.integrations.jax_calls import handler, targets
 from lanewise.kernels import residency
 from lanewise.kernels.kernel import Kernel
 from lanewise.kernels.rehearsal import rehearse
 from lanewise.kernels.tuning.decorator import Autotuned
-from lanewise.kernels.tuning.size_classes import stable
 from lanewise.kernels.tuning.trials import Launch
 from lanewise.kernels.variants import COMPILING, Choice
 from lanewise.runtime import shortcuts
@@ -72,8 +71,9 @@ class Site:
     def publish(self, positions: Sequence[int]) -> int:
         """The key of a custom call that has each buffer at these positions. Results come last."""
         self._positions = positions
-        forms = [(each.buffer, each.view.shape, each.view.dtype.name) for each in self._slots]
-        digest = zlib.crc32(repr((stable(self._kernel.__wrapped__), forms, positions)).encode())
+        code = self.choice.variant.compiled.llvm if self.choice else ""
+        words = self.choice.binding.words if self.choice else ()
+        digest = zlib.crc32(repr((code, words, positions)).encode())
         key, self._words = targets.add_site(self._in_python, digest)
         # A tuned kernel is timed at its first run, since only then are there values to work on.
         if self.choice and isinstance(self._kernel, Kernel):
@@ -123,6 +123,8 @@ class Site:
             shortcut = shortcuts.write(launch, None, for_python=False)
         if shortcut is None:
             return
+        if isinstance(device, HostDevice):
+            device.prepare(kernel, words)
         self._choices[ordinal] = choice  # It keeps captured arrays alive.
         table = memoryview(targets.forever(shortcut).table).cast("q").tolist()
         lists = [ctypes.addressof(targets.lasting_words(each)) for each in (table, words, shifts)]

@@ -6,11 +6,13 @@ be running one while Python shuts down.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import functools
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,6 +67,25 @@ def _from_header() -> tuple[int, int]:
     return major | minor << 32, len(abi.Api._fields) - len(known) + functions.index(wanted)
 
 
+def _error_arguments(message: str) -> ctypes.Array[ctypes.c_int64]:
+    """The text follows them in the same memory."""
+    text, size = message.encode(errors="replace"), 8 * len(abi.ErrorCreateArgs._fields)
+    words = (ctypes.c_int64 * ((size + len(text)) // 8 + 1))()
+    start = ctypes.addressof(words) + size
+    words[: size // 8] = abi.ErrorCreateArgs(size, 0, start, abi.INTERNAL_ERROR)
+    ctypes.memmove(start, text, len(text))
+    return words
+
+
+def _close(root: ctypes.Array[ctypes.c_int64]) -> None:
+    """At exit JAX waits for its programs with Python's lock held, so they must stop asking for it."""
+    refusal = forever(_error_arguments("This launch needs Python, which is shutting down."))
+    root[handler.CLOSED] = ctypes.addressof(refusal)
+    time.sleep(0)  # Giving up the lock makes that store visible before the next load.
+    while root[handler.IN_PYTHON]:
+        time.sleep(0.001)
+
+
 def _in_python(address: int, *details: int) -> int:
     frame = abi.CallFrame(*words_at(address)[: len(abi.CallFrame._fields)])
     try:
@@ -76,13 +97,9 @@ def _in_python(address: int, *details: int) -> int:
         numbers = range(frame.args__size + frame.rets__size)
         site[0]([handler.buffer_address(frame, k, words_at) for k in numbers], *details)
     except BaseException as error:
-        text = f"{type(error).__name__}: {error}".encode(errors="replace")
-        message = ctypes.create_string_buffer(text)
-        size = 8 * len(abi.ErrorCreateArgs._fields)
-        arguments = abi.ErrorCreateArgs(size, 0, ctypes.addressof(message), abi.INTERNAL_ERROR)
         create = abi.Api(*words_at(frame.api)[: len(abi.Api._fields)]).XLA_FFI_Error_Create
         function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(create)
-        return int(function((ctypes.c_int64 * len(arguments))(*arguments)))
+        return int(function(_error_arguments(f"{type(error).__name__}: {error}")))
     return 0
 
 
@@ -93,7 +110,11 @@ def _root() -> ctypes.Array[ctypes.c_int64]:
     ctypes.CDLL(None).fegetenv(environment)
     callback = forever(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(_in_python))
     python = ctypes.cast(callback, ctypes.c_void_p).value
-    return lasting_words(Root(0, 0, python, version, ctypes.addressof(environment), ordinal_slot))
+    fields = Root(0, 0, 0, 0, python, version, ctypes.addressof(environment), ordinal_slot)
+    atexit.register(_close, root := lasting_words(fields))
+    if hasattr(os, "register_at_fork"):  # A child has none of XLA's threads to wait for.
+        os.register_at_fork(after_in_child=lambda: root.__setitem__(handler.IN_PYTHON, 0))
+    return root
 
 
 @functools.cache
@@ -126,11 +147,10 @@ def add_site(fallback: Fallback, digest: int) -> tuple[int, ctypes.Array[ctypes.
         root, count = _root(), len(_sites)
         key = (digest & handler.LOW_HALF >> 1) << 32 | count
         words = lasting_words([key, *[0] * handler.MOST_DEVICES])
-        sites = Root._fields.index("sites")
         if count & (count - 1) == 0:  # It is full. Handlers may still be reading the old list.
-            listed = words_at(root[sites])[:count] if count else []
-            root[sites] = ctypes.addressof(lasting_words([*listed, *[0] * max(count, 1)]))
-        words_at(root[sites])[count] = ctypes.addressof(words)
+            listed = words_at(root[handler.SITES])[:count] if count else []
+            root[handler.SITES] = ctypes.addressof(lasting_words([*listed, *[0] * max(count, 1)]))
+        words_at(root[handler.SITES])[count] = ctypes.addressof(words)
         _sites[key] = fallback, words
-        root[Root._fields.index("count")] = count + 1
+        root[handler.COUNT] = count + 1
     return key, words
