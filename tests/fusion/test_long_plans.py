@@ -21,7 +21,7 @@ def chain(x, w, gain=1):
 
 
 def test_temporaries_that_share_memory_keep_their_values(place):
-    plan = check(place, chain, normal(40, 16), normal(16, 16) / 4, roundings=16)
+    plan = check(place, chain, normal(40, 16), normal(16, 16) / 4, 0.5, roundings=16)
     assert len(plan.dispatches) > 9
 
 

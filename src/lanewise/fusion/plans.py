@@ -18,7 +18,7 @@ from lanewise.fusion.planning.splitting import split
 from lanewise.fusion.planning.structure import Structure
 from lanewise.fusion.strategies.choice import LAST_RESORT, choose, keeps_on_chip
 from lanewise.fusion.strategies.schedule import numbered
-from lanewise.fusion.tracing.recording import Recording
+from lanewise.fusion.tracing.recording import Origin, Recording
 from lanewise.fusion.tracing.trace import Trace, trace
 from lanewise.fusion.writing.kernel import write
 from lanewise.fusion.writing.source import Region, Workspace
@@ -44,7 +44,12 @@ class Step:
     """One dispatch of a fused function."""
 
     def __init__(
-        self, dispatch: Dispatch, target: Target, forced: str | None, options: Mapping[str, Any]
+        self,
+        dispatch: Dispatch,
+        target: Target,
+        forced: str | None,
+        options: Mapping[str, Any],
+        numbers: Mapping[str, Origin],
     ) -> None:
         if "float64" in options.get("forbid", ()):  # The kernel's own lines would tell nothing.
             for node in (each.node for each in dispatch.expressions):
@@ -55,7 +60,7 @@ class Step:
         self.source = self.written.text
         self.bytes, self.flops = dispatch.bytes(), dispatch.flops()
         self.sizes = tuple(axis.size for axis in numbered(dispatch))
-        self.target = target
+        self.target, self._numbers = target, numbers
         worked = (each.node.location for each in dispatch.expressions if each.op is not Op.LOAD)
         stored = dispatch.stores[0].access.buffer.node.location
         self.locations: list[Location] = list(filter(None, (*worked, stored)))
@@ -65,7 +70,7 @@ class Step:
         numbers, given = dict[object, int](), list[Any]()
         for each in self.written.arguments:
             if isinstance(each, Number):
-                given.append(each.value)
+                given.append(self._numbers[each.variable].value if each.variable else each.value)
                 continue
             start = _APART * numbers.setdefault(getattr(each, "buffer", id(each)), len(numbers) + 1)
             start += each.offset + each.buffer.alignment % 16 if isinstance(each, Region) else 0
@@ -118,7 +123,7 @@ class Plan:
             self.structure.read_first(position)
         judge = functools.partial(keeps_on_chip, target=target, forced=forced)
         self.dispatches = [
-            Step(each, target, forced, options or {})
+            Step(each, target, forced, options or {}, recording.numbers)
             for each in split(self.structure, wanted, judge)
         ]
         results = set(map(self.structure.buffer, traced.results))
