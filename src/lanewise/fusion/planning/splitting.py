@@ -15,6 +15,7 @@ from lanewise.fusion.planning.lowering import Apart, Axes, Cut, Lowering
 from lanewise.fusion.planning.structure import HEAVY, Structure
 
 _MOST_ROOTS = 8
+_NEVER_MADE = Kind.INPUT, Kind.NUMBER, Kind.RANGE
 Judge = Callable[[Dispatch], bool]  # Whether a strategy can keep a dispatch's inner work on chip.
 
 
@@ -68,7 +69,21 @@ def _split_once(structure: Structure, wanted: Sequence[Node], judge: Judge) -> l
 
 def _may_join(structure: Structure, roots: Sequence[Node], node: Node) -> bool:
     sizes = sorted({structure.domain(each).size for each in (*roots, node)})
-    return len(sizes) <= 2 and sizes[-1] % sizes[0] == 0
+    fits = len(sizes) <= 2 and sizes[-1] % sizes[0] == 0
+    return fits and not _need_a_later_one(structure, roots, node)
+
+
+def _need_a_later_one(structure: Structure, roots: Sequence[Node], node: Node) -> bool:
+    """Whether they load what is made after `node`. `_form` would find that too, but slowly."""
+    pending, seen = list(roots), set(roots)
+    while pending:
+        for each in pending.pop().operands:
+            if each.number > node.number and each not in seen:
+                if each in structure.stored and each.kind not in _NEVER_MADE and each.size:
+                    return True
+                seen.add(each)
+                pending.append(each)
+    return False
 
 
 def _form(structure: Structure, roots: Sequence[Node], judge: Judge) -> _Formed | None:
