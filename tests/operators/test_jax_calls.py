@@ -1,6 +1,9 @@
 """Kernels and fused functions under JAX's transformations, on each device that JAX has."""
 
+import re
+import runpy
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -263,3 +266,10 @@ def test_a_fused_function_cannot_write_to_a_tracer():
 
     with pytest.raises((lw.CompileError, lw.LaunchError), match="read-only"):
         jax.jit(lw.fuse(clear))(X)
+
+
+def test_the_examples_of_the_manual(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "jax.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (script := tmp_path / "manual.py").write_text("\n".join(blocks), encoding="utf-8")
+    assert "cubed" in runpy.run_path(str(script))

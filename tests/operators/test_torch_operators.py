@@ -1,5 +1,6 @@
 """Kernels as operators of torch, against the same arithmetic in eager mode."""
 
+import numpy as np
 import pytest
 
 import lanewise as lw
@@ -50,6 +51,19 @@ def test_gradients(random):
         y.sum().backward()
 
 
+def test_optional_tensors_and_defaults(random):
+    @lw.kernel
+    def capped(x, y, bias=None, *, cap=np.inf, mode: lw.Const[str] = '"double"', kind=np.float32):
+        i = lw.gpu.global_id(0)
+        y[i] = kind(min(x[i] * (2 if mode == '"double"' else 1), cap))
+        if bias is not None:
+            y[i] += bias[i]
+
+    operator, x = lw.torch_operator(capped, outputs={"y": "x"}, over=lambda x: x.shape), random(9)
+    close(operator(x), 2 * x)
+    close(operator(x, x, cap=0.5, mode="single"), x.clamp(max=0.5) + x)
+
+
 def ours(x, w, rows):
     total = ROW_SUMS(rows)
     ADD(x.detach(), total, a=2.0)
@@ -75,6 +89,7 @@ def test_no_graph_break_and_one_graph_for_all_sizes(random, place, backend):
         close(*(torch.autograd.grad(each[0].sum(), (x, w)) for each in (found, expected)))
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
 def test_a_gradient_that_cannot_be_had_is_an_error(random):
     x = random(6, requires_grad=True)
     with pytest.raises(lw.LaunchError, match="`row_sums` has no backward pass"):
@@ -89,6 +104,8 @@ def test_a_gradient_that_cannot_be_had_is_an_error(random):
     (slope,) = torch.autograd.grad(PRODUCT(1.0, x, x).sum(), x, create_graph=True)
     with pytest.raises(lw.LaunchError, match="`scaled_product_backward` has no backward pass"):
         slope.sum().backward()
+    with pytest.raises(lw.LaunchError, match="`x` has a tangent"):
+        torch.func.jvp(lambda x: PRODUCT(1.0, x, x), (x.detach(),), (x.detach(),))
     with pytest.raises(lw.LaunchError, match="`x` requires a gradient"):
         ADD(x, total := random(6) * 0)
     with torch.no_grad():

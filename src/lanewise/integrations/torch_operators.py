@@ -14,6 +14,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import torch
+from torch._library.autograd import make_autograd_impl
 from torch._library.custom_ops import CustomOpDef
 
 from lanewise.diagnostics import CompileError, LaunchError
@@ -22,6 +23,7 @@ from lanewise.frontend import dtypes
 from lanewise.integrations.operators import Description, Keywords
 from lanewise.kernels.rehearsal import rehearse
 from lanewise.kernels.tuning.size_classes import stable
+from lanewise.runtime import gradients
 
 _SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float", complex: "complex", str: "str"}
 _GRADIENT_KEYS = "AutogradCPU", "AutogradCUDA"
@@ -34,6 +36,16 @@ def _python_type(hint: Any) -> Any:
     if dtypes.is_scalar_type(hint):
         return dtypes.PYTHON_TYPE.get(dtypes.parse(hint).kind, int)
     return next((each for each in _SCHEMA_TYPES if hint is each), None)
+
+
+def _spelt(default: Any) -> str:
+    """As a schema has it. None stands for those that it cannot spell."""
+    default = default.item() if isinstance(default, np.generic) else default
+    if isinstance(default, complex) or (isinstance(default, float) and not np.isfinite(default)):
+        return "None"
+    if isinstance(default, str):
+        return json.dumps(default) if default.isascii() and default.isprintable() else "None"
+    return repr(default)
 
 
 def _torch_dtype(dtype: Any) -> torch.dtype:
@@ -68,7 +80,7 @@ class _Operator:
         hint, default = self.description.hints.get(name), self.description.parameters[name].default
         python = _python_type(given or hint) or _python_type(type(default))
         if python is not None:
-            return _SCHEMA_TYPES[python] + "?" * (default is None)
+            return _SCHEMA_TYPES[python] + "?" * (_spelt(default) == "None")
         if given or (annotated.is_const(hint) and default is inspect.Parameter.empty):
             raise CompileError(
                 f"An operator of torch cannot take `{name}`, whose type it has no name for.",
@@ -84,16 +96,15 @@ class _Operator:
         arguments, may_default = list[str](), True
         for name, type_ in reversed(self.types.items()):
             may_default &= name in self.defaults
-            default = self.defaults.get(name)
-            default = default.item() if isinstance(default, np.generic) else default
-            text = json.dumps(default) if isinstance(default, str) else repr(default)
-            arguments.insert(0, f"{type_} {name}" + f"={text}" * may_default)
+            default = f"={_spelt(self.defaults[name])}" if may_default else ""
+            arguments.insert(0, f"{type_} {name}{default}")
         results = ", ".join(["Tensor"] * len(self.description.outputs))
         return f"({', '.join(arguments)}) -> ({results})"
 
     def values(self, arguments: Sequence[Any]) -> dict[str, Any]:
         """Torch leaves out the last arguments where they equal their defaults."""
-        return self.defaults | dict(zip(self.types, arguments, strict=False))
+        given = zip(self.types, arguments, strict=False)
+        return self.defaults | {name: item for name, item in given if item is not None}
 
     def _allocate(self, values: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         given = [values[name].device for name in self.tensors if values[name] is not None]
@@ -141,12 +152,12 @@ class _Operator:
         ctx.mark_non_differentiable(*(outputs[e] for e in description.no_gradient if e in outputs))
         ctx.set_materialize_grads(False)  # None then tells that an output was not used.
 
-    def differentiate(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+    def differentiate(self, ctx: Any, *slopes: Any) -> tuple[Any, ...]:
         description, backward = self.description, self.description.backward
         if backward is None:
             raise description.no_backward()
         arriving = {}
-        for (name, (shape, dtype, device)), each in zip(ctx.forms.items(), gradients, strict=True):
+        for (name, (shape, dtype, device)), each in zip(ctx.forms.items(), slopes, strict=True):
             if each is not None:
                 arriving[name] = each
             elif name in backward.takes:
@@ -156,18 +167,25 @@ class _Operator:
         found = description.gradients(saved, arriving, (name for name in needs if needs[name]))
         return tuple(map(found.get, needs))
 
-    def update(self, overload: Callable[..., Any], *arguments: Any) -> Any:
-        """Torch itself would let an update drop the gradient of what went into it."""
-        if torch.is_grad_enabled():
+    def guarded(self, usual: Callable[..., Any], keys: Any, *arguments: Any) -> Any:
+        """Torch's `usual` rule drops a tangent, and the gradient of what goes into an update."""
+        description = self.description
+        if description.updates or torch.autograd.forward_ad._current_level >= 0:
             for name, item in self.values(arguments).items():
-                if isinstance(item, torch.Tensor) and item.requires_grad:
+                if not isinstance(item, torch.Tensor):
+                    continue
+                if gradients.has_tangent(item):
+                    message = (
+                        f"`{name}` has a tangent, and `{description.name}` has no forward mode."
+                    )
+                    raise LaunchError(message, "Pass tensor.detach().", description.location)
+                if description.updates and gradients.is_followed(item):
                     raise LaunchError(
                         f"`{name}` requires a gradient, and an operator with updates= has none.",
                         "Call it under torch.no_grad(), or pass tensor.detach().",
-                        self.description.location,
+                        description.location,
                     )
-        with torch._C._AutoDispatchBelowAutograd():
-            return overload(*arguments)
+        return usual(keys, *arguments)
 
 
 def _returned(outputs: Mapping[str, torch.Tensor]) -> Any:
@@ -227,11 +245,10 @@ def torch_operator(
         name, operator.run, mutates_args=described.updates, schema=schema
     )
     made.register_fake(operator.fake)
-    if described.updates:
-        update = functools.partial(operator.update, made._opoverload)
-        for key in _GRADIENT_KEYS:
-            made._lib.impl(made._opoverload, update, key)
-    else:
+    if not described.updates:
         made.register_autograd(operator.differentiate, setup_context=operator.save)
+    guarded = functools.partial(operator.guarded, make_autograd_impl(made._opoverload, made))
+    for key in _GRADIENT_KEYS:
+        made._lib.impl(made._opoverload, guarded, key, with_keyset=True)
     made.description = described
     return typing.cast(CustomOpDef, made)

@@ -35,10 +35,11 @@ def _is_tensor(item: Any) -> bool:
 
 def is_followed(tensor: Any) -> bool:
     """Whether torch would differentiate an operation on it, in either direction."""
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return True
-    forward = torch.autograd.forward_ad
+    return (tensor.requires_grad and sys.modules["torch"].is_grad_enabled()) or has_tangent(tensor)
+
+
+def has_tangent(tensor: Any) -> bool:
+    forward = sys.modules["torch"].autograd.forward_ad
     return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
 
 

@@ -78,7 +78,7 @@ def _error_arguments(message: str) -> ctypes.Array[ctypes.c_int64]:
 
 
 def _close(root: ctypes.Array[ctypes.c_int64]) -> None:
-    """At exit JAX waits for its programs with Python's lock held, so they must stop asking for it."""
+    """At exit JAX waits for its programs with Python's lock held, so they must not ask for it."""
     refusal = forever(_error_arguments("This launch needs Python, which is shutting down."))
     root[handler.CLOSED] = ctypes.addressof(refusal)
     time.sleep(0)  # Giving up the lock makes that store visible before the next load.
