@@ -145,6 +145,8 @@ class _Operator:
         outputs = dict(zip(description.outputs, _listed(output), strict=True))
         values = self.values(inputs) | outputs
         saved = {name: values[name] for name in (backward.saved if backward else ())}
+        if backward and backward.gives is not None:  # What no schema has keeps its default there.
+            saved = {name: each for name, each in saved.items() if name in (*self.types, *outputs)}
         ctx.names = [name for name, each in saved.items() if isinstance(each, torch.Tensor)]
         ctx.others = {name: each for name, each in saved.items() if name not in ctx.names}
         ctx.forms = {name: (each.shape, each.dtype, each.device) for name, each in outputs.items()}

@@ -28,7 +28,7 @@ from lanewise.integrations.jax_calls import primitive
 from lanewise.integrations.jax_calls.sites import Platform, Site, Slot
 from lanewise.kernels.tuning.trials import Launch
 from lanewise.runtime import places
-from lanewise.runtime.arrays import View, dense_strides, is_tracer
+from lanewise.runtime.arrays import View, dense_strides
 from lanewise.runtime.binding import number_bytes
 
 _MOST_KINDS = 64
@@ -136,7 +136,7 @@ def _check(script: Script, given: Input) -> str:
         return script.name(given.item)
     shape, dtype = tuple(given.view.shape), script.name(given.item.dtype)
     script.require(f"{given.variable}.shape == {shape} and {given.variable}.dtype == {dtype}")
-    if is_tracer(given.item):
+    if isinstance(given.item, jax.Array):
         script.require(f"{given.variable}.weak_type == {bool(given.item.weak_type)}")
     return given.variable
 

@@ -72,7 +72,7 @@ def _error_arguments(message: str) -> ctypes.Array[ctypes.c_int64]:
     text, size = message.encode(errors="replace"), 8 * len(abi.ErrorCreateArgs._fields)
     words = (ctypes.c_int64 * ((size + len(text)) // 8 + 1))()
     start = ctypes.addressof(words) + size
-    words[: size // 8] = abi.ErrorCreateArgs(size, 0, start, abi.INTERNAL_ERROR)
+    words[: size // 8] = list(abi.ErrorCreateArgs(size, 0, start, abi.INTERNAL_ERROR))
     ctypes.memmove(start, text, len(text))
     return words
 
