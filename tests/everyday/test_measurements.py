@@ -86,8 +86,8 @@ def test_limits_are_measured_once(place, monkeypatch):
 
 def test_the_kernels_that_find_the_limits_do_all_the_work_that_is_counted():
     x = np.float64([0.5, 0.25])
-    limits._multiply_and_add.on("cpu").over(2)(done := x.copy(), 3)
-    chains = x + np.arange(limits._CHAINS)[:, None]
+    limits._multiply_and_add.on("cpu").over(2)(done := x.copy(), 3, 6)
+    chains = x + np.arange(6)[:, None]
     np.testing.assert_allclose(done, (((chains * x + x) * x + x) * x + x).sum(0))
     a, c = np.arange(64.0).reshape(8, 8), np.empty((8, 8))
     limits._product.on("cpu")[2, 2](a, a, c, 4, 4, 4)
@@ -159,6 +159,11 @@ def test_bad_sweeps():
         lw.sweep(print, n=[])
     with pytest.raises(TypeError, match="For n=3"):
         lw.sweep(float, n=[3])
+
+
+def test_limits_need_nothing_else_to_have_been_imported():
+    text = "import lanewise as lw; assert lw.device_limits('cpu').flop_rate('float64') > 0"
+    subprocess.run([sys.executable, "-c", text], check=True)
 
 
 def test_what_is_optional_is_imported_only_when_it_is_used():

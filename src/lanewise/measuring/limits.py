@@ -14,20 +14,18 @@ from typing import Any
 
 import numpy as np
 
+from lanewise import tile
 from lanewise.backends.protocols import Device, DeviceWithMemory, Gpu
 from lanewise.compiler.cache import cached, fork_safe
 from lanewise.diagnostics import CompileError, LaunchError
 from lanewise.frontend import dtypes
 from lanewise.frontend.annotations import Const
 from lanewise.frontend.dtypes import DType
-from lanewise.kernels.kernel import kernel, tile_kernel
+from lanewise.kernels.kernel import kernel
 from lanewise.kernels.timing import median_time, model_of
 from lanewise.language.primitives import fma
 from lanewise.language.scalars import cdiv
 from lanewise.language.threads import block_id, global_id
-from lanewise.language.tiles.elementwise import zeros
-from lanewise.language.tiles.memory import load, store
-from lanewise.language.tiles.products import dot
 from lanewise.runtime import places
 from lanewise.runtime.arrays import Form, Memory, View, dense_strides
 from lanewise.targets.built_in import HOST
@@ -37,9 +35,11 @@ _SECONDS, _ATTEMPTS = 0.02, 3  # The best attempt counts, since others may be us
 # For each of two arrays, which must be far larger than the caches.
 _GPU_BYTES, _HOST_BYTES = 1 << 30, 1 << 28
 _PIECE = 4096
-_CHAINS, _LINKS = 12, 1024  # Independent chains hide the latency of each link.
+# Independent chains hide the latency of each link, until they outgrow the registers.
+_CHAINS, _LINKS = (3, 6, 12), 1024
 _GPU_SIDE, _HOST_SIDE = 4096, 768
 _TILES = (128, 256), (128, 128), (64, 64)
+_STEP = 128  # In bytes, along the axis that a product sums.
 _measuring = fork_safe(threading.RLock())
 
 
@@ -48,36 +48,38 @@ def _clear(x: Any) -> None:
     x[global_id(0)] = 0
 
 
-@tile_kernel
+@tile.kernel
 def _copy(source: Any, to: Any) -> None:
     start = (block_id(0) * _PIECE,)
-    store(to, start, load(source, start, (_PIECE,)))
+    tile.store(to, start, tile.load(source, start, (_PIECE,)))
 
 
-@tile_kernel
+@tile.kernel
 def _negate(x: Any) -> None:
     start = (block_id(0) * _PIECE,)
-    store(x, start, -load(x, start, (_PIECE,)))
+    tile.store(x, start, -tile.load(x, start, (_PIECE,)))
 
 
 @kernel
-def _multiply_and_add(x: Any, links: int) -> None:
+def _multiply_and_add(x: Any, links: int, count: Const[int]) -> None:
     own = x[global_id(0)]
-    chains = tuple(own + k for k in range(_CHAINS))
+    chains = tuple(own + k for k in range(count))
     for _ in range(links):
         chains = tuple(fma(each, own, own) for each in chains)
     x[global_id(0)] = sum(chains)
 
 
-@tile_kernel
+@tile.kernel
 def _product(
     a: Any, b: Any, c: Any, rows: Const[int], columns: Const[int], step: Const[int]
 ) -> None:
     m, n = block_id(0) * rows, block_id(1) * columns
-    total = zeros((rows, columns), c.dtype)
+    total = tile.zeros((rows, columns), c.dtype)
     for k in range(0, a.shape[1], step):
-        total = dot(load(a, (m, k), (rows, step)), load(b, (n, k), (columns, step)).T, total)
-    store(c, (m, n), total)
+        total = tile.dot(
+            tile.load(a, (m, k), (rows, step)), tile.load(b, (n, k), (columns, step)).T, total
+        )
+    tile.store(c, (m, n), total)
 
 
 @contextlib.contextmanager
@@ -132,15 +134,19 @@ def _flop_rate(device: Device, dtype: DType) -> float:
     threads, side = (1 << 21, _GPU_SIDE) if is_gpu else (1 << 15, _HOST_SIDE)
     with _zeros(device, worked, threads) as x:
         launch = _multiply_and_add.on(device.name).over(threads)
-        rates = [_rate(2 * threads * _CHAINS * _LINKS, launch, x, _LINKS)]
+        rates = [_rate(2 * threads * n * _LINKS, launch, x, _LINKS, n) for n in _CHAINS]
     with _zeros(device, dtype, side, side) as a, _zeros(device, worked, side, side) as c:
         # Only narrow types leave a GPU the registers for the larger tiles.
         for rows, columns in _TILES[0 if dtype.narrow_float and is_gpu else 1 :]:
             launch = _product.on(device.name)[cdiv(side, rows), cdiv(side, columns)]
-            with contextlib.suppress(CompileError, LaunchError):  # Such tiles do not fit.
-                step = 128 // dtype.itemsize
-                rates.append(_rate(2 * side**3, launch, a, a, c, rows, columns, step))
+            try:
+                rates.append(
+                    _rate(2 * side**3, launch, a, a, c, rows, columns, _STEP // dtype.itemsize)
+                )
                 break
+            except (CompileError, LaunchError):  # Smaller tiles may fit.
+                if (rows, columns) == _TILES[-1]:
+                    raise
     return max(rates)
 
 
