@@ -57,8 +57,9 @@ def _out_of_bounds(axis: int, ndim: int) -> Template:
 
 @cache
 def _past_the_items() -> Template:
-    whole = Formatted(Field(np.int64, weak=True))
-    return Template(("tuple index out of range: ", whole, " with a length of ", whole))
+    whole = Field(np.int64, weak=True)
+    start = "tuple index out of range: index "
+    return Template((start, Formatted(whole), " is outside the shape ", Formatted((whole,))))
 
 
 def _is_trusted() -> bool:

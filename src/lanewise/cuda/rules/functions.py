@@ -154,8 +154,7 @@ def ufunc(function: np.ufunc, *items: Any) -> Any:
     if floats:
         items = tuple(as_type(inexact(*floats), *items))
     elif not any(loop[0] in np.typecodes["AllInteger"] for loop in function.types):
-        if function is not np.divide:
-            items = tuple(as_type(unified(dtypes.FLOAT32, *map(dtype_of, items)), *items))
+        items = tuple(as_type(unified(dtypes.FLOAT32, *map(dtype_of, items)), *items))
     return usual(function, *items)
 
 
