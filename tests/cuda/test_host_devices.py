@@ -133,6 +133,11 @@ def test_a_driver_that_does_not_start(machine, gpu, monkeypatch, code, card, vis
     assert_refused("did not start") if is_error else assert_on_the_cpu()
 
 
+def test_numbas_switch_disables_the_gpu(gpu, monkeypatch):
+    monkeypatch.setattr("lanewise.cuda.config.DISABLE_CUDA", True)
+    assert_refused("NUMBA_DISABLE_CUDA")
+
+
 def test_a_forked_process_is_refused(gpu, monkeypatch):
     assert cuda.is_available() and devices.place() == "cuda"
     monkeypatch.setattr(os, "getpid", lambda: -1)
@@ -188,6 +193,7 @@ def test_memory_that_is_kept_is_bounded_and_released(gpu):
         waits = len(gpu.log)
         for _ in range(20):
             cuda.device_array(MEGABYTE, np.uint8)
+        context.deallocations.clear()
         assert len(gpu.log) == waits and len(context.deallocations) == 20
     context.deallocations.clear()
     assert not gpu.memory
@@ -208,7 +214,7 @@ def test_launches_with_host_arrays_reuse_their_memory(gpu):
     kernel, seen = cuda.jit(_add_one), set()
     gpu.on_launch = lambda launch: seen.update(gpu.memory) or 0
     for _ in range(4):
-        kernel[1, 8](np.zeros(8))
+        kernel[1, 8](np.zeros(5 * MEGABYTE, np.uint8))
     assert seen == gpu.memory.keys() and "synchronize" not in gpu.log
 
 

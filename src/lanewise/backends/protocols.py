@@ -229,6 +229,10 @@ class Gpu(DeviceWithMemory):
     def preload(self, code: bytes) -> None:
         """Do the slow part of `load`. Several threads may call this at once."""
 
+    def ferry(self, size: int) -> Mapping[str, Any] | None:
+        """The fields of a `ferry.Trip` with buffers of `size` bytes, if it can have one."""
+        return None
+
     @abstractmethod
     def drain(self) -> None:
         """Wait for the work of all streams, and leave their reports for later."""

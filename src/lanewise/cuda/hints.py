@@ -31,3 +31,8 @@ class Out(ArgumentHint):
 
 class InOut(Out):
     """As for an array with no hint."""
+
+
+def wrap_arg(value: Any, default: type[ArgumentHint] = InOut) -> ArgumentHint:
+    """For an extension: `value` with its own hint, or else with `default`."""
+    return value if isinstance(value, ArgumentHint) else default(value)

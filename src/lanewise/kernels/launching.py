@@ -49,21 +49,14 @@ class Launcher(Repeater):
             views = {read.word: view for read, view in choice.arrays.items()}
             written, stream = variant.compiled.survey.written, call.configuration.stream
             staging.run(cast(DeviceWithMemory, device), kernel, words, views, written, stream)
-        if device.sees_host_memory or any(view.place for view in choice.arrays.values()):
-            self._learn(call, choice, kernel)
-        # Only Python can wait for a GPU, or ask which is the current one.
-        elif not (choice.arrays or kernel.prints or kernel.reports) and self._has_one_device():
-            self._learn(call, choice, kernel)
-
-    def _has_one_device(self) -> bool:
-        if self._place is None:
-            return False
-        driver = places.driver_of(self._place)
-        return driver is None or driver.count() == 1
+            if not staging.can_be_repeated(kernel, words, views):
+                return
+        self._learn(call, choice, kernel)
 
     def _learn(self, call: Call, choice: Choice, kernel: Loaded) -> None:
         variant, binding, device = choice.variant, choice.binding, choice.device
-        setting = places.default() if self._place is None and device.sees_host_memory else None
+        by_arrays = any(view.place for view in choice.arrays.values())
+        setting = places.default() if self._place is None and not by_arrays else None
         kind = variant, device.name, setting, *map(_kind_of, binding.objects)
         if not self.seen_twice(kind):
             return
@@ -82,6 +75,7 @@ class Launcher(Repeater):
                 call.positional,
                 call.keywords,
                 setting,
+                not by_arrays and (self._place or setting) != device.name,
                 variant.compiled.trace.location,
             )
             if (shortcut := shortcuts.write(launch, kind)) is not None:

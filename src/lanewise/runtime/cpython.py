@@ -52,6 +52,15 @@ def call(function: Integer, *arguments: Integer) -> Integer:
     return foreign("PyObject_Vectorcall", int, function, vector, len(arguments), 0)
 
 
+def call_with_numbers(function: Integer, *numbers: Integer) -> Bool:
+    """Whether it returned. Its result is dropped."""
+    objects = [foreign("PyLong_FromLongLong", int, each) for each in numbers]
+    result = call(function, *objects)
+    for each in (result, *objects):
+        release(each)
+    return result != 0
+
+
 def equal(first: Integer, second: Integer) -> Bool:
     return foreign("PyObject_RichCompareBool", np.int32, first, second, np.int32(_EQUAL)) == 1
 

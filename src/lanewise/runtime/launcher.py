@@ -17,11 +17,11 @@ from lanewise.language.primitives import Bool, Integer
 from lanewise.language.threads import local
 from lanewise.runtime import cpython, readers, record
 from lanewise.runtime.cpython import items, length, release, type_of, unpack
-from lanewise.runtime.tables import MOST_ROWS, Row, Table
+from lanewise.runtime.tables import MOST_ROWS, Outcome, Row, Table
 from lanewise.targets import launch_record
 from lanewise.targets.launch_record import BLOCK, DYNAMIC_SHARED, EXTENT, GRID, WORK
 
-_MISSED, _LAUNCHED, _RAISED = range(3)
+_MISSED, _LAUNCHED, _RAISED = Outcome.MISSED, Outcome.LAUNCHED, Outcome.RAISED
 _NO_STREAM, _BAD_STREAM = -1, -2
 
 
@@ -110,6 +110,8 @@ def _launch_on_gpu(address: Integer, words: Any, stream: Integer) -> Integer:
         return _MISSED
     if words[GRID] * words[BLOCK] > table.widest:
         return _MISSED
+    if table.only_if_current and context[0] != table.context:
+        return _MISSED
     words[launch_record.FIRST_BLOCK] = 0
     words[launch_record.FAULTS], words[launch_record.OUTPUT] = table.faults, table.output
     places, parameters = local(MOST_ROWS, np.int64), memory(address + table.parameters)
@@ -117,15 +119,21 @@ def _launch_on_gpu(address: Integer, words: Any, stream: Integer) -> Integer:
         places[position] = address_of(words) + 8 * parameters[position]
     if context[0] != table.context:
         foreign(table.set_context, np.int32, table.context)
-    status = foreign(table.fill_maps, int, table.plans, words, table.encode) if table.plans else 0
+    sent = foreign(table.send, int, table.trip, words, stream) if table.trip else 0
+    status = int(table.trip != 0 and sent == 0)
+    if table.plans and not status:
+        status = foreign(table.fill_maps, int, table.plans, words, table.encode)
     if not status:
         # The driver blocks when its queue is full, and other threads must be able to run then.
         thread = foreign("PyEval_SaveThread", int)
         status = _call_driver(table, words, stream, places)
         foreign("PyEval_RestoreThread", None, thread)
+    outcome = _MISSED if status else _LAUNCHED
+    if sent:
+        outcome = foreign(table.receive, int, table.trip, words, stream, int(status == 0))
     if context[0] != table.context and context[0] != table.no_context:
         foreign(table.set_context, np.int32, context[0])
-    return _MISSED if status else _LAUNCHED
+    return outcome
 
 
 def _launch_on_cpu(table: Table, words: Any) -> Integer:
@@ -146,10 +154,7 @@ def _launch_on_cpu(table: Table, words: Any) -> Integer:
         return _LAUNCHED
     if outcome == scheduler.TOO_MANY_BLOCKS:  # Nothing has run.
         return _MISSED
-    numbers = [foreign("PyLong_FromLongLong", int, each) for each in (outcome, address_of(faults))]
-    release(cpython.call(table.failed, *numbers))
-    for number in numbers:
-        release(number)
+    cpython.call_with_numbers(table.failed, outcome, address_of(faults))
     return _RAISED
 
 

@@ -61,6 +61,9 @@ class Allocator:
         """While this is entered, the device is not waited for unless it has no memory left."""
         return contextlib.nullcontext()
 
+    def is_deferring(self) -> bool:
+        return False
+
     def __len__(self) -> int:
         """The number of retired blocks."""
         return 0
@@ -125,6 +128,9 @@ class Pool(Allocator):
             yield
         finally:
             self._deferrals.pop()
+
+    def is_deferring(self) -> bool:
+        return bool(self._deferrals)
 
     def __len__(self) -> int:
         return len(self._retired)

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.backends.protocols import Device, Loaded
+from lanewise.backends.protocols import Device, Gpu, Loaded
 from lanewise.backends.strands.host_functions import load_native
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, Location
 from lanewise.frontend.elements import Compound
 from lanewise.frontend.reads import Check, Read, Step, same_value
-from lanewise.runtime import arrays, dlpack, launcher, places, readers, torch_layout
+from lanewise.runtime import arrays, dlpack, ferry, launcher, places, readers, staging, torch_layout
 from lanewise.runtime.binding import Binding, number_bytes
 from lanewise.runtime.configuration import KnownStream, stream_handle
 from lanewise.runtime.repeater import Shortcut, api_address
@@ -36,7 +36,7 @@ _FUNCTION_FIELDS = {
     "__closure__": "PyFunction_GetClosure",
     "__defaults__": "PyFunction_GetDefaults",
 }
-_HELPERS = "fill_maps", "launch_specially"  # A device gives these in the kernel language.
+_HELPERS = "fill_maps", "launch_specially", "send", "receive"  # These are in the kernel language.
 _CONSTANT_READERS = {int: Reader.EQUAL, str: Reader.EQUAL, float: Reader.SAME_FLOAT}
 
 
@@ -54,6 +54,7 @@ class Launch(NamedTuple):
     positional: int
     keywords: tuple[str, ...]
     setting: str | None  # That of the environment, if it chose the place.
+    only_if_current: bool  # Whether a GPU was chosen for being the thread's.
     location: Location
 
 
@@ -86,6 +87,7 @@ class _Writer:
         self._row_of: dict[Read, int] = {}
         self._settled: set[Read] = set()  # Those that give the same object at every launch.
         self._asked_for_stream: set[str] = set()
+        self.loads: list[ferry.Load] = []  # The host arrays that go to a device and back.
 
     def address(self, item: object) -> int:
         self.kept.append(item)
@@ -171,10 +173,12 @@ class _Writer:
             row, numpy_dtype = row._replace(unit=dtype.unit), dtype.numpy
         framework, asks = arrays.framework_of(type(item)), False
         if read in self.launch.used and not self.launch.device.sees_host_memory:
-            if not self.launch.binding.views[read].place:
-                raise _OnlyInPython
-            asks = framework not in self._asked_for_stream
-            self._asked_for_stream.add(framework)
+            if self.launch.binding.views[read].place:
+                asks = framework not in self._asked_for_stream
+                self._asked_for_stream.add(framework)
+            else:
+                written = read.word in self.launch.written
+                self.loads.append(ferry.Load(read.word, ndim, dtype.itemsize, written))
         if isinstance(item, arrays.Memory | arrays.Resident):
             _, stream, form = item if isinstance(item, arrays.Memory) else item._memory
             return row._replace(
@@ -191,13 +195,13 @@ class _Writer:
             )
         if framework == "cupy":
             ordinal = item.data.device_id
-            stream = functools.partial(sys.modules["cupy"].cuda.get_current_stream, ordinal)
+            current = functools.partial(sys.modules["cupy"].cuda.get_current_stream, ordinal)
             return row._replace(
                 reader=Reader.ATTRIBUTES,
                 helper=self.address(ATTRIBUTE_NAMES),
                 dtype=self.address(numpy_dtype),
                 device=ordinal,
-                stream=self.address(stream) * asks,
+                stream=self.address(current) * asks,
             )
         if framework != "torch" or (exchange := dlpack.exchange_of(item.__class__)) is None:
             raise _OnlyInPython
@@ -222,6 +226,17 @@ def _located(location: Location, failed: Callable[..., None], *details: int) -> 
         raise error.with_traceback(None) from None
 
 
+def _trip(launch: Launch, writer: _Writer) -> ctypes.Array[ctypes.c_int64] | None:
+    device = launch.device
+    if not isinstance(device, Gpu) or (given := device.ferry(staging.FERRIED_BYTES)) is None:
+        return None
+    given = {**given, "report": functools.partial(_located, launch.location, given["report"])}
+    fields = {name: writer.field(item) for name, item in given.items()}
+    loads = sorted(writer.loads, key=lambda load: load.written)
+    numbers = [*ferry.Trip(**fields, count=len(loads)), *(each for load in loads for each in load)]
+    return (ctypes.c_int64 * len(numbers))(*numbers)
+
+
 def write(launch: Launch, kind: Hashable) -> Shortcut | None:
     """None if this launch takes something that only Python can do."""
     writer, kernel = _Writer(launch), launch.kernel
@@ -233,6 +248,10 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
     given = launch.device.shortcut(kernel)
     if given is None or len(writer.rows) > MOST_ROWS:
         return None
+    if writer.loads:
+        if (trip := _trip(launch, writer)) is None:
+            return None
+        given = {**given, "trip": trip, "send": ferry.send, "receive": ferry.receive}
     if "failed" in given:
         given = {**given, "failed": functools.partial(_located, launch.location, given["failed"])}
     given = {**given, **{name: _compiled(given[name]) for name in _HELPERS if name in given}}
@@ -259,6 +278,7 @@ def write(launch: Launch, kind: Hashable) -> Shortcut | None:
         parameters=offset([parameter.word for parameter in kernel.program.parameters]),
         kernel=kernel.handle,
         shared_bytes=kernel.shared_bytes,
+        only_if_current=launch.only_if_current,
         none=id(None),
         int_type=id(int),
         tuple_type=id(tuple),

@@ -18,7 +18,8 @@ from lanewise.runtime.arrays import View, is_dense
 from lanewise.targets.launch_record import BEYOND, LOWEST, POINTER
 
 Span = tuple[int, int]  # The lowest address, and the first beyond.
-_KEPT_ALIGNMENT = 16
+KEPT_ALIGNMENT = 16
+FERRIED_BYTES = 4 << 20  # The most that `ferry` carries. Beyond it, Python's share is small.
 
 
 def run(
@@ -52,6 +53,13 @@ def run(
         device.keep_until_done(chosen, borrowed)
 
 
+def can_be_repeated(kernel: Loaded, words: list[int], views: Mapping[int, View]) -> bool:
+    """Whether the native launcher could take over from `run`. It waits only for host arrays."""
+    on_host = (word for word, view in views.items() if not view.place)
+    size = sum(words[word + BEYOND] - words[word + LOWEST] for word in on_host)
+    return size <= FERRIED_BYTES if views else not (kernel.prints or kernel.reports)
+
+
 def merged(spans: Iterable[Span]) -> list[Span]:
     """Those that overlap become one, and empty ones go."""
     result: list[Span] = []
@@ -76,9 +84,9 @@ def _run_with_copies(
     spans = {word: (words[word + LOWEST], words[word + BEYOND]) for word in arrays}
     try:
         for lowest, beyond in merged(spans.values()):
-            size = beyond - lowest + lowest % _KEPT_ALIGNMENT
+            size = beyond - lowest + lowest % KEPT_ALIGNMENT
             allocations.append((address := pool.take(size), size))
-            start = address + lowest % _KEPT_ALIGNMENT
+            start = address + lowest % KEPT_ALIGNMENT
             device.copy_in(start, lowest, beyond - lowest, stream)
             for word in (word for word in arrays if lowest <= spans[word][0] < beyond):
                 shifts[word] = start - lowest

@@ -54,10 +54,20 @@ class Table(NamedTuple):
     plans: Any = 0  # For tensor maps: the arguments of `fill_maps`, and that function.
     encode: Any = 0
     fill_maps: Any = 0
+    only_if_current: Any = 0  # The device was chosen for being the thread's, and by no array.
+    trip: Any = 0  # For host arrays: a `ferry.Trip`, and the two functions that take it.
+    send: Any = 0
+    receive: Any = 0
     # On the CPU.
     pool: Any = 0
     shared_from: Any = 0
     failed: Any = 0
+
+
+class Outcome:
+    """What became of an attempt to repeat a launch."""
+
+    MISSED, LAUNCHED, RAISED = range(3)
 
 
 class Fetch:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends import channels
-from lanewise.backends.gpu.drivers import Driver, DriverError, Numbers
+from lanewise.backends.gpu.drivers import Driver, DriverError, Numbers, OutOfMemory
 from lanewise.backends.gpu.stopwatch import Stopwatch
 from lanewise.backends.protocols import Gate, Gpu, Loaded, Program
 from lanewise.diagnostics import KernelError, LaunchError
@@ -47,6 +47,7 @@ class GpuDevice(Gpu):
         # A pointer, so that shortcuts written before the channel is opened come to see it.
         self._doorbell = ctypes.pointer(ctypes.c_int64())
         self._stream = self._faults = self._output = 0
+        self._ferry_busy, self._ferry_host, self._ferry_device = ctypes.c_int64(), 0, 0
         self._stopwatch = Stopwatch(driver)
 
     @abstractmethod
@@ -196,6 +197,30 @@ class GpuDevice(Gpu):
             "output": self._output,
             "doorbell": self._doorbell,
         }
+
+    def ferry(self, size: int) -> Mapping[str, Any] | None:
+        names, address_of = self._names, self._driver.address_of
+        with self._lock:
+            try:
+                self._ferry_device = self._ferry_device or self.allocate(size)
+                self._ferry_host = self._ferry_host or self.fetch(names.allocate_on_host, size, 0)
+            except OutOfMemory:
+                return None
+        return {
+            "busy": self._ferry_busy,
+            "on_host": self._ferry_host,
+            "on_device": self._ferry_device,
+            "copy_in": address_of(names.copy_in),
+            "copy_out": address_of(names.copy_out),
+            "wait": address_of(names.wait_for_stream),
+            "doorbell": self._doorbell,
+            "report": self._report_trip,
+        }
+
+    def _report_trip(self, stream: int, status: int) -> None:
+        self.wait(stream)  # After a crash this fails again, and says so.
+        self._driver.check(self._names.copy_out, status)
+        self.report(stream)
 
     def may_be_capturing(self, stream: int) -> bool:
         capturing = ctypes.c_int()

@@ -127,7 +127,10 @@ class Driver(protocols.Driver):
         return int(getattr(self.library(), name)(*passed))
 
     def call(self, name: str, *arguments: Any) -> None:
-        if code := self.status(name, *arguments):
+        self.check(name, self.status(name, *arguments))
+
+    def check(self, name: str, code: int) -> None:
+        if code:
             kind = OutOfMemory if code == Numbers.OUT_OF_MEMORY else DriverError
             error = kind(f"{name} failed: {self._describe(self.library(), code)}.")
             error.code = code

@@ -26,7 +26,7 @@ from lanewise.runtime import places, pools
 from lanewise.runtime.arrays import numpy_address
 
 if TYPE_CHECKING:
-    from lanewise.cuda.host import queries
+    from lanewise.cuda.host import queries, streams
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -147,6 +147,17 @@ class Context:
     def order(self, earlier: int, later: int) -> None:
         """Make the stream `later` wait for what is queued on `earlier`."""
 
+    def create_stream(self) -> streams.Stream:
+        """It keeps order with the default stream, and with no other."""
+        from lanewise.cuda.host import streams
+
+        return streams.Stream(self, self.open_stream())
+
+    def create_event(self, timing: bool = True) -> streams.Event:
+        from lanewise.cuda.host import streams
+
+        return streams.Event(self, self.open_event(timing), timing)
+
     def open_stream(self) -> int:
         return next(_handles)
 
@@ -194,7 +205,8 @@ class Deallocations:
         return sum(map(len, self._context.allocators()))
 
     def clear(self) -> None:
-        self._context.reset()
+        if not any(each.is_deferring() for each in self._context.allocators()):
+            self._context.reset()
 
 
 class ContextWithMemory(Context):

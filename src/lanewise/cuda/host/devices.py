@@ -9,6 +9,7 @@ import threading
 import warnings
 
 from lanewise.backends.protocols import Gpu
+from lanewise.cuda import config
 from lanewise.cuda.host.errors import CudaSupportError, NoGpuWarning
 from lanewise.diagnostics import LaunchError
 from lanewise.runtime import places
@@ -47,6 +48,8 @@ def _has_gpu() -> bool:
     from lanewise.backends.nvidia import presence
 
     try:
+        if config.DISABLE_CUDA:
+            raise LaunchError("CUDA is disabled due to setting NUMBA_DISABLE_CUDA=1.")
         return presence.usable_gpus() > 0
     except LaunchError as error:
         elsewhere = f"To run on the CPU, set {places.DEFAULT_VARIABLE}={HOST}."

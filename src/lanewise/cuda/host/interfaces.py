@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from lanewise.cuda import config
 from lanewise.cuda.host import regions
 from lanewise.cuda.host.arrays import DeviceNDArray, DeviceNDArrayBase, own_array
 from lanewise.cuda.host.contexts import context_at, current_context
@@ -18,7 +18,6 @@ from lanewise.runtime import dlpack, places
 from lanewise.runtime.arrays import interface_dtype
 
 _NO_ORDER = -1  # What a consumer passes to `__dlpack__` when it sees to that itself.
-_SYNC_VARIABLE = "NUMBA_CUDA_ARRAY_INTERFACE_SYNC"
 _NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
@@ -59,7 +58,7 @@ def from_cuda_array_interface(
     stream: Any = 0
     if desc.get("stream") is not None:
         stream = Stream(context, handle_of(desc["stream"]), external=True)
-        if sync and os.environ.get(_SYNC_VARIABLE) != "0":
+        if sync and config.CUDA_ARRAY_INTERFACE_SYNC:
             stream.synchronize()
     memory = MemoryPointer(context, *region.span(), owner)
     return DeviceNDArray._over(memory, region, stream, bool(readonly))
@@ -68,7 +67,7 @@ def from_cuda_array_interface(
 def as_cuda_array(obj: Any, sync: bool = True) -> DeviceNDArray:
     """A view of any array that has the CUDA array interface, or that is one of ours."""
     if (own := own_array(obj)) is not None:
-        if sync and own.stream:
+        if sync and own.stream and config.CUDA_ARRAY_INTERFACE_SYNC:
             own._owner.context.wait(handle_of(own.stream))
         return own._view(own._region)
     if (interface := getattr(obj, "__cuda_array_interface__", None)) is not None:

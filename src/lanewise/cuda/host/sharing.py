@@ -54,7 +54,7 @@ class IpcArrayHandle:
         if self._original is not None:
             raise ValueError("An IPC handle is opened in another process than its array's.")
         if self._opened is not None:
-            raise ValueError("This IPC handle is open already.")
+            raise ValueError("This IpcHandle is already opened.")
         context, handle = _gpu(current_context()), _DriversHandle.from_buffer_copy(self.handle)
         base = context.runtime.fetch(context.names.import_memory, handle, Numbers.LAZY_PEER_ACCESS)
         self._opened = MemoryPointer(context, base, sum(self._region.span()))

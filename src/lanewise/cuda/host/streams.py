@@ -116,8 +116,7 @@ def ordering_handle(stream: Any) -> int:
 
 def stream() -> Stream:
     """A new stream. It keeps order with the default stream, and with no other."""
-    context = current_context()
-    return Stream(context, context.open_stream())
+    return current_context().create_stream()
 
 
 def default_stream() -> Stream:
@@ -172,8 +171,7 @@ class Event:
 
 
 def event(timing: bool = True) -> Event:
-    context = current_context()
-    return Event(context, context.open_event(timing), timing)
+    return current_context().create_event(timing)
 
 
 def event_elapsed_time(evtstart: Event, evtend: Event) -> float:
