@@ -218,6 +218,8 @@ def test_specialize_and_the_queries():
     assert special is staged.specialize(x)
     special.forall(64)(x)
     np.testing.assert_array_equal(x, np.arange(64.0)[::-1])
+    with pytest.raises(lw.LaunchError, match="launch_bounds"):
+        special[1, 65](x)
     assert special.get_shared_mem_per_block() == 256
     assert staged.get_shared_mem_per_block("void(f4[:])") == 256
     assert list(staged.inspect_llvm()) == [(float32[:],)]
@@ -237,6 +239,18 @@ def test_numbas_own_types_and_helpers():
         out[0] = scratch[0]
 
     assert result_of(kernel, 257) == 4
+
+
+def test_types_and_device_functions_as_arguments():
+    @cuda.jit
+    def kernel(out, function, dtype):
+        scratch = cuda.local.array(1, dtype)
+        scratch[0] = function(300)
+        out[0] = scratch[0]
+
+    negated, halved = (cuda.jit(device=True)(f) for f in (lambda x: -x, lambda x: x / 2))
+    calls = [(negated, int8), (halved, int8), (negated, np.int16), (negated, int32)] * 3
+    assert [result_of(kernel, *each) for each in calls] == [-44, -106, -300, -300] * 3
 
 
 def test_pickling_goes_by_name():

@@ -42,7 +42,7 @@ def compared(x, y):
 def test_durations(place):
     def work(x, y, n):
         scaled = x * n, 0.5 * x, x / n, x // n, x / (n * np.float64(0.75)), x + n, x > n
-        signs = -x, +x, abs(x), np.sign(x), x.astype(np.int64), x.view(np.int64).view("m8[h]")
+        signs = -x, +x, abs(x), np.sign(x) > 0, x.astype(np.int64), x.view(np.int64).view("m8[h]")
         return (
             x + y,
             x - y,

@@ -79,7 +79,7 @@ class Compiled:
 
     @collector.paused()
     def __init__(self, job: Job) -> None:
-        backend = backend_for(job.target)
+        backend, self.options = backend_for(job.target), job.options
         tracer = Tracer(
             LANGUAGE, job.target, job.options, backend.overlays, job.signature_of, job.changing
         )

@@ -18,7 +18,6 @@ from lanewise.frontend.context import Macro, current
 from lanewise.kernels.kernel import Kernel, device
 from lanewise.runtime import places
 from lanewise.types import Signature
-from lanewise.types.classes import as_type, is_type
 from lanewise.types.reading import as_signature
 
 _THREADS_OF_FORALL = 256  # A block of these fits, however many registers a thread takes.
@@ -149,7 +148,7 @@ class Dispatcher:
         """A dispatcher that takes only the types of these arguments."""
         if self.specialized:
             raise RuntimeError("Dispatcher already specialized")
-        key = tuple(as_type(each) if is_type(each) else types.typeof(each) for each in arguments)
+        key = tuple(map(types.typeof, arguments))
         if key not in self.specializations:
             declared = [Signature(None, key)]
             self.specializations[key] = Dispatcher(self.py_func, self.targetoptions, declared, True)

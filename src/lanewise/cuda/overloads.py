@@ -19,7 +19,7 @@ from lanewise.frontend.captures import Kept
 from lanewise.frontend.context import current
 from lanewise.frontend.entry import Conform
 from lanewise.frontend.options import Options
-from lanewise.frontend.values import type_of
+from lanewise.frontend.values import Tracked
 from lanewise.kernels.variants import COMPILING, Variant, Variants
 from lanewise.runtime import arrays
 from lanewise.types import Signature, Type
@@ -97,8 +97,14 @@ class Overload:
 
 
 def _unwrapped(item: Any) -> Any:
-    is_hint = issubclass(type_of(item), ArgumentHint)
-    return objects.attribute(current(), item, "passed") if is_hint else item
+    if not isinstance(item, Tracked):
+        return item
+    if isinstance(item.object, ArgumentHint):
+        return objects.attribute(current(), item, "passed")
+    if (seen := captures.kept(item.object)) is item.object:
+        return item
+    current().recorder.pin(item)  # It is a type, or a device function.
+    return seen
 
 
 def conforming(name: str, choices: Sequence[Signature], chosen: list[Types]) -> Conform:

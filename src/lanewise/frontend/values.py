@@ -66,6 +66,9 @@ class Number:
     __gt__, __ge__ = _forward(operator.gt), _forward(operator.ge)
     __neg__ = _forward(operator.neg)
 
+    def __repr__(self) -> str:
+        return f"a run-time {self.type}"
+
     def __bool__(self) -> bool:
         raise NeedsConstant("This value must be known at compile time.", MAKE_CONSTANT)
 
@@ -230,6 +233,9 @@ class Tracked:
     def __init__(self, object_: Any, read: Read) -> None:
         self.object = object_
         self.read = read
+
+    def __repr__(self) -> str:
+        return repr(self.object)
 
 
 class Scoped:

@@ -83,6 +83,7 @@ class Variant:
         """Only once it is loaded as `kernel` is it known what registers and linked code take."""
         program, target = self.compiled.program, device.target
         schedule, resident = self.compiled.schedule, 0
+        most = min((target.block_threads, *self.compiled.options.launch_bounds[:1]))
         spare = device.shared_bytes - self.compiled.shared.static_bytes
         if schedule and not target.register_bytes:
             spare = 0  # Its tiles are in ordinary memory, and it asks for no more.
@@ -94,7 +95,7 @@ class Variant:
             exact_axes,
             program.first_axis,
             program.folds_rows,
-            min(target.block_threads, kernel.block_threads) if kernel else target.block_threads,
+            min(most, kernel.block_threads) if kernel else most,
             spare - kernel.linked_shared_bytes if kernel else spare,
             schedule.block if schedule else 0,
             resident,
@@ -111,8 +112,11 @@ class Variant:
             tuple(words[at : at + 3]) for at in (launch_record.GRID, launch_record.BLOCK)
         )
         if problem == record.BLOCK_TOO_LARGE and limits[record.MOST_THREADS] < target.block_threads:
+            is_bound = self.compiled.options.launch_bounds[:1] == (limits[record.MOST_THREADS],)
             raise LaunchError(
-                f"A block of {block} threads needs more registers than {device.name} has.",
+                f"A block of {block} threads is more than the launch_bounds allow."
+                if is_bound
+                else f"A block of {block} threads needs more registers than {device.name} has.",
                 f"This kernel can have {limits[record.MOST_THREADS]} threads in a block.",
             )
         if problem == record.BLOCK_TOO_LARGE:

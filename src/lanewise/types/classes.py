@@ -211,7 +211,7 @@ class Opaque(Type):
 
     @property
     def key(self) -> Hashable:
-        return type(self.example)
+        return self.example if is_type(self.example) else type(self.example)
 
 
 _OF_KINDS = {"b": Boolean, "i": Integer, "u": Integer, "c": Complex}
