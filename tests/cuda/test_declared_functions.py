@@ -1,6 +1,7 @@
 """declare_device, and compile: the two directions of a call between Python and CUDA C++."""
 
 import io
+import math
 
 import numpy as np
 import pytest
@@ -134,6 +135,12 @@ def test_a_declared_result_is_converted():
     assert returns == float32
     assert ".visible .func" in ptx
     assert ".target sm_80" in ptx
+
+
+def test_a_device_function_shows_its_own_ptx(monkeypatch):
+    monkeypatch.setenv("LANEWISE_PLACE", "sim:sm_89")
+    root = cuda.jit("f4(f4)", device=True, fastmath=True)(lambda x: math.sqrt(x))
+    assert "sqrt.approx" in root.inspect_asm()[(float32,)]
 
 
 def test_refusals():

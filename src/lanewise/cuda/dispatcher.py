@@ -44,6 +44,8 @@ def _query(name: str) -> Any:
             found = getattr(overload, name)
             return found() if callable(found) else found
 
+        if self.targetoptions.get("device") and name == "inspect_asm":
+            return self._own_ptx(signature)
         if signature is not None:
             return of(self.compile(signature))
         if self.specialized and not name.startswith("inspect"):
@@ -117,6 +119,14 @@ class Dispatcher:
                 "Call it from a kernel, or give it to cuda.compile().",
                 self._overloads.location(),
             )
+
+    def _own_ptx(self, signature: Any) -> Any:
+        """A device function's, as it would be if it were not inlined."""
+        from lanewise.cuda.compiling import compile_ptx_for_current_device
+
+        if signature is None:
+            return {each.args: self._own_ptx(each) for each in self._declared}
+        return compile_ptx_for_current_device(self, signature, device=True)[0]
 
     def as_callee(self) -> Any:
         """What a kernel sees in its place."""
