@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 import pytest
+import test_exact_functions
 import test_real_functions
-from math_checks import HARDWARE_BOUND, Truth, errors_in_ulp, run
+from math_checks import HARDWARE_BOUND, KINDS, Truth, errors_in_ulp, run
 
 import lanewise as lw
 from lanewise import gpu
@@ -14,10 +15,23 @@ from tests.machine import GPUS
 pytestmark = pytest.mark.parametrize("place", ["sim:sm_80", "sim:gfx942", *GPUS])
 
 
-@pytest.mark.parametrize("name", ["exp", "exp2", "tanh", "erfc", "pow"])
-def test_bounds_and_special_values(place, name):
-    test_real_functions.test_error_bound(place, name, np.float32)
-    test_real_functions.test_special_values(place, name, np.float32)
+SINGLE = "exp exp2 log log2 log10 log1p pow tan asin acos atan tanh asinh acosh erfc"
+DOUBLE = "exp log pow tan atan tanh erfc"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, np.float32) for name in SINGLE.split()]
+    + [(name, np.float64) for name in DOUBLE.split()],
+)
+def test_bounds_and_special_values(place, name, kind):
+    test_real_functions.test_error_bound(place, name, kind)
+    test_real_functions.test_special_values(place, name, kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_rough_quotient_leaves_fmod_exact(place, kind):
+    test_exact_functions.test_matches_bit_for_bit(place, "fmod", kind)
 
 
 def test_rsqrt_takes_subnormals(place):

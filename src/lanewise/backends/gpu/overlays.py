@@ -12,9 +12,23 @@ from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.values import type_of
 from lanewise.language import scalars
-from lanewise.language.math import exponential, hyperbolic, logarithm, powers, trigonometric
-from lanewise.language.math.coefficients import TANH
-from lanewise.language.math.double_word import rough_reciprocal
+from lanewise.language.math import (
+    exponential,
+    hyperbolic,
+    logarithm,
+    powers,
+    remainders,
+    trigonometric,
+)
+from lanewise.language.math.coefficients import EXP, LN_2, TANH
+from lanewise.language.math.double_word import Pair, moderate_quotient, rough_reciprocal
+from lanewise.language.math.formats import (
+    FORMATS,
+    nearest_integer,
+    normalized,
+    power_of_two,
+    scale_normal,
+)
 from lanewise.language.primitives import Float, fastmath, fma, polynomial, rounded_product, select
 
 _LOG2_E = math.log2(math.e)
@@ -30,6 +44,17 @@ def with_fastmath(overlays: Overlays, function: Any, rough: Any) -> None:
     def replacement(*arguments: Any) -> Any:
         chosen = rough if fastmath() and type_of(arguments[0]) is np.float32 else function
         return current().call(chosen, *arguments)
+
+    overlays.replace(function)(replacement)
+
+
+def by_type(overlays: Overlays, function: Any, single: Any, double: Any = None) -> None:
+    """Give `function` a body for float32, and perhaps one for float64."""
+
+    @macro
+    def replacement(*arguments: Any) -> Any:
+        chosen = single if type_of(arguments[0]) is np.float32 else double
+        return current().call(chosen or function, *arguments)
 
     overlays.replace(function)(replacement)
 
@@ -52,20 +77,57 @@ def _power_of_two(x: Float) -> Float:
     return select(tiny, result * 2.0**-64, result)
 
 
-def exp2(x: Float) -> Float:
-    return _power_of_two(x) if type(x) is np.float32 else exponential.exp2(x)
-
-
-def exp(x: Float) -> Float:
-    if type(x) is not np.float32:
-        return exponential.exp(x)
-    power = rounded_product(x, _LOG2_E)
-    result = _power_of_two(power)
+def _single_exp(x: Float) -> Float:
     if fastmath():
-        return result
-    # What the product lost, put back to first order, unless the result is 0 or infinity.
-    lost = fma(x, _LOG2_E_REST, fma(x, _LOG2_E, -power)) * math.log(2)
-    return select(abs(power + 16) < 144, fma(result, lost, result), result)
+        return flushing_exp2(rounded_product(x, _LOG2_E))
+    # Past the normal exponents, the instruction's own result takes the product out of range.
+    count, n = nearest_integer(np.fmin(np.fmax(x, -87.0), 88.0), _LOG2_E)
+    rest = fma(x, _LOG2_E_REST, fma(x, _LOG2_E, -count))
+    return rounded_product(flushing_exp2(rest), power_of_two(n, FORMATS[np.float32]))
+
+
+def _double_exp(x: Float) -> Float:
+    """A branch costs a GPU less than clamping a float64 and scaling it in two steps."""
+    high, low, n = exponential.split_octaves(x, LN_2[np.float64])
+    rest = high + low
+    mantissa = fma(rest, polynomial(rest, EXP[np.float64]), 1.0)
+    if exponential.has_normal_exp(x):
+        return scale_normal(mantissa, n)
+    return exponential.extreme_exp(x, mantissa, n)
+
+
+def _split_logarithm(x: Float) -> Pair:
+    """The rough logarithm is close enough to choose the exponent."""
+    form, normal = FORMATS[np.float32], normalized(x)
+    count, n = nearest_integer(flushing_log2(normal), 1.0)
+    count = select(x < form.smallest_normal, count - form.fraction_bits, count)
+    return scale_normal(normal, -n) - 1, count
+
+
+def _within_domain(x: Float, result: Float) -> Float:
+    rough = flushing_log2(x)
+    return select(abs(rough) < np.inf, result, rough)
+
+
+def corrected_quotient(a: Float, b: Float, inverse: Float) -> Float:
+    """a / b, with twice as many correct bits as `inverse` has of 1 / b."""
+    quotient = rounded_product(a, inverse)
+    return fma(fma(-quotient, b, a), inverse, quotient)
+
+
+def _single_quotient(a: Float, b: Float) -> Float:
+    return corrected_quotient(a, b, rough_reciprocal(b))
+
+
+def _fmod(x: Float, y: Float) -> Float:
+    """A rough quotient will do: a rest that lands between zero and the divisor is exact."""
+    size, divisor = abs(x), abs(y)
+    count = nearest_integer(size, rough_reciprocal(divisor))[0]
+    rest = fma(-count, divisor, size)
+    rest = select(rest < 0, fma(1 - count, divisor, size), rest)
+    if (rest >= 0) & (rest < divisor):
+        return np.copysign(rest, x)
+    return remainders.fmod(x, y)
 
 
 def tanh(x: Float) -> Float:
@@ -96,20 +158,24 @@ def _rough_pow(x: Float, y: Float) -> Float:
 
 
 def add_powers(
-    overlays: Overlays, exp2_instruction: Unary, log2_instruction: Unary, reciprocal: Unary
+    overlays: Overlays,
+    exp2_instruction: Unary,
+    log2_instruction: Unary,
+    reciprocal: Unary,
+    double_reciprocal: Unary | None = None,
+    double_quotient: Callable[[Float, Float], Float] | None = None,
 ) -> None:
-    """Each of the three is one instruction on a float32, and takes subnormals for zero."""
-
-    @macro
-    def in_one_instruction(x: Any) -> Any:
-        return current().call(reciprocal if type_of(x) is np.float32 else rough_reciprocal, x)
-
-    overlays.replace(rough_reciprocal)(in_one_instruction)
+    """Each of the first three is one instruction on a float32, and takes subnormals for zero."""
+    by_type(overlays, rough_reciprocal, reciprocal, double_reciprocal)
+    by_type(overlays, moderate_quotient, _single_quotient, double_quotient)
     with_fastmath(overlays, scalars.reciprocal, reciprocal)
     overlays.replace(flushing_exp2)(exp2_instruction)
     overlays.replace(flushing_log2)(log2_instruction)
-    overlays.replace(exponential.exp2)(exp2)
-    overlays.replace(exponential.exp)(exp)
+    by_type(overlays, exponential.exp2, _power_of_two)
+    by_type(overlays, exponential.exp, _single_exp, _double_exp)
+    by_type(overlays, logarithm.split, _split_logarithm)
+    by_type(overlays, logarithm.within_domain, _within_domain)
+    overlays.replace(remainders.fmod)(_fmod)
     with_fastmath(overlays, logarithm.log, _rough_log)
     with_fastmath(overlays, logarithm.log2, flushing_log2)
     with_fastmath(overlays, logarithm.log10, _rough_log10)

@@ -136,7 +136,8 @@ def _c_address(out: Emitter, op: Op) -> str:
 
 def _approximate(out: Emitter, op: Op) -> Sequence[str]:
     flush = ".ftz" if op.attributes["flush"] else ""
-    return assembly(out, op, f"{op.attributes['function']}.approx{flush}.f32 %0, %1;", pure=True)
+    name = f"{op.attributes['function']}.approx{flush}.f{op.result.type.bits}"
+    return assembly(out, op, f"{name} %0, %1;", pure=True)
 
 
 def _narrow_float8(out: Emitter, op: Op) -> str:

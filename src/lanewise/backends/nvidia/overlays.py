@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.gpu.overlays import add_powers, tanh, with_fastmath
+from lanewise.backends.gpu.overlays import (
+    add_powers,
+    by_type,
+    corrected_quotient,
+    tanh,
+    with_fastmath,
+)
 from lanewise.dialects import core, gpu, nvgpu
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.overlays import Overlays
@@ -24,9 +30,9 @@ from lanewise.language import (
     warps,
 )
 from lanewise.language.conversions import FLOAT32, cast, convert, truth
-from lanewise.language.math import directed, hyperbolic, trigonometric
+from lanewise.language.math import directed, double_word, hyperbolic, trigonometric
 from lanewise.language.nvidia import matrices
-from lanewise.language.primitives import Float, Integer, fastmath
+from lanewise.language.primitives import Float, Integer, fastmath, fma, rounded_product
 from lanewise.language.threads import has
 
 OVERLAYS = Overlays()
@@ -191,7 +197,27 @@ def _flushing(function: str) -> Any:
     return macro(lambda x: approximate(function, x, flush=True))
 
 
-add_powers(OVERLAYS, _flushing("ex2"), _flushing("lg2"), _flushing("rcp"))
+def _double_reciprocal(x: Float) -> Float:
+    """The instruction gives about 20 bits, and this triples them."""
+    seed = approximate("rcp", x, flush=True)
+    miss = fma(-x, seed, 1.0)
+    return fma(fma(miss, miss, miss), seed, seed)
+
+
+def _double_quotient(a: Float, b: Float) -> Float:
+    seed = approximate("rcp", b, flush=True)
+    return corrected_quotient(a, b, fma(fma(-b, seed, 1.0), seed, seed))
+
+
+def _moderate_sqrt(x: Float) -> Float:
+    # The small term keeps the inverse finite at zero, and is too small to change any other x.
+    inverse = approximate("rsqrt", x + 2.0**-126, flush=True)
+    root = rounded_product(x, inverse)
+    return fma(fma(-root, root, x), 0.5 * inverse, root)
+
+
+add_powers(OVERLAYS, *map(_flushing, ("ex2", "lg2", "rcp")), _double_reciprocal, _double_quotient)
+by_type(OVERLAYS, double_word.moderate_sqrt, _moderate_sqrt)
 with_fastmath(OVERLAYS, trigonometric.sincos, _rough_sincos)
 
 

@@ -176,8 +176,16 @@ def _flushed(x: Data) -> Data:
     return select(abs(x) < np.finfo(np.float32).tiny, np.copysign(np.float32(0), x), x)
 
 
+def _high_word(x: Data) -> Data:
+    """All that the approximations of a float64 read or write, with subnormals flushed."""
+    kept = (np.asarray(x).view(np.int64) & -(2**32)).view(np.float64)
+    return select(abs(x) < np.finfo(np.float64).tiny, np.copysign(0.0, x), kept)
+
+
 def _approximate(op: Op) -> Function:
     exact = _APPROXIMATIONS[op.attributes["function"]]
+    if op.result.type.bits == 64:
+        return lambda x: _high_word(exact(_high_word(x)))
     flush: Function = _flushed if op.attributes["flush"] else lambda x: x
     return lambda x: flush(exact(flush(x).astype(np.float64)).astype(np.float32))
 

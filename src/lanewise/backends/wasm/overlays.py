@@ -99,8 +99,8 @@ def _shortened(octave: tuple[float, float], real: Any) -> tuple[float, float]:
     return short, (high - short) + low
 
 
-def _reduce_by_octaves(x: Any, octave: tuple[float, float], reach: int) -> Any:
-    return exponential.reduce_by_octaves(x, _shortened(octave, type(x)), reach)
+def _split_octaves(x: Any, octave: tuple[float, float]) -> Any:
+    return exponential.split_octaves(x, _shortened(octave, type(x)))
 
 
 def _exp(x: Any) -> Any:
@@ -114,7 +114,7 @@ def _natural_log_of_parts(f: Any, count: Any) -> Any:
     return count * high + (f + (count * low + logarithm.log1p_tail(f)))
 
 
-_needs(Fusing.NONE, exponential.reduce_by_octaves, _reduce_by_octaves)
+_needs(Fusing.NONE, exponential.split_octaves, _split_octaves)
 _needs(Fusing.NONE, exponential.exp, _exp)
 _needs(Fusing.NONE, logarithm.natural_log_of_parts, _natural_log_of_parts)
 for _fusing, _module, _names in (

@@ -4,6 +4,8 @@ Results are exact, or good to twice the precision, unless something overflows or
 argument that is itself a product must come from `rounded_product`, or it may fuse into these sums.
 """
 
+import numpy as np
+
 from lanewise.language.primitives import Float, fma, rounded_product
 
 Pair = tuple[Float, Float]
@@ -41,8 +43,18 @@ def pair_sum(high: Float, low: Float, other_high: Float, other_low: Float) -> Pa
 
 
 def rough_reciprocal(x: Float) -> Float:
-    """1 / x within 1 ulp. A back end may take a subnormal argument or result for zero."""
+    """1 / x within 1 ulp, where both are normal, and for a float32 that is too large, perhaps 0."""
     return 1 / x
+
+
+def moderate_quotient(a: Float, b: Float) -> Float:
+    """a / b within a hair of half an ulp, for finite a and a b that suits `rough_reciprocal`."""
+    return a / b
+
+
+def moderate_sqrt(x: Float) -> Float:
+    """sqrt(x) within a hair of half an ulp, unless x is infinite or between 0 and 2**-64."""
+    return np.sqrt(x)
 
 
 def pair_quotient(high: Float, low: Float, divisor: Float, divisor_low: Float) -> Float:

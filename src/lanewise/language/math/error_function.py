@@ -4,8 +4,8 @@ import numpy as np
 
 from lanewise.language.math.coefficients import ERF_MINUS_IDENTITY, LOG2_ERFC, SCALED_ERFC
 from lanewise.language.math.double_word import exact_product, rough_reciprocal
-from lanewise.language.math.exponential import exp2, exp_parts, moderate_exp2
-from lanewise.language.math.formats import FORMATS, scale
+from lanewise.language.math.exponential import exp2, moderate_exp2, moderate_exp_parts
+from lanewise.language.math.formats import FORMATS, power_of_two
 from lanewise.language.primitives import Float, fma, polynomial, select
 
 # Beyond these, erf rounds to 1 and erfc to 0.
@@ -42,9 +42,10 @@ def erfc(x: Float) -> Float:
     v = fma(2 * size, shared * divisor, -1.0)
     shape = polynomial(v, SCALED_ERFC[type(x)])
     square, square_low = exact_product(size, size)
-    growth, n = exp_parts(-square, -square_low, FORMATS[type(x)].exponent_reach)
+    growth, n = moderate_exp_parts(-square, -square_low)
     excess = fma(shape, growth, shape) + growth
     quotient = fma(excess, inverse, inverse)
     residual = (fma(quotient, -2 * size, 1.0) - quotient) + excess
-    result = scale(fma(residual, inverse, quotient), n)
+    # 2**n itself may be below the normal range.
+    result = fma(residual, inverse, quotient) * power_of_two(n + 64, FORMATS[type(x)]) * 2.0**-64
     return select(x < 0, 2 - result, result)

@@ -9,14 +9,18 @@ import numpy as np
 from lanewise.language.math.coefficients import EXP, EXP2, EXP10, EXPM1, LN_2, LOG10_2
 from lanewise.language.math.double_word import Pair
 from lanewise.language.math.formats import FORMATS, clamp, nearest_integer, power_of_two, scale
-from lanewise.language.primitives import Float, Integer, fma, polynomial, select
+from lanewise.language.primitives import Bool, Float, Integer, fma, polynomial, select
+
+
+def split_octaves(x: Float, octave: Pair) -> tuple[Float, Float, Integer]:
+    """(high, low, n) with x = n * octave + high + low, for x within the exponents' reach."""
+    count, n = nearest_integer(x, 1 / octave[0])
+    return fma(count, -octave[0], x), count * -octave[1], n
 
 
 def reduce_by_octaves(x: Float, octave: Pair, reach: int) -> tuple[Float, Float, Integer]:
-    """(high, low, n) with x = n * octave + high + low, after clamping x to ±reach octaves."""
-    x = clamp(x, reach * octave[0])
-    count, n = nearest_integer(x, 1 / octave[0])
-    return fma(count, -octave[0], x), count * -octave[1], n
+    """As `split_octaves`, after clamping x to ±reach octaves."""
+    return split_octaves(clamp(x, reach * octave[0]), octave)
 
 
 def _small_expm1(high: Float, low: Float) -> Float:
@@ -25,10 +29,26 @@ def _small_expm1(high: Float, low: Float) -> Float:
     return high + fma(r * r, polynomial(r, EXPM1[type(r)]), low)
 
 
-def exp_parts(x: Float, x_low: Float, reach: int) -> tuple[Float, Integer]:
-    """(e, n) with exp(x + x_low) = (1 + e) * 2**n and |n| <= reach."""
-    high, low, n = reduce_by_octaves(x, LN_2[type(x)], reach)
+def moderate_exp_parts(x: Float, x_low: Float) -> tuple[Float, Integer]:
+    """(e, n) with exp(x + x_low) = (1 + e) * 2**n, for x within the exponents' reach."""
+    high, low, n = split_octaves(x, LN_2[type(x)])
     return _small_expm1(high, low + x_low), n
+
+
+def exp_parts(x: Float, x_low: Float, reach: int) -> tuple[Float, Integer]:
+    """As `moderate_exp_parts`, after clamping x so that |n| <= reach."""
+    return moderate_exp_parts(clamp(x, reach * LN_2[type(x)][0]), x_low)
+
+
+def has_normal_exp(x: Float) -> Bool:
+    """Whether exp(x) is well inside the normal range."""
+    return abs(x) < int((FORMATS[type(x)].bias - 1) * LN_2[type(x)][0])
+
+
+def extreme_exp(x: Float, mantissa: Float, n: Integer) -> Float:
+    """exp(x) from parts that were found with no clamp, and so mean nothing beyond the reach."""
+    reach = FORMATS[type(x)].exponent_reach * LN_2[type(x)][0]
+    return select(abs(x) < reach, scale(mantissa, n), select(x < 0, 0.0, x + np.inf))
 
 
 def exp_of_pair(high: Float, low: Float) -> Float:
@@ -87,7 +107,8 @@ def moderate_expm1(x: Float) -> Float:
 def expm1(x: Float) -> Float:
     """e**x - 1, accurate near zero."""
     form = FORMATS[type(x)]
-    high, low, n = reduce_by_octaves(max(x, -64.0), LN_2[type(x)], form.exponent_reach)
+    octave = LN_2[type(x)]
+    high, low, n = split_octaves(min(max(x, -64.0), form.exponent_reach * octave[0]), octave)
     # 2**n can overflow where the result does not. By then the 1 no longer counts.
     first = min(n, 64)
     power = power_of_two(first, form)

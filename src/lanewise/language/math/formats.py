@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.language.primitives import Float, Integer, fma, select
+from lanewise.language.primitives import Bool, Float, Integer, fma, select
 
 
 class Format(NamedTuple):
@@ -65,6 +65,11 @@ def scale(x: Float, n: Integer) -> Float:
     return x * power_of_two(half, form) * power_of_two(n - half, form)
 
 
+def scale_normal(x: Float, n: Integer) -> Float:
+    """x * 2**n, where both x and the result are normal numbers."""
+    return (bits_of(x) + (n << FORMATS[type(x)].fraction_bits)).view(type(x))
+
+
 def nearest_integer(x: Float, factor: float) -> tuple[Float, Integer]:
     """The integer nearest x * factor, as a float and as an integer; below 2**22 or 2**51.
 
@@ -83,9 +88,20 @@ def decompose_normal(x: Float, lowest: float) -> tuple[Float, Integer]:
     return (bits_of(x) - (exponent << form.fraction_bits)).view(form.real), exponent
 
 
+def is_positive_normal(x: Float) -> Bool:
+    """In one comparison: a step up in the exponent takes infinity and NaN into the sign bit."""
+    step = 1 << FORMATS[type(x)].fraction_bits
+    return bits_of(x) + step >= 2 * step
+
+
+def normalized(x: Float) -> Float:
+    """x, times 2**fraction_bits if it is below the positive normal numbers."""
+    form = FORMATS[type(x)]
+    return select(x < form.smallest_normal, x * form.all_integers, x)
+
+
 def decompose(x: Float, lowest: float) -> tuple[Float, Integer]:
     """As `decompose_normal`, for subnormals too."""
     form = FORMATS[type(x)]
-    subnormal = x < form.smallest_normal
-    mantissa, exponent = decompose_normal(select(subnormal, x * form.all_integers, x), lowest)
-    return mantissa, select(subnormal, exponent - form.fraction_bits, exponent)
+    mantissa, exponent = decompose_normal(normalized(x), lowest)
+    return mantissa, select(x < form.smallest_normal, exponent - form.fraction_bits, exponent)

@@ -6,6 +6,7 @@ Results are accurate near zero and finite up to the true threshold of overflow.
 import numpy as np
 
 from lanewise.language.math.coefficients import COSH, LN_2, SINH
+from lanewise.language.math.double_word import moderate_quotient, moderate_sqrt
 from lanewise.language.math.exponential import moderate_expm1, reduce_by_octaves
 from lanewise.language.math.formats import FORMATS, power_of_two
 from lanewise.language.math.logarithm import log1p, log1p_plus_octaves
@@ -51,7 +52,7 @@ def cosh(x: Float) -> Float:
 def tanh(x: Float) -> Float:
     """The hyperbolic tangent."""
     growth = moderate_expm1(2 * abs(x))
-    return np.copysign(growth / (growth + 2), x)
+    return np.copysign(moderate_quotient(growth, growth + 2), x)
 
 
 def _log1p_or_doubled(size: Float, argument: Float) -> Float:
@@ -64,14 +65,14 @@ def _log1p_or_doubled(size: Float, argument: Float) -> Float:
 def asinh(x: Float) -> Float:
     """The inverse hyperbolic sine."""
     size = abs(x)
-    argument = fma(size, size / (1 + np.sqrt(fma(size, size, 1.0))), size)
+    argument = fma(size, moderate_quotient(size, 1 + moderate_sqrt(fma(size, size, 1.0))), size)
     return np.copysign(_log1p_or_doubled(size, argument), x)
 
 
 def acosh(x: Float) -> Float:
     """The inverse hyperbolic cosine."""
     excess = select(x < 1, np.nan, x) - 1
-    return _log1p_or_doubled(x, excess + np.sqrt(fma(excess, excess, excess + excess)))
+    return _log1p_or_doubled(x, excess + moderate_sqrt(fma(excess, excess, excess + excess)))
 
 
 def atanh(x: Float) -> Float:

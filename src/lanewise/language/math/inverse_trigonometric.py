@@ -6,6 +6,7 @@ Each result is some quarter turns plus or minus a short angle. Outside the domai
 import numpy as np
 
 from lanewise.language.math.coefficients import ASIN, ATAN, HALF_PI
+from lanewise.language.math.double_word import moderate_sqrt, rough_reciprocal
 from lanewise.language.primitives import Bool, Float, fma, polynomial, select
 
 # pi / 2 is split after 1.5, from which the angles that cancel most can be subtracted exactly.
@@ -22,7 +23,7 @@ def _fold(size: Float) -> tuple[Bool, Float, Float]:
     """Past 1/2, asin(x) = pi / 2 - 2 asin(s), s**2 = (1 - x) / 2. Gives 2 s or x, and s**2."""
     folded = size > 0.5
     square = select(folded, fma(size, -0.5, 0.5), size * size)
-    return folded, select(folded, 2 * np.sqrt(square), size), square
+    return folded, select(folded, moderate_sqrt(fma(size, -2.0, 2.0)), size), square
 
 
 def asin(x: Float) -> Float:
@@ -42,7 +43,8 @@ def acos(x: Float) -> Float:
 def atan(x: Float) -> Float:
     """The inverse tangent."""
     steep = abs(x) > 1
-    v = select(steep, -1 / abs(x), abs(x))
+    size = abs(x) if type(x) is np.float32 else min(abs(x), 2.0**64)
+    v = select(steep, -rough_reciprocal(size), size)
     return np.copysign(_angle(select(steep, 1.0, type(x)(0)), v, v * v, ATAN[type(x)]), x)
 
 

@@ -6,9 +6,9 @@ Nothing overflows or underflows on the way to a result that does not.
 import numpy as np
 
 from lanewise.language.math.double_word import pair_product
-from lanewise.language.math.exponential import exp_of_pair
-from lanewise.language.math.formats import FORMATS
-from lanewise.language.math.logarithm import log_as_pair
+from lanewise.language.math.exponential import extreme_exp, has_normal_exp, moderate_exp_parts
+from lanewise.language.math.formats import FORMATS, is_positive_normal, scale_normal
+from lanewise.language.math.logarithm import log_as_pair, rough_log_as_pair
 from lanewise.language.primitives import Bool, Float, fma, multiply_high, polynomial, select
 
 
@@ -21,10 +21,15 @@ def is_odd(x: Float) -> Bool:
 def pow(x: Float, y: Float) -> Float:
     """x**y."""
     size = abs(x)
-    high, low = log_as_pair(size)
+    high, low, inexact = rough_log_as_pair(size)
+    # Only an exponent beyond 16 can magnify the error of the rough logarithm this much.
+    if abs(inexact * y) > 1 / 16:
+        high, low = log_as_pair(size)
     high, low = pair_product(high, low, y)
-    result = exp_of_pair(high, low)
-    if not ((x > 0) & (x < np.inf) & np.isfinite(y)):
+    excess, n = moderate_exp_parts(high, low)
+    result = scale_normal(1 + excess, n)
+    if not (is_positive_normal(x) & has_normal_exp(high)):
+        result = extreme_exp(high, 1 + excess, n)
         extreme = (size == 0) | (size == np.inf)
         result = select(extreme, select((size > 1) == (y > 0), np.inf, type(x)(0)), result)
         result = select(is_odd(y), np.copysign(result, x), result)

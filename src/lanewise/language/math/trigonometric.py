@@ -6,7 +6,7 @@ An angle is reduced to a count of quarter turns and a rest within an eighth of a
 import numpy as np
 
 from lanewise.language.math.coefficients import COS, HALF_PI, SIN, TAN, TURNS_PER_RADIAN
-from lanewise.language.math.double_word import Pair, ordered_sum
+from lanewise.language.math.double_word import Pair, moderate_quotient, ordered_sum
 from lanewise.language.math.formats import FORMATS, bits_of, flip_sign, nearest_integer
 from lanewise.language.primitives import Float, Integer, fma, multiply_high, polynomial, select
 
@@ -96,4 +96,5 @@ def tan(x: Float) -> Float:
     rest, quarters = _reduce(abs(x))
     square = rest * rest
     tangent = fma(rest * square, polynomial(square, TAN[type(x)]), rest)
-    return flip_sign(select((quarters & 1) != 0, -1 / tangent, tangent), bits_of(x))
+    steep = moderate_quotient(type(x)(-1), tangent)
+    return flip_sign(select((quarters & 1) != 0, steep, tangent), bits_of(x))
