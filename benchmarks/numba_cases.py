@@ -74,6 +74,22 @@ def _calls(*arrays):
     return price * share(d) - strike * np.exp(-0.02 * years) * share(d - spread)
 
 
+def _distances(north, east):
+    city = np.arange(16)[:, None]
+    up, across = np.sin((north - 0.1 * city) / 2), np.sin((east + city) / 2)
+    return np.arcsin(np.sqrt(up**2 + 0.5 * np.cos(north) * across**2)).sum(0)
+
+
+def _likelihoods(x, scale):
+    x = x + np.arange(16)[:, None] / 8
+    return (np.log(x) - np.exp(-x) + np.vectorize(math.erf)(x - scale) + x**scale).sum(0)
+
+
+def _tones(x, gamma):
+    x = x + np.arange(16)[:, None] / 8
+    return (x**gamma + np.log(x) * np.exp(-x) + np.arctan(x) + np.vectorize(math.erfc)(x)).sum(0)
+
+
 def _pulls(bodies):
     offsets = bodies[None, :, :3].astype(float) - bodies[:, None, :3]
     weights = bodies[:, 3] / ((offsets**2).sum(2) + 0.01) ** 1.5
@@ -93,6 +109,9 @@ CASES = {
     # Points at the set's edge are chaotic, so any difference in rounding changes their counts.
     "mandelbrot": Case(lambda size: (np.zeros((size, size), np.int32),), _escapes, 100, 4096, 1e-2),
     "black_scholes": Case(_floats(3, least=1), _calls, 1000, 2**25),
+    "great_circle": Case(_floats(2), _distances, 1000, 2**22),
+    "likelihood": Case(_floats(2, least=1), _likelihoods, 1000, 2**22),
+    "tone_curve": Case(_floats(2, least=1), _tones, 1000, 2**22),
     # The small case makes a million draws, so this is six standard deviations.
     "monte_carlo": Case(_floats(1), lambda _: math.pi, 1024, 2**18, 3e-3, np.mean),
     "n_body": Case(_floats(1, lambda size: (size, 4)), _pulls, 300, 2**15, 1e-4),

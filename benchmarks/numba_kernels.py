@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
-from lanewise import cuda, float32, guvectorize, int32, vectorize
+from lanewise import cuda, float32, float64, guvectorize, int32, vectorize
 from lanewise.cuda import random
 
 THREADS = 256
 TILE = 16
+STEPS = 16
 
 
 def blocks(count, threads=THREADS):
@@ -147,6 +148,55 @@ def black_scholes(price, strike, years):
     arrays = [cuda.to_device(each) for each in (price, strike, years)]
     call = cuda.device_array_like(price)
     return lambda: kernel[blocks(call.size), THREADS](*arrays, 0.02, 0.3, call), call
+
+
+def great_circle(latitude, longitude):
+    @cuda.jit
+    def kernel(latitude, longitude, total):
+        i = cuda.grid(1)
+        if i < total.size:
+            north, east, length = latitude[i], longitude[i], 0.0
+            for city in range(STEPS):
+                up, across = math.sin((north - 0.1 * city) / 2), math.sin((east + city) / 2)
+                length += math.asin(math.sqrt(up * up + 0.5 * math.cos(north) * across * across))
+            total[i] = length
+
+    return _on_pairs(kernel, latitude, longitude)
+
+
+def likelihood(x, scale):
+    @cuda.jit
+    def kernel(x, scale, total):
+        i = cuda.grid(1)
+        if i < total.size:
+            value, width, result = float64(x[i]), float64(scale[i]), 0.0
+            for _ in range(STEPS):
+                result += math.log(value) - math.exp(-value) + math.erf(value - width)
+                result += math.pow(value, width)
+                value += 0.125
+            total[i] = result
+
+    return _on_pairs(kernel, x, scale)
+
+
+def tone_curve(x, gamma):
+    @cuda.jit
+    def kernel(x, gamma, total):
+        i = cuda.grid(1)
+        if i < total.size:
+            value, power, result = x[i], gamma[i], float32(0)
+            for _ in range(STEPS):
+                result += math.pow(value, power) + math.log(value) * math.exp(-value)
+                result += math.atan(value) + math.erfc(value)
+                value += float32(0.125)
+            total[i] = result
+
+    return _on_pairs(kernel, x, gamma)
+
+
+def _on_pairs(kernel, x, y):
+    x, y, out = cuda.to_device(x), cuda.to_device(y), cuda.device_array_like(x)
+    return lambda: kernel[blocks(x.size), THREADS](x, y, out), out
 
 
 def monte_carlo(shares):
