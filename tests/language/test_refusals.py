@@ -85,7 +85,6 @@ m[0, 0] ** -1 => negative power
 2**2**100 => bits
 x[0] * 1j < 1 => no order
 x + 1 => index the array
-x += 1 => index the array
 x == 0 => index the array
 m @ m => does not take
 -x => Index it

@@ -31,7 +31,7 @@ _SLOW_TO_IMPORT |= {
 _SLOW_TO_IMPORT |= dict.fromkeys(("vectorize", "guvectorize"), "ufuncs.decorators")
 _SLOW_TO_IMPORT |= dict.fromkeys(("reduce", "Reduce"), "reduction")
 _SLOW_TO_IMPORT |= dict.fromkeys(_VECTORS, "vectors")
-_SLOW_TO_IMPORT |= {name: name for name in ("bf16", "cg", "fp16", "libdevice", "random")}
+_SLOW_TO_IMPORT |= {name: name for name in ("args", "bf16", "cg", "fp16", "libdevice", "random")}
 _SLOW_TO_IMPORT["bfloat16"] = "bf16"
 _SLOW_TO_IMPORT |= dict.fromkeys(("carray", "farray"), "pointers")
 

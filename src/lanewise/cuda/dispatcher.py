@@ -14,6 +14,7 @@ from lanewise.cuda import captures, launches, settings, signatures
 from lanewise.cuda.host import devices
 from lanewise.cuda.overloads import Overload, Overloads, Types
 from lanewise.diagnostics import LaunchError
+from lanewise.frontend import calls, either
 from lanewise.frontend.context import Macro, current
 from lanewise.kernels.kernel import Kernel, device
 from lanewise.runtime import places
@@ -92,6 +93,7 @@ class Dispatcher:
     def _start(self) -> None:
         self._overloads = Overloads(self.py_func, settings.options_of(self.targetoptions))
         self._overloads.declared = self._declared
+        self._overloads.checks_without_gpu = self.targetoptions.get("boundscheck") is not False
         self.kernel = Kernel(self._overloads)
         self._bind_by(self._first_configuration)
         self._callee: Any = self.py_func
@@ -132,7 +134,14 @@ class Dispatcher:
         """What a kernel sees in its place."""
         return self._callee
 
-    def _call_as_declared(self, *arguments: Any) -> Any:
+    def _call_as_declared(self, *arguments: Any, **keywords: Any) -> Any:
+        bound = calls.bind(calls.body_of(current(), self._as_declared), arguments, keywords)
+        if keywords or len(arguments) < len(bound):
+            code = self.py_func.__code__
+            arguments = tuple(bound[name] for name in code.co_varnames[: code.co_argcount])
+        return either.applied(self._call_converted, arguments)
+
+    def _call_converted(self, *arguments: Any) -> Any:
         signature = signatures.choose(self.__name__, self._declared, arguments)
         result = current().call(self._as_declared, *signatures.all_converted(signature, arguments))
         return signatures.converted(result, signature.return_type, f"The result of {self.__name__}")
@@ -215,3 +224,6 @@ class Dispatcher:
 
     def __repr__(self) -> str:
         return f"<cuda.jit {self.__qualname__}>"
+
+
+CUDADispatcher = Dispatcher  # numba's name, for programs that test with isinstance.

@@ -135,6 +135,7 @@ class Overloads(Variants):
     def __init__(self, function: FunctionType, options: Options) -> None:
         super().__init__(function, options)
         self.declared: list[Signature] = []
+        self.checks_without_gpu = True
         self.by_types: dict[Types, Overload] = {}
         self._kept_for: dict[Hashable, Kept] = {}
 
@@ -145,8 +146,9 @@ class Overloads(Variants):
         # Variants that numba would not tell apart see the same globals.
         own = () if choices else tuple(map(_typeof, job.arguments))
         kept = self._kept_for.setdefault((device.name, *map(_without_layout, own)), {})
+        checks = self.checks_without_gpu and not isinstance(device, Gpu)
         options = job.options._replace(
-            boundscheck=job.options.boundscheck or not isinstance(device, Gpu),
+            boundscheck=job.options.boundscheck or checks,
             frozen=functools.partial(captures.kept, place=device.name),
         )
         compiled = Compiled(job._replace(options=options, kept=kept, conform=conform))

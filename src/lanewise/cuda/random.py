@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise import cuda
+from lanewise import cuda, types
 from lanewise.cuda.device.operands import cast
 from lanewise.diagnostics import CompileError
 from lanewise.frontend import elements
@@ -23,7 +23,7 @@ from lanewise.language import indexing
 from lanewise.language.primitives import Float, Integer
 
 xoroshiro128p_dtype = np.dtype([("s0", np.uint64), ("s1", np.uint64)], align=True)
-xoroshiro128p_type = xoroshiro128p_dtype
+xoroshiro128p_type = types.from_dtype(xoroshiro128p_dtype)
 _JUMP = 0xBEAC0467EBA5FACB, 0xD86B048B86AA9922  # x**(2**64), modulo the step's polynomial.
 _Words = np.ndarray[Any, Any]  # A row of two uint64 for each state.
 

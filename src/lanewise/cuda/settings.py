@@ -14,12 +14,12 @@ _OWN = frozenset({"debug", "fastmath", "boundscheck", "link", "extensions", "ove
 _PASSED_ON = frozenset({"lineinfo", "max_registers", "launch_bounds", "requires", "forbid", "simd"})
 # Every function is inlined, every kernel is cached, and linked LTO-IR is always optimised with it.
 _WITHOUT_EFFECT = frozenset(
-    {"device", "inline", "forceinline", "opt", "cache", "lto", "shared_memory_carveout", "nopython"}
+    "device inline forceinline opt cache lto shared_memory_carveout nopython nogil".split()
 )
 
 
 def options_of(given: Mapping[str, Any]) -> Options:
-    """For a GPU. Anywhere else, indices are checked."""
+    """For a GPU. Anywhere else, indices are checked unless `boundscheck` is given as False."""
     known = _OWN | _PASSED_ON | _WITHOUT_EFFECT
     for name in sorted(given.keys() - known):
         raise unknown_name("option of cuda.jit", name, known)

@@ -72,9 +72,6 @@ def _cost(item: Any, wanted: Type) -> int:
         return _SAFE * (sort_of(item) != wanted.dtype) if fits else _IMPOSSIBLE
     if isinstance(wanted, types.Tuple):
         return _total(item, wanted.types) if isinstance(item, tuple) else _IMPOSSIBLE
-    if isinstance(wanted, types.Record):
-        fits = isinstance(item, Array) and not item.shape
-        return _cost_of_array(item, wanted) if fits else _IMPOSSIBLE
     return _IMPOSSIBLE if isinstance(item, Array) and item.shape else 0
 
 

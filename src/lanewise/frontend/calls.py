@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lanewise.diagnostics import CompileError, NeedsConstant, SourceText
-from lanewise.frontend import hooks, inference, objects, recursion, statements
+from lanewise.frontend import either, hooks, inference, objects, recursion, statements
 from lanewise.frontend.context import DeadEnd, Macro
 from lanewise.frontend.frames import Closure, Frame
 from lanewise.frontend.hooks import Call
@@ -22,13 +22,14 @@ from lanewise.frontend.liveness import Scope
 from lanewise.frontend.optionals import Optional, unwrapped
 from lanewise.frontend.reads import Step
 from lanewise.frontend.source import FunctionNode, definition_of, is_internal
-from lanewise.frontend.values import MAKE_CONSTANT, Method, Tracked, describe, is_constant
+from lanewise.frontend.values import MAKE_CONSTANT, Either, Method, Tracked, describe, is_constant
 
 if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
 
 _HOST_LIBRARIES = ("numpy", "torch", "cupy", "jax", "scipy", "random", "math", "cmath", "builtins")
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset)
+_ITERATORS = enumerate, zip, reversed, map, filter  # What they give cannot leave a branch.
 
 
 class Body(NamedTuple):
@@ -98,6 +99,8 @@ def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bind
                     tracer.replacing.pop()
     written, callee = callee, tracer.language.implementations.get(id(callee), callee)
     if isinstance(callee, Macro):
+        if Either in map(type, arguments) and not any(written is each for each in _ITERATORS):
+            return either.applied(lambda *items: call(tracer, callee, items, keywords), arguments)
         return call_checked(callee.name, callee.body, arguments, keywords, "a kernel")
     if isinstance(callee, Method):
         return call(tracer, callee.function, (callee.receiver, *arguments), keywords)
@@ -109,7 +112,7 @@ def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bind
             recursion.keep_limits(tracer, body, bound)
         if recursion.must_outline(tracer, body, bound):
             return recursion.call_outlined(tracer, body, bound, inline)
-        return inline(tracer, body, bound)
+        return tracer.large_functions.call(tracer, body, bound, inline)
     return _call_object(tracer, callee, target, arguments, keywords)
 
 

@@ -70,10 +70,13 @@ def trace(
         variables = _bind(tracer, function, body, arguments, keywords, conform)
         _skip_surplus_threads(tracer, exact_axes)
         scope = Scope.of(body.node)
+
+        def run() -> None:
+            frame = Frame(tracer, scope, body.source, body.outer, None, dict(variables))
+            statements.run(frame, scope.body)
+
         try:
-            statements.run(
-                Frame(tracer, scope, body.source, body.outer, None, variables), scope.body
-            )
+            tracer.walk(run)
             build.emit(core.EXIT)
         except DeadEnd:
             pass

@@ -27,6 +27,11 @@ class Jumps(NamedTuple):
     onward: Join
 
 
+def _is_numeric(item: Any) -> bool:
+    """Whether any bits will do for it, as they will not for an address."""
+    return all(map(_is_numeric, item)) if isinstance(item, tuple) else bool(number_type(item))
+
+
 class Frame:
     """`outer` is the frame of the enclosing function, or else the function object itself."""
 
@@ -102,7 +107,7 @@ class Frame:
         problem = f"`{name}` is read before it is assigned"
         if isinstance(item, Maybe):
             options = self.tracer.options
-            if options.exceptions or not options.optionals or number_type(item.item) is None:
+            if options.exceptions or not options.optionals or not _is_numeric(item.item):
                 self.tracer.fail_unless(item.flag, "UnboundLocalError", lambda: [problem])
             return item.item
         if item.reason:

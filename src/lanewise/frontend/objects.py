@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.diagnostics import CompileError, MissingAttribute
+from lanewise.frontend import either
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.reads import Step
 from lanewise.frontend.shapes import assemble
@@ -19,6 +20,7 @@ from lanewise.frontend.values import (
     FIXED_CONTAINERS,
     Array,
     Coded,
+    Either,
     Method,
     Number,
     Raised,
@@ -43,6 +45,8 @@ def _is_ours(owner: Any) -> bool:
 def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
     if isinstance(owner, Number | Array | Tile | Coded | np.generic) or type_of(owner) in DICTS:
         return tracer.language.attribute(owner, name)
+    if type(owner) is Either:
+        return either.attribute(owner, name)
     try:
         if isinstance(owner, ModuleType | type) and _is_ours(owner):
             return tracer.recorder.as_kept(getattr(owner, name))

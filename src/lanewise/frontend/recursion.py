@@ -1,4 +1,4 @@
-"""Recursion that depends on run-time values. It is the one thing that is not inlined.
+"""Recursion that depends on run-time values, which cannot be inlined.
 
 Such a function is compiled once for the shapes of its arguments. Its result's shape is found by
 iteration: at first its recursive calls are taken never to return.

@@ -20,6 +20,7 @@ from lanewise.frontend.reads import Step, same_value
 from lanewise.frontend.values import (
     Array,
     Coded,
+    Either,
     Iteration,
     Number,
     Scoped,
@@ -48,6 +49,7 @@ class Unbound:
 
 
 UNASSIGNED = Unbound()
+_MEMORIES = types.GLOBAL, types.SHARED, types.LOCAL  # As the fields of `Either`.
 
 
 class Maybe(NamedTuple):
@@ -188,6 +190,8 @@ def join(first: Any, second: Any, *, accumulate: bool = False) -> Any:
         if not any(map(_holds_none, inner)):
             shape = join(inner[0], inner[-1], accumulate=accumulate)
             return Composite(Optional, field_names(Optional), (shape, dtypes.WEAK[bool]))
+    elif spread := _across_memories(first, second):
+        return join(*spread)
     elif isinstance(first, Composite) and isinstance(second, Composite):
         if first[:2] == second[:2] and len(first.items) == len(second.items):
             pairs = zip(first.items, second.items, strict=True)
@@ -206,6 +210,38 @@ def join(first: Any, second: Any, *, accumulate: bool = False) -> Any:
     elif merged := _join_codes(first, second) or _join_numbers(first, second, accumulate):
         return merged
     raise Mismatch(f"{_describe(first)} on one path and {_describe(second)} on another")
+
+
+def _is_either(shape: Any) -> bool:
+    return isinstance(shape, Composite) and shape.cls is Either
+
+
+def _across_memories(first: Any, second: Any) -> list[Composite] | None:
+    """Both as shapes of an `Either`, if they are arrays that differ in their memories."""
+    if _is_either(first) and _is_either(second):
+        return None
+    arrays = [each for each in (first, second) if not _is_either(each)]
+    if not all(isinstance(each, ArrayShape) and each.pointer in _MEMORIES for each in arrays):
+        return None
+    if len(arrays) == 2 and first.pointer is second.pointer:
+        return None
+    held = [s.inner for each in (first, second) if _is_either(each) for s in _set_in(each)]
+    if len({(each.storage.dtype, len(each.layout.items)) for each in (*arrays, *held)}) > 1:
+        return None
+
+    def spread(array: ArrayShape) -> Composite:
+        items = _in_its_memory(MaybeShape(array), array.pointer, Fixed(UNASSIGNED))
+        return Composite(Either, field_names(Either), items)
+
+    return [each if _is_either(each) else spread(each) for each in (first, second)]
+
+
+def _set_in(either: Composite) -> list[MaybeShape]:
+    return [each for each in either.items if isinstance(each, MaybeShape)]
+
+
+def _in_its_memory(array: Any, pointer: Type, absent: Any) -> tuple[Any, ...]:
+    return tuple(array if each is pointer else absent for each in _MEMORIES)
 
 
 def _is_optional(shape: Any) -> bool:
@@ -314,6 +350,8 @@ def flatten(item: Any, shape: Any) -> Sequence[Value]:
         return [current().language.encode(item, shape.sort)]
     if _is_optional(shape) and type(item) is not Optional:
         return flatten(UNASSIGNED if item is None else item, MaybeShape(shape.items[0]))
+    if _is_either(shape) and type(item) is Array:
+        item = _in_its_memory(item, item.pointer.type, UNASSIGNED)
     if isinstance(shape, Composite):
         pairs = zip(fields(item), shape.items, strict=True)
         return [value for each, inner in pairs for value in flatten(each, inner)]

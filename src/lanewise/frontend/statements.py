@@ -24,8 +24,9 @@ from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import RESULT, Join
 from lanewise.frontend.liveness import elif_chain
 from lanewise.frontend.operators import OPERATORS, operate, store
-from lanewise.frontend.values import Array, Raised, describe
+from lanewise.frontend.values import Array, Either, Raised, describe
 from lanewise.ir import Constant
+from lanewise.ir.types import I64
 
 _REMEDIES = {
     ast.Try: "An error ends the thread, so test for the condition with `if`.",
@@ -61,11 +62,14 @@ def _annotated(frame: Frame, node: ast.AnnAssign) -> None:
 
 
 def _updated(frame: Frame, node: ast.AugAssign, old: Any) -> Any:
-    """The new value of a subscript or a field. A view is changed in place, and has none."""
+    """The target's new value. An array is changed in place, and has none."""
     item = evaluate(frame, node.value)
-    if not (isinstance(old, Array) and old.shape) or isinstance(node.op, ast.MatMult):
+    is_array = isinstance(old, Either) or (isinstance(old, Array) and old.shape)
+    if not is_array or isinstance(node.op, ast.MatMult):
         return operate(frame, node, type(node.op), old, item)
     frame.at(node)
+    if isinstance(old, Array) and type(old.shape[0]) is int and old.shape[0] == I64.highest:
+        raise CompileError("A C pointer has no arithmetic.", "Add to the index.")
     in_place = getattr(operator, f"__i{OPERATORS[type(node.op)][1][2:]}")
     frame.tracer.call(in_place, old, item)
     return _DONE
@@ -85,9 +89,8 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
         if (new := _updated(frame, node, old)) is not _DONE:
             frame.at(target)
             frame.tracer.call(setattr, owner, target.attr, new)
-    else:
-        old = evaluate(frame, target)
-        assign(frame, target, operate(frame, node, type(node.op), old, evaluate(frame, node.value)))
+    elif (new := _updated(frame, node, evaluate(frame, target))) is not _DONE:
+        assign(frame, target, new)
 
 
 def _if(frame: Frame, node: ast.If) -> None:

@@ -14,6 +14,7 @@ from lanewise.frontend.context import DeadEnd, Macro
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import Join, fork
+from lanewise.frontend.large_functions import LargeFunctions
 from lanewise.frontend.options import Options
 from lanewise.frontend.overlays import Overlays
 from lanewise.frontend.reads import ArraySignature, Recorder
@@ -77,20 +78,21 @@ class Tracer:
         self.arrivals: list[Join] = []
         self.activations: list[calls.Activation] = []
         self.outlines: dict[Hashable, Any] = {}
+        self.large_functions = LargeFunctions()
         self.replacing: list[Any] = []  # The functions whose overlays are being walked.
         self.may_fuse = True  # Whether a * b + c may round once.
         self.loop_shapes: dict[tuple[ast.AST, Hashable], Any] = {}
         self.warnings: dict[tuple[str, int], tuple[str, Location]] = {}
         self.required: dict[str, tuple[str, Location | None]] = {}
         self._everywhere: dict[Hashable, Value] = {}
-        self._steps = 0
+        self.steps = 0
 
     def start_over(self) -> None:
         """Get ready to emit the kernel once more. Its reads and its parameters stay."""
         self.build.region = self.body = Region()
         self.prologue.region = Region()
         self._everywhere.clear()
-        self._steps = 0
+        self.steps = 0
 
     def _is_builtin(self, item: Any) -> bool:
         if isinstance(item, Macro) or id(item) in self.language.implementations:
@@ -126,13 +128,25 @@ class Tracer:
 
     def step(self, count: int = 1) -> None:
         """Count work, so that a kernel that unrolls without end is refused promptly."""
-        self._steps += count
-        if self._steps > STEP_LIMIT:
+        self.steps += count
+        if self.steps > STEP_LIMIT:
             raise CompileError(
                 f"The kernel is too large: over {STEP_LIMIT:,} statements and calls once its "
                 "helpers are inlined and its loops over tuples are unrolled.",
                 "Loop over a range or an array, which is compiled once.",
             )
+
+    def walk(self, code: Callable[[], None]) -> None:
+        """Run `code`. If that is too much to inline, run it again with real calls."""
+        mark = self.mark()
+        try:
+            code()
+        except CompileError:
+            if self.steps <= STEP_LIMIT or not self.large_functions.kinds:
+                raise
+            self.roll_back(mark)
+            self.build.region, self.steps, self.large_functions.are_called = mark.region, 0, True
+            code()
 
     def everywhere(self, kind: OpKind, to: Type, *origin: Hashable, **attributes: Any) -> Value:
         """The result of an op without operands, emitted once for each `origin` at the start."""

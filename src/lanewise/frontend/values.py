@@ -245,6 +245,15 @@ class Scoped:
         self.serial = next_serial()
 
 
+@dataclasses.dataclass(frozen=True)
+class Either:
+    """An array whose memory depends on the path. Each field is as a variable that may be unset."""
+
+    in_global: Any
+    in_shared: Any
+    in_local: Any
+
+
 class Iteration(Scoped):
     """What a `for` loop can run over: `item(counter)` for each counter of a range."""
 
@@ -343,6 +352,8 @@ def describe(item: Any) -> str:
         return str(sort) if is_time(item) else f"a member of {sort.__name__}"
     if (type_ := number_type(item)) is not None:
         return str(type_)
+    if isinstance(item, Either):
+        return "an array whose memory depends on a branch"
     if isinstance(item, Array):
         space = getattr(item.pointer.type, "space", "")
         where = f" in {space} memory" if space != "global" else ""

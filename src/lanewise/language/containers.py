@@ -6,14 +6,14 @@ import enum
 import itertools
 import operator
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from lanewise.diagnostics import CompileError, NeedsConstant
 from lanewise.dialects import core
-from lanewise.frontend import dtypes, shapes
+from lanewise.frontend import dtypes, either, shapes
 from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.expressions import generated, unroll
@@ -25,6 +25,7 @@ from lanewise.frontend.values import (
     FIXED_CONTAINERS,
     MAKE_CONSTANT,
     Array,
+    Either,
     Iteration,
     Method,
     Number,
@@ -186,6 +187,9 @@ def iterate(item: Any) -> tuple[Any, ...] | Iteration:
         return Iteration(item.start, item.stop, item.step)
     if isinstance(item, Array) and item.shape:
         return Iteration(0, item.shape[0], 1, lambda k: indexing.read(item, k, trusted=True))
+    if isinstance(item, Either):
+        row = partial(indexing.read, trusted=True)
+        return Iteration(0, current().call(len, item), 1, lambda k: either.applied(row, [item, k]))
     if is_reference(item):
         return records.items_of(item)
     if is_record(item) and (method := special_method(current(), item, "__iter__")):

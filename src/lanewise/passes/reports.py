@@ -26,6 +26,16 @@ def lower_reports(module: Module, target: Target) -> Module:
     return _Reports(target).module(module)
 
 
+def _recurses(function: Function) -> bool:
+    pending, reached = [function], set[Function]()
+    while pending:
+        calls = (op for op in pending.pop().body.walk() if op.kind is core.CALL)
+        fresh = {op.attributes["callee"] for op in calls} - reached
+        reached |= fresh
+        pending += fresh
+    return function in reached
+
+
 class _Reports(Rewriter):
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -64,7 +74,7 @@ class _Reports(Rewriter):
             return
         self.tail = core.block(build, [I64] * (1 + max(sizes, default=0)))
         with build.inside(self.tail.regions[0]):
-            if self.helper:
+            if self.helper and _recurses(old):
                 self.check_stack(old, self.stack_base)
             self.ops(old.body.ops)
         self.claim(self.tail.results)

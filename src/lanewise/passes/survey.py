@@ -29,7 +29,7 @@ class Survey:
         for op in reversed(self.ops):
             if op.kind.effects & Effect.WRITES:
                 self.written |= dict.fromkeys(op.attributes.get("roots", ()), op.location)
-        self.cooperation: Op | None = next(filter(_cooperates, self.ops), None)
+        self.cooperation: Op | None = next(filter(cooperates, self.ops), None)
         self.linked_calls = [op for op in self.ops if op.kind is core.CALL_LINKED]
         # Code that the compiler cannot see into: linked functions and inline assembly.
         self.opaque = self.linked_calls + [op for op in self.ops if "text" in op.attributes]
@@ -104,7 +104,7 @@ def _observes(op: Op, used: set[Value]) -> bool:
     return op.kind.effects & _OBSERVES == _OBSERVES and not used.isdisjoint(op.results)
 
 
-def _cooperates(op: Op) -> bool:
+def cooperates(op: Op) -> bool:
     convergent = op.kind.effects & Effect.CONVERGENT or op.attributes.get("cooperates")
     return op.kind is gpu.SHARED or bool(convergent)
 

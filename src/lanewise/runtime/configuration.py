@@ -82,7 +82,7 @@ def stream_handle(stream: Any) -> int | None:
 
 
 def of_brackets(subscript: Any) -> Configuration:
-    if not isinstance(subscript, tuple) or not 2 <= len(subscript) <= 4:
+    if not isinstance(subscript, tuple | list) or not 2 <= len(subscript) <= 4:
         raise LaunchError(
             "A launch needs a grid and a block.",
             "Write kernel[grid, block] or kernel[grid, block, stream, shared_bytes], "

@@ -68,6 +68,11 @@ class Device:
             return divmod(Architecture.parse(target.name).number, 10)
         return _LIKE
 
+    @property
+    def _device(self) -> Device:
+        """numba's `gpus` holds wrappers, and programs reach through them by this name."""
+        return self
+
     def get_primary_context(self) -> Context:
         return contexts.context_at(self._place)
 

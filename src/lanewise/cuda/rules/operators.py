@@ -22,7 +22,7 @@ from lanewise.cuda.rules.operands import (
 from lanewise.dialects import core
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
-from lanewise.frontend.values import Number, known, number_type, strong
+from lanewise.frontend.values import Number, known, number_type, sort_of, strong
 from lanewise.language import compound, scalars
 from lanewise.language.arithmetic import is_python_number
 from lanewise.language.conversions import truth
@@ -141,6 +141,8 @@ def _unary(function: Any, item: Any) -> Any:
 
 def _is(function: Any, left: Any, right: Any) -> Any:
     """A number has no identity, so it is any other of the same type and value."""
+    if sort_of(left) or sort_of(right):  # A member of an IntEnum does have one.
+        return current().call(function, left, right)
     return dtype_of(left) is dtype_of(right) and usual(operator.eq, left, right)
 
 
