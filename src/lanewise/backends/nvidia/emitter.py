@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -14,14 +15,15 @@ from lanewise.backends.nvidia import instructions
 from lanewise.backends.nvidia.inline_assembly import assembly
 from lanewise.dialects import core, gpu, nvgpu
 from lanewise.frontend.options import Options
-from lanewise.ir import Module, Op, OpKind, Value
-from lanewise.ir.types import F32, GENERIC, GLOBAL
+from lanewise.ir import Constant, Module, Op, OpKind, Value
+from lanewise.ir.types import F32, F64, GENERIC, GLOBAL
 from lanewise.llvm import operations
 from lanewise.llvm.emitter import Emitter, Lowering
 from lanewise.passes.survey import Survey
 from lanewise.targets import Target
 
 _SHUFFLE_MODES = {"index": "idx", "xor": "bfly", "up": "up", "down": "down"}
+_MOST_BANKED = 1024  # An eighth of the bank, which linked code shares.
 _FLOAT8 = {"float8_e4m3fn": "e4m3x2", "float8_e5m2": "e5m2x2"}
 _FEWEST_REGISTERS, _MOST_REGISTERS = 24, 255  # ptxas takes no cap outside these.
 
@@ -140,6 +142,25 @@ def _approximate(out: Emitter, op: Op) -> Sequence[str]:
     return assembly(out, op, f"{name} %0, %1;", pure=True)
 
 
+def _banked(out: Emitter, value: Value) -> str:
+    """A float64 constant with a low word takes two moves, or one load from the constant bank."""
+    bits = struct.pack(">d", value.number) if isinstance(value, Constant) else b""
+    name = f"@double_{bits.hex()}"
+    if not any(bits[4:]) or (name not in out.top_level and len(out.top_level) > _MOST_BANKED):
+        return out.typed(value)
+    # As a `constant`, LLVM would put the number back into the instruction.
+    kind = "internal addrspace(4) externally_initialized global"
+    out.top_level[name] = f"{name} = {kind} {out.typed(value)}, align 8"
+    return "double " + out.emit(f"load double, ptr addrspace(4) {name}, !invariant.load !{{}}")
+
+
+def _multiply_add(out: Emitter, op: Op) -> Any:
+    if op.result.type != F64 or op.attributes.get("fast"):
+        return operations.COMMON[core.FMA](out, op)
+    operands = ", ".join([_banked(out, value) for value in op.operands])
+    return out.emit(f"call double @llvm.fma.f64({operands})")
+
+
 def _narrow_float8(out: Emitter, op: Op) -> str:
     name = f"llvm.nvvm.ff.to.{_FLOAT8[op.attributes['format']]}.rn"
     pair = out.emit(f"call i16 @{name}(float 0.0, {out.typed(*op.operands)})")
@@ -187,6 +208,7 @@ class NvidiaEmitter(GpuEmitter):
         core.FAULT: _trap,
         core.REPORT: lambda out, _: out.do("call void @llvm.trap()"),
         core.FENCE: _fence,
+        core.FMA: _multiply_add,
         gpu.LANE_ID: _special("laneid"),
         gpu.WARP_ID: _warp_id,
         gpu.GRID_STATE: _grid_state,
