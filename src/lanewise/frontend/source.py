@@ -118,6 +118,14 @@ class Definition:
         return next((node for node in nodes if bytecode.resembles(code, node, self._modules)), None)
 
 
+def _block(code: CodeType, lines: Sequence[str]) -> Sequence[str]:
+    """The lines of the definition that `lines` open with."""
+    if not (lines[0].startswith("def ") and is_internal(code)):
+        return inspect.getblock(list(lines))
+    # Our own source is formatted, so indentation tells as much as the slow tokenizer would.
+    return [lines[0], *itertools.takewhile(lambda line: line[0] in " )\n", lines[1:])]
+
+
 def _candidates(code: CodeType, lines: Sequence[str]) -> list[FunctionNode]:
     first = code.co_firstlineno
     if first > len(lines):
@@ -132,7 +140,7 @@ def _candidates(code: CodeType, lines: Sequence[str]) -> list[FunctionNode]:
             # Padding keeps the lines and columns of the file, without parsing the rest of it.
             indented = lines[first - 1][:1] in " \t"
             padding = "\n" * (first - 2) + "if 1:\n" if indented else "\n" * (first - 1)
-            block = "".join(inspect.getblock(list(lines[first - 1 :])))
+            block = "".join(_block(code, lines[first - 1 :]))
             tree: Any = ast.parse(padding + block)
             nodes = (tree.body[0].body if indented else tree.body)[:1]
             nodes = [node for node in nodes if getattr(node, "name", "") == code.co_name]

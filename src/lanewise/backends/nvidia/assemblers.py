@@ -19,6 +19,8 @@ from lanewise.backends.nvidia.ptx_settings import Settings
 from lanewise.backends.protocols import Cached
 from lanewise.diagnostics import CompileError
 
+# A short run of ptxas spends up to a third of its time on the page faults of its heap.
+_HUGE_PAGES = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
 _NOISE = re.compile(r"@E@|^(?:ptxas )?(?:info +:| +\.) .*\n?", re.MULTILINE)
 _REMEDIES = {
     "Undefined reference": 'Add its file to link=, declare it extern "C" __device__ there, and '
@@ -55,7 +57,8 @@ def _run_ptxas(program: str, ptx: bytes, architecture: str) -> bytes:
         Path(folder, "kernel.ptx").write_bytes(ptx)
         command = [program, f"-arch={architecture}", "-v", "kernel.ptx", "-o", "kernel.cubin"]
         command += Settings.of(ptx).flags
-        done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        environment = {"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ}
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
         log = done.stdout + done.stderr
         if done.returncode:
             details = quote_lines(log.decode(errors="replace"), ptx)
