@@ -145,15 +145,16 @@ def compile(
 
 def compile_all(pyfunc: Any, sig: Any, **options: Any) -> tuple[list[Any], Type]:
     """As `compile`, but LTO-IR by default, and in a list. Linked source is already part of it."""
-    code, returns = compile(pyfunc, sig, **{"output": "ltoir"} | options)
+    options.setdefault("output", "ltoir")
+    code, returns = compile(pyfunc, sig, **options)
     return [code], returns
 
 
 def compile_ptx(pyfunc: Any, sig: Any, *arguments: Any, **options: Any) -> tuple[str, Type]:
     """As `compile`, but for a kernel unless `device` says otherwise, and with numba's ABI."""
     names = "debug", "lineinfo", "device", "fastmath", "cc", "opt", "abi", "abi_info"
-    given = dict(zip(names, arguments, strict=False)) | options
-    return compile(pyfunc, sig, **{"device": False, "abi": "numba"} | given)
+    given: dict[str, Any] = {"device": False, "abi": "numba"}
+    return compile(pyfunc, sig, **given | dict(zip(names, arguments, strict=False)) | options)
 
 
 def _current_cc() -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,7 +82,7 @@ class Element(Type):
 
     @property
     def key(self) -> Hashable:
-        return self.dtype.type if self.dtype.kind in "biufc" else self.dtype
+        return cast(Hashable, self.dtype.type if self.dtype.kind in "biufc" else self.dtype)
 
     def cast_python_value(self, value: Any) -> Any:
         return np.asarray(value).astype(self.dtype)[()]
@@ -211,7 +211,7 @@ class Opaque(Type):
 
     @property
     def key(self) -> Hashable:
-        return self.example if is_type(self.example) else type(self.example)
+        return cast(Hashable, self.example if is_type(self.example) else type(self.example))
 
 
 _OF_KINDS = {"b": Boolean, "i": Integer, "u": Integer, "c": Complex}
