@@ -15,8 +15,8 @@ from tests.machine import GPUS
 pytestmark = pytest.mark.parametrize("place", ["sim:sm_80", "sim:gfx942", *GPUS])
 
 
-SINGLE = "exp exp2 log log2 log10 log1p pow tan asin acos atan tanh asinh acosh erfc"
-DOUBLE = "exp log pow tan atan tanh erfc"
+SINGLE = "exp exp2 log log2 log10 log1p pow tan asin acos atan tanh asinh acosh erfc lgamma"
+DOUBLE = "exp log pow tan atan tanh erfc gamma"
 
 
 @pytest.mark.parametrize(

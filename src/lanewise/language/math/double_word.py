@@ -43,7 +43,10 @@ def pair_sum(high: Float, low: Float, other_high: Float, other_low: Float) -> Pa
 
 
 def rough_reciprocal(x: Float) -> Float:
-    """1 / x within 1 ulp, where both are normal, and for a float32 that is too large, perhaps 0."""
+    """1 / x within 1 ulp, where both are normal numbers.
+
+    Of zero it is not finite. Of a finite x that is too large, or a float32 infinity, it may be 0.
+    """
     return 1 / x
 
 

@@ -20,19 +20,24 @@ from lanewise.language.math.double_word import (
     ordered_sum,
     pair_product,
     pair_sum,
+    rough_reciprocal,
 )
 from lanewise.language.math.exponential import exp_of_pair
-from lanewise.language.math.logarithm import log1p, log_as_pair
+from lanewise.language.math.formats import bits_of, flip_sign, normalized
+from lanewise.language.math.logarithm import log1p, log_as_pair, rough_log_as_pair
 from lanewise.language.math.powers import is_odd
 from lanewise.language.primitives import Float, fma, polynomial, rounded_product, select
 
 
-def _log_of_pair(high: Float, low: Float) -> Pair:
-    result, result_low = log_as_pair(abs(high))
-    return result, result_low + low / high
+def _log_of_pair(high: Float, low: Float, precise: bool) -> Pair:
+    """log|high + low|, or NaN for zero. Only an exponential of it needs it precise."""
+    result, result_low = (log_as_pair if precise else rough_log_as_pair)(abs(high))[:2]
+    # Beside a subnormal the low word is zero, so any finite inverse will do.
+    inverse = rough_reciprocal(normalized(abs(high)))
+    return result, fma(flip_sign(low, bits_of(high)), inverse, result_low)
 
 
-def _direct(x: Float) -> Pair:
+def _direct(x: Float, precise: bool) -> Pair:
     """log|gamma(x)| for x >= -1/2, as weight * (log(argument) - drop) + rest."""
     one = type(x)(1)
     argument, argument_low = x, type(x)(0)
@@ -54,11 +59,11 @@ def _direct(x: Float) -> Pair:
                 factor += 1
     else:
         weight, drop = x - 0.5, one
-        inverse = 1 / x
+        inverse = rough_reciprocal(x)
         series = rounded_product(inverse, polynomial(inverse * inverse, STIRLING[type(x)]))
         rest, rest_low = ordered_sum(STIRLING_OFFSET[type(x)][0], series)
         rest_low += STIRLING_OFFSET[type(x)][1]
-    high, low = _log_of_pair(argument, argument_low)
+    high, low = _log_of_pair(argument, argument_low, precise)
     high, low = pair_product(high - drop, low, weight)
     return pair_sum(high, low, rest, rest_low)
 
@@ -68,10 +73,10 @@ def _from_pole(x: Float) -> Float:
     return np.rint(abs(x)) - abs(x)
 
 
-def _log_gamma(x: Float) -> Pair:
+def _log_gamma(x: Float, precise: bool) -> Pair:
     """log|gamma(x)|; NaN at the poles and where it overflows."""
     reflected = x < -0.5
-    high, low = _direct(select(reflected, -x, x))
+    high, low = _direct(select(reflected, -x, x), precise)
     if reflected:
         # |gamma(x) gamma(-x)| = 1 / |x t sinc(t)|, where t is the distance to the nearest pole.
         t = _from_pole(x)
@@ -81,7 +86,7 @@ def _log_gamma(x: Float) -> Pair:
         product, product_low = exact_product(x, t)
         product_low = fma(product, sinc_low, product_low * sinc)
         product, error = exact_product(product, sinc)
-        other, other_low = _log_of_pair(product, product_low + error)
+        other, other_low = _log_of_pair(product, product_low + error, precise)
         high, low = pair_sum(-high, -low, -other, -other_low)
     return high, low
 
@@ -104,7 +109,7 @@ def _near_negative_zero(x: Float) -> Float:
 
 def lgamma(x: Float) -> Float:
     """log|gamma(x)|."""
-    result = _log_gamma(x)[0]
+    result = _log_gamma(x, False)[0]
     if (x < -2) & (abs(result) < 0.5):
         result = _near_negative_zero(x)
     return select(np.isnan(result) & ~np.isnan(x), np.inf, result)
@@ -113,7 +118,7 @@ def lgamma(x: Float) -> Float:
 def gamma(x: Float) -> Float:
     """The gamma function."""
     # Both types have overflowed by 200, and the logarithm of that is still finite.
-    high, low = _log_gamma(min(x, 200.0))
+    high, low = _log_gamma(min(x, 200.0), True)
     size = exp_of_pair(high, low)
     result = select((x < 0) & is_odd(np.floor(x)), -size, size)
     return select(x == 0, np.copysign(np.inf, x), result)
