@@ -1,4 +1,4 @@
-"""The math functions that a GPU's special function unit speeds up, given its instructions."""
+"""The math functions that are quicker on a GPU, by its special function unit or by a branch."""
 
 from __future__ import annotations
 

@@ -216,7 +216,14 @@ def _moderate_sqrt(x: Float) -> Float:
     return fma(fma(-root, root, x), 0.5 * inverse, root)
 
 
-add_powers(OVERLAYS, *map(_flushing, ("ex2", "lg2", "rcp")), _double_reciprocal, _double_quotient)
+add_powers(
+    OVERLAYS,
+    _flushing("ex2"),
+    _flushing("lg2"),
+    _flushing("rcp"),
+    _double_reciprocal,
+    _double_quotient,
+)
 by_type(OVERLAYS, double_word.moderate_sqrt, _moderate_sqrt)
 with_fastmath(OVERLAYS, trigonometric.sincos, _rough_sincos)
 
