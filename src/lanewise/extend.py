@@ -1,4 +1,4 @@
-"""All that a package needs in order to extend Lanewise. docs/extending.md and backends.md explain it.
+"""All that a package needs in order to extend Lanewise. See docs/extending.md and backends.md.
 
 Whatever is not here, or in `lanewise` itself, is private and may change with any release.
 """

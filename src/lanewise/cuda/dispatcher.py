@@ -13,12 +13,12 @@ from lanewise.cuda import captures, launches, settings, signatures
 from lanewise.cuda.host import devices
 from lanewise.cuda.overloads import Overload, Overloads, Types
 from lanewise.diagnostics import LaunchError
+from lanewise.frontend import calls, either
 from lanewise.frontend.context import Macro, current
 from lanewise.kernels.kernel import Kernel, device
 from lanewise.kernels.placing import Shipped
 from lanewise.runtime import dynamo, places
 from lanewise.types import Signature
-from lanewise.types.classes import as_type, is_type
 from lanewise.types.reading import as_signature
 
 _THREADS_OF_FORALL = 256  # A block of these fits, however many registers a thread takes.
@@ -36,6 +36,8 @@ def _query(name: str) -> Any:
             found = getattr(overload, name)
             return found() if callable(found) else found
 
+        if self.targetoptions.get("device") and name == "inspect_asm":
+            return self._own_ptx(signature)
         if signature is not None:
             return of(self.compile(signature))
         if self.specialized and not name.startswith("inspect"):
@@ -80,6 +82,7 @@ class Dispatcher(Shipped):
     def _start(self) -> None:
         self._overloads = Overloads(self.py_func, settings.options_of(self.targetoptions))
         self._overloads.declared = self._declared
+        self._overloads.checks_without_gpu = self.targetoptions.get("boundscheck") is not False
         self.kernel = Kernel(self._overloads)
         self._bind_by(self._first_configuration)
         self._callee: Any = self.py_func
@@ -109,11 +112,26 @@ class Dispatcher(Shipped):
                 self._overloads.location(),
             )
 
+    def _own_ptx(self, signature: Any) -> Any:
+        """A device function's, as it would be if it were not inlined."""
+        from lanewise.cuda.compiling import compile_ptx_for_current_device
+
+        if signature is None:
+            return {each.args: self._own_ptx(each) for each in self._declared}
+        return compile_ptx_for_current_device(self, signature, device=True)[0]
+
     def as_callee(self) -> Any:
         """What a kernel sees in its place."""
         return self._callee
 
-    def _call_as_declared(self, *arguments: Any) -> Any:
+    def _call_as_declared(self, *arguments: Any, **keywords: Any) -> Any:
+        bound = calls.bind(calls.body_of(current(), self._as_declared), arguments, keywords)
+        if keywords or len(arguments) < len(bound):
+            code = self.py_func.__code__
+            arguments = tuple(bound[name] for name in code.co_varnames[: code.co_argcount])
+        return either.applied(self._call_converted, arguments)
+
+    def _call_converted(self, *arguments: Any) -> Any:
         signature = signatures.choose(self.__name__, self._declared, arguments)
         result = current().call(self._as_declared, *signatures.all_converted(signature, arguments))
         return signatures.converted(result, signature.return_type, f"The result of {self.__name__}")
@@ -139,7 +157,7 @@ class Dispatcher(Shipped):
         """A dispatcher that takes only the types of these arguments."""
         if self.specialized:
             raise RuntimeError("Dispatcher already specialized")
-        key = tuple(as_type(each) if is_type(each) else types.typeof(each) for each in arguments)
+        key = tuple(map(types.typeof, arguments))
         if key not in self.specializations:
             declared = [Signature(None, key)]
             self.specializations[key] = Dispatcher(self.py_func, self.targetoptions, declared, True)
@@ -199,3 +217,6 @@ class Dispatcher(Shipped):
 
     def __repr__(self) -> str:
         return f"<cuda.jit {self.__qualname__}>"
+
+
+CUDADispatcher = Dispatcher  # numba's name, for programs that test with isinstance.

@@ -19,7 +19,7 @@ from lanewise.frontend.captures import Kept
 from lanewise.frontend.context import current
 from lanewise.frontend.entry import Conform
 from lanewise.frontend.options import Options
-from lanewise.frontend.values import type_of
+from lanewise.frontend.values import Tracked
 from lanewise.kernels.variants import COMPILING, Variant, Variants
 from lanewise.runtime import arrays
 from lanewise.types import Signature, Type
@@ -97,8 +97,14 @@ class Overload:
 
 
 def _unwrapped(item: Any) -> Any:
-    is_hint = issubclass(type_of(item), ArgumentHint)
-    return objects.attribute(current(), item, "passed") if is_hint else item
+    if not isinstance(item, Tracked):
+        return item
+    if isinstance(item.object, ArgumentHint):
+        return objects.attribute(current(), item, "passed")
+    if (seen := captures.kept(item.object)) is item.object:
+        return item
+    current().recorder.pin(item)  # It is a type, or a device function.
+    return seen
 
 
 def conforming(name: str, choices: Sequence[Signature], chosen: list[Types]) -> Conform:
@@ -129,6 +135,7 @@ class Overloads(Variants):
     def __init__(self, function: FunctionType, options: Options) -> None:
         super().__init__(function, options)
         self.declared: list[Signature] = []
+        self.checks_without_gpu = True
         self.by_types: dict[Types, Overload] = {}
         self._kept_for: dict[Hashable, Kept] = {}
 
@@ -139,8 +146,9 @@ class Overloads(Variants):
         # Variants that numba would not tell apart see the same globals.
         own = () if choices else tuple(map(_typeof, job.arguments))
         kept = self._kept_for.setdefault((device.name, *map(_without_layout, own)), {})
+        checks = self.checks_without_gpu and not isinstance(device, Gpu)
         options = job.options._replace(
-            boundscheck=job.options.boundscheck or not isinstance(device, Gpu),
+            boundscheck=job.options.boundscheck or checks,
             frozen=functools.partial(captures.kept, place=device.name),
         )
         compiled = Compiled(job._replace(options=options, kept=kept, conform=conform))

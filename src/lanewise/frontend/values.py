@@ -66,6 +66,9 @@ class Number:
     __gt__, __ge__ = _forward(operator.gt), _forward(operator.ge)
     __neg__ = _forward(operator.neg)
 
+    def __repr__(self) -> str:
+        return f"a run-time {self.type}"
+
     def __bool__(self) -> bool:
         raise NeedsConstant("This value must be known at compile time.", MAKE_CONSTANT)
 
@@ -231,12 +234,24 @@ class Tracked:
         self.object = object_
         self.read = read
 
+    def __repr__(self) -> str:
+        return repr(self.object)
+
 
 class Scoped:
     """A compile-time object that may refer to run-time values, and so cannot leave their region."""
 
     def __init__(self) -> None:
         self.serial = next_serial()
+
+
+@dataclasses.dataclass(frozen=True)
+class Either:
+    """An array whose memory depends on the path. Each field is as a variable that may be unset."""
+
+    in_global: Any
+    in_shared: Any
+    in_local: Any
 
 
 class Iteration(Scoped):
@@ -337,6 +352,8 @@ def describe(item: Any) -> str:
         return str(sort) if is_time(item) else f"a member of {sort.__name__}"
     if (type_ := number_type(item)) is not None:
         return str(type_)
+    if isinstance(item, Either):
+        return "an array whose memory depends on a branch"
     if isinstance(item, Array):
         space = getattr(item.pointer.type, "space", "")
         where = f" in {space} memory" if space != "global" else ""
