@@ -117,7 +117,19 @@ class Site:
                     shifts += word, self._positions[slot.buffer]
         location, facts = variant.compiled.trace.location, [variant.facts]
         launch = shortcuts.Launch(
-            device, kernel, (), choice.binding, (), {}, choice.limits, facts, 0, (), None, location
+            device,
+            kernel,
+            (),
+            choice.binding,
+            (),
+            {},
+            choice.limits,
+            facts,
+            0,
+            (),
+            None,
+            False,
+            location,
         )
         with COMPILING:
             shortcut = shortcuts.write(launch, None, for_python=False)
