@@ -95,6 +95,8 @@ def test_the_kernels_that_find_the_limits_do_all_the_work_that_is_counted():
 
 
 def test_a_gpus_limit_needs_memory_and_gives_it_back(fake, monkeypatch):
+    for name in ("_clear", "_copy", "_negate"):  # They may have been loaded on a real cuda:0.
+        monkeypatch.setattr(limits, name, getattr(limits, name).with_options())
     monkeypatch.setattr(limits, "_GPU_BYTES", 1 << 16)
     monkeypatch.setattr(limits, "median_time", lambda run, _: run() or 0.5)
     held, device = set(), places.device("cuda:0")

@@ -5,10 +5,10 @@ import operator
 
 import numpy as np
 import pytest
-from lanewise.extend import STAGES, Constant, Operation, Rewriter, core, nvgpu
 
 import lanewise as lw
 from lanewise import gpu, tile
+from lanewise.extend import STAGES, Constant, Operation, Rewriter, core, nvgpu
 
 
 def double(x):

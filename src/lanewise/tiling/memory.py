@@ -52,7 +52,8 @@ def for_each(shape: Sequence[Any], visit: Callable[[Place], Any], outer: Place =
 
 
 def _read(array: Array, place: Place) -> Number:
-    return indexing.load(indexing.subscript(array, place, trusted=True))
+    number: Number = indexing.load(indexing.subscript(array, place, trusted=True))
+    return number
 
 
 def _write(array: Array, place: Place, number: Number) -> None:

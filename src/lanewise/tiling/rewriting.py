@@ -168,4 +168,5 @@ class TeamRewriter(BlockRewriter):
 
         self.team.once(publish)
         self.team.barrier()
-        return indexing.load(cell).value
+        published: Value = indexing.load(cell).value
+        return published

@@ -207,7 +207,8 @@ class Mover:
     def _load(self, make_cell: Callable[[], Array], count: int) -> Sequence[Value]:
         cell = make_cell()
         if count == 1:
-            return indexing.load(cell).parts
+            number: Number = indexing.load(cell)
+            return number.parts
         pointer, to = indexing.unswizzled(cell).pointer, self._type_of(cell.dtype, count)
         return _apart(current().build(core.LOAD, pointer, to=to, **_access(cell, count)))
 

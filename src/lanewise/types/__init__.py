@@ -23,7 +23,6 @@ from lanewise.types.classes import as_dtype as as_dtype
 from lanewise.types.classes import from_dtype as from_dtype
 from lanewise.types.classes import signature as signature
 from lanewise.types.names import *  # noqa: F403
-from lanewise.types.reading import signature as signature
 from lanewise.types.reading import typeof as typeof
 
 __all__ = [name for name, item in vars(_names).items() if isinstance(item, Type) and name != "bool"]

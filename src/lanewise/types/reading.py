@@ -52,10 +52,6 @@ def is_signature(item: Any) -> bool:
     return isinstance(item, str | tuple | Signature) or is_numbas(item, "Signature")
 
 
-def signature(return_type: Any, *args: Any) -> Signature:
-    return Signature(as_type(return_type), tuple(map(as_type, args)))
-
-
 def as_signature(given: Any) -> Signature:
     """From `void(int32[:])`, that as text, or a tuple of the arguments' types."""
     if isinstance(given, str):

@@ -87,7 +87,8 @@ def _sync_warp(out: Emitter, op: Op) -> None:
 
 
 def _access(out: Emitter, op: Op) -> Any:
-    space = {GLOBAL: "global.", GENERIC: ""}.get(op.operands[0].type)
+    spaces: dict[Any, str] = {GLOBAL: "global.", GENERIC: ""}
+    space = spaces.get(op.operands[0].type)
     if "cache" not in op.attributes or space is None:
         return operations.COMMON[op.kind](out, op)
     type_ = (*op.operands, *op.results)[-1].type
