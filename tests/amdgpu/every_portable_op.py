@@ -67,6 +67,8 @@ def threads(x, bytes_):
     own[i] = SQUARES[i] + depth(i, gpu.shared(2, np.int32))
     a = gpu.shuffle_up(own[x.shape[0]], i) + gpu.shuffle_down(x[i], 1) + gpu.warp_sum(x[i])
     gpu.sync_warp()
+    gpu.sync_warp(members=3)
+    a += gpu.shuffle(a, 1, members=3) + gpu.barrier_count(a > 0)
     for scope in ("block", "device", "system"):
         x[i] += math.exp(a) + gpu.rsqrt(a) + math.log(a)
         gpu.fence(scope)
