@@ -38,6 +38,7 @@ def test_the_structures_are_those_of_the_header():
         f"offsetof(XLA_FFI_{name}, {field.replace('__', '.')}) == {8 * position}"
         for name, words in STRUCTURES.items()
         for position, field in enumerate(words._fields)
+        if not field.startswith("unused_")
     ]
     claims += [
         f"offsetof(XLA_FFI_Api, XLA_FFI_DeviceOrdinal_Get) == {8 * ordinal_slot}",

@@ -86,6 +86,8 @@ class DeviceOrdinalGetArgs(NamedTuple):
 
 
 class Api(NamedTuple):
+    """Only the functions that we call have XLA's names: it renames others between versions."""
+
     struct_size: Any
     extension_start: Any
     api_version__struct_size: Any
@@ -93,7 +95,7 @@ class Api(NamedTuple):
     api_version__major_version: Any
     internal_api: Any
     XLA_FFI_Error_Create: Any
-    XLA_FFI_Error_GetMessage: Any
-    XLA_FFI_Error_Destroy: Any
-    XLA_FFI_Handler_Register: Any
+    unused_1: Any
+    unused_2: Any
+    unused_3: Any
     XLA_FFI_Stream_Get: Any

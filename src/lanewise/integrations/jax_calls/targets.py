@@ -56,15 +56,17 @@ def _from_header() -> tuple[int, int]:
     text = header()
     major, minor = map(int, re.findall(r"#define XLA_FFI_API_M..OR (\d+)", text))
     functions = re.findall(r"^ +_XLA_FFI_API_STRUCT_FIELD\((\w+)\);", text, re.MULTILINE)
-    known = [name for name in abi.Api._fields if name.startswith("XLA_FFI")]
+    first = abi.Api._fields.index("internal_api") + 1
+    slots = {name: slot for slot, name in enumerate(functions, first)}
+    called = {name: slot for slot, name in enumerate(abi.Api._fields) if name.startswith("XLA_FFI")}
     wanted = "XLA_FFI_DeviceOrdinal_Get"
-    if major != abi.API_MAJOR or functions[: len(known)] != known or wanted not in functions:
+    if major != abi.API_MAJOR or not called.items() <= slots.items() or wanted not in slots:
         raise LaunchError(
             f"JAX {jax.__version__} has version {major}.{minor} of XLA's foreign function "
             "interface, which Lanewise does not know.",
             "Update whichever of the two is older.",
         )
-    return major | minor << 32, len(abi.Api._fields) - len(known) + functions.index(wanted)
+    return major | minor << 32, slots[wanted]
 
 
 def _error_arguments(message: str) -> ctypes.Array[ctypes.c_int64]:
