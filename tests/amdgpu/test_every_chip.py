@@ -19,8 +19,8 @@ from lanewise.dialects import nvgpu as nvgpu_ops
 from lanewise.ir import OpKind
 from lanewise.targets import all_targets
 
-# What AMD's emitter is never given: passes replace the first two lines, and the rest is for the host
-# or for linked code.
+# What AMD's emitter is never given: passes replace the first two lines, and the rest is for the
+# host or for linked code.
 NOT_EMITTED = """floor_divide modulo shift_left shift_right index element for fault report print
     shared grid_barrier exchange_among sync_among
     breakpoint call_foreign extern c_address""".split()
