@@ -1,6 +1,7 @@
 """Every test that takes `place` runs on each place that this machine has."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -22,6 +23,9 @@ from tests.runtime.fake_driver import FakeCuda, FakeHip  # noqa: E402
 # Those processes must find this copy of the package, whatever their working directory.
 _paths = os.path.dirname(lw.__path__[0]), os.environ.get("PYTHONPATH")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
+
+# A shell's background job ignores Ctrl-C, so tests that interrupt something would wait forever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
