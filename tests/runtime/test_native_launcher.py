@@ -361,8 +361,10 @@ def test_launches_leak_nothing(torch):
     assert is_native(lambda: mix[1, 8](a, x, y[::-1], pair, name))
     tracemalloc.start()
     try:
+        run(500)  # A cache that replaces an untraced entry would seem to have grown.
+        settled = tracemalloc.get_traced_memory()[0]
         after = run(2000)
-        grown = tracemalloc.get_traced_memory()[0]
+        grown = tracemalloc.get_traced_memory()[0] - settled
     finally:
         tracemalloc.stop()
     assert after[0] == before[0]
