@@ -1,0 +1,103 @@
+"""Runs the tests that use an NVIDIA GPU under compute-sanitizer.
+
+    python -m tools.sanitize memcheck memcheck.log -n 15
+    python -m tools.sanitize racecheck racecheck.log tests/tiles
+
+Further arguments go to pytest. Each test is added to the log as it ends, and those that are there
+already are left out, so a run that was cut short can be resumed. This is a plugin of pytest's too.
+"""
+
+import argparse
+import faulthandler
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+LOG_VARIABLE = "LANEWISE_SANITIZED"
+MOST_SECONDS = int(os.environ.get("LANEWISE_SANITIZED_SECONDS", "600"))  # For one test.
+OTHERS_KERNELS = "^_Z|^nvjet|^triton_|^cupy_|xmma|cutlass|cudnn"
+OPTIONS = {
+    # Some tests make the driver fail on purpose. A bad access must not fail all the later tests.
+    "memcheck": ["--report-api-errors=no", "--destroy-on-device-error=kernel", "--padding=512"],
+    "racecheck": ["--racecheck-num-workers=2"],
+}
+ON_THE_GPU = re.compile(r"cuda|launched|ptx:\w+")
+ELSEWHERE = re.compile(r"cpu|wasm|compiled|sim:\w+")
+CHOOSE_THEIR_OWN_PLACE = "cuda", "examples", "exports"
+CAPTURES = re.compile(r"CUDAGraph|cuda\.graph|reduce-overhead")
+
+
+def uses_the_gpu(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = [value for value in values if isinstance(value, str)]
+    if {"fake", "fake_hip"} & {*item.fixturenames}:
+        return False
+    if {"cuda", "gpu_place"} & {*item.fixturenames} or any(map(ON_THE_GPU.fullmatch, names)):
+        return True
+    is_placed = any(map(ELSEWHERE.fullmatch, names))
+    return item.path.parent.name in CHOOSE_THEIR_OWN_PLACE and not is_placed
+
+
+def logged():
+    """The outcome of each test that has ended."""
+    lines = Path(os.environ[LOG_VARIABLE]).read_text().splitlines()
+    return {test: outcome for outcome, _, test, _ in (line.split("\t") for line in lines)}
+
+
+def pytest_collection_modifyitems(config, items):
+    done = logged()
+    wanted = [item for item in items if uses_the_gpu(item) and item.nodeid not in done]
+    config.hook.pytest_deselected(items=list({*items} - {*wanted}))
+    items[:] = wanted
+
+
+@pytest.fixture(autouse=True)
+def exact_allocations(request, monkeypatch):
+    """An overrun that stays inside a block of a caching allocator would go unseen."""
+    from lanewise.runtime import pools
+
+    monkeypatch.setattr(pools, "_rounded", lambda size: size)
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        torch.cuda.init()
+        needs_the_cache = CAPTURES.search(inspect.getsource(request.module))
+        torch.cuda.memory.caching_allocator_enable(bool(needs_the_cache))
+    faulthandler.dump_traceback_later(MOST_SECONDS, exit=True, file=sys.__stderr__)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+def pytest_runtest_logreport(report):
+    if "PYTEST_XDIST_WORKER" not in os.environ and (report.when == "call" or not report.passed):
+        reason = report.longreprtext.strip()[-400:] if report.failed else ""
+        with open(os.environ[LOG_VARIABLE], "a") as log:
+            fields = report.outcome, f"{report.duration:.1f}", report.nodeid, repr(reason)
+            print(*fields, sep="\t", file=log)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("tool", choices=OPTIONS)
+    parser.add_argument("log", type=Path)
+    parser.add_argument("for_pytest", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
+    if (sanitizer := shutil.which("compute-sanitizer")) is None:
+        parser.error("compute-sanitizer, which comes with the CUDA toolkit, is not on the PATH")
+    given.log.touch()
+    os.environ[LOG_VARIABLE] = str(given.log.resolve())
+    command = [sanitizer, f"--tool={given.tool}", *OPTIONS[given.tool], "--error-exitcode=1"]
+    command += [f"--kernel-name-exclude=regex={OTHERS_KERNELS}", "--max-connections=128"]
+    command += ["--print-limit=1000", sys.executable, "-m", "pytest", "-p", "tools.sanitize"]
+    status = subprocess.call([*command, "--place=cuda", *given.for_pytest])
+    outcomes = list(logged().values())
+    print(", ".join(f"{outcomes.count(each)} {each}" for each in sorted({*outcomes})))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
