@@ -25,12 +25,11 @@ from lanewise.frontend.reads import (
     Read,
     take_step,
 )
-from lanewise.fusion.overlaps import stand_in
 from lanewise.ir import Constant
 from lanewise.kernels.variants import Variant
 from lanewise.passes.facts import Clause, Guesses
 from lanewise.runtime import record
-from lanewise.runtime.arrays import View, dense_strides, view_of
+from lanewise.runtime.arrays import View, view_of
 from lanewise.runtime.binding import number_bytes
 from lanewise.targets import Target, launch_record
 
@@ -42,7 +41,7 @@ def dense_signature(item: Any, most: int = Alignment.ELEMENT) -> ArraySignature 
     elements.require_numbers(view.dtype, "an array", "An exported kernel")
     ndim, itemsize = len(view.shape), view.dtype.itemsize
     words = [0] * launch_record.SHAPE
-    put_form(words, 0, view.shape, dense_strides(view.shape, itemsize))
+    put_form(words, 0, View.dense(view.shape, view.dtype))
     _, alignment = record.complete_array(words, 0, ndim, itemsize)
     return ArraySignature(view.dtype, ndim, ndim - 1, min(alignment, most))
 
@@ -73,9 +72,9 @@ def put_number(words: list[int], at: int, number: Any) -> None:
     words[at : at + NUMBER_WORDS] = struct.unpack(f"={NUMBER_WORDS}q", number_bytes(number))
 
 
-def put_form(words: list[int], at: int, shape: Sequence[int], strides: Sequence[int]) -> None:
+def put_form(words: list[int], at: int, view: View) -> None:
     first = at + launch_record.SHAPE
-    words[first : first + 2 * len(shape)] = *shape, *strides
+    words[first : first + 2 * len(view.shape)] = *view.shape, *view.strides
 
 
 def host_elements(view: View, name: str, where: Location | None) -> Any:
@@ -85,7 +84,7 @@ def host_elements(view: View, name: str, where: Location | None) -> Any:
             "Copy it to the host, or pass it as an argument.",
             where,
         )
-    return stand_in(view)
+    return view.raw()
 
 
 def written_capture(name: str, where: Location | None) -> CompileError:
@@ -126,7 +125,7 @@ class Collection:
         for written in (each.compiled.survey.written for each in variants):
             if read.word in written:
                 raise written_capture(read.name, written[read.word])
-        put_form(words, read.word, view.shape, dense_strides(view.shape, view.dtype.itemsize))
+        put_form(words, read.word, View.dense(view.shape, view.dtype))
         if not any(read.word in each.used for each in variants):
             return None
         return self.bake_dense(view, read.name, variants[0].compiled.trace.location)

@@ -208,7 +208,7 @@ class _Call:
         # The plan counts on its strides. What lies between its elements is none of the export's.
         given = self.recording.inputs[node.detail]
         elements = collecting.host_elements(given.view, given.name, self.exporter.where)
-        lowest, beyond = overlaps.span(given.view)
+        lowest, beyond = given.view._replace(pointer=0).span()
         content = bytearray(beyond - lowest)
         np.ndarray(elements.shape, elements.dtype, content, -lowest, elements.strides)[...] = (
             elements
@@ -256,8 +256,8 @@ class _Call:
             elif read.check == Check.NUMBER:
                 numbers[read.word] = source, read.expected
             else:
-                addresses[read.word], view = source, item[2].view
-                collecting.put_form(words, read.word, view.shape, view.strides)
+                addresses[read.word] = source
+                collecting.put_form(words, read.word, item[2].view)
         return Launch(tuple(words), addresses, numbers, {}, self.collection.routine(variants))
 
     def _is_the_callers(self, item: object) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,24 +16,11 @@ from lanewise.runtime.arrays import View
 _MOST_WORK = 100_000
 
 
-def stand_in(view: View) -> Any:
-    """A read-only NumPy array of raw items, at the same address."""
-    interface = {"shape": tuple(view.shape), "strides": tuple(view.strides), "version": 3}
-    interface |= {"typestr": f"|V{view.dtype.itemsize}", "data": (view.pointer or 1, True)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def span(view: View) -> tuple[int, int]:
-    """Its lowest address and the first beyond it, from its own."""
-    lowest, beyond = np.lib.array_utils.byte_bounds(stand_in(view._replace(pointer=1 << 60)))
-    return lowest - (1 << 60), beyond - (1 << 60)
-
-
 def share_memory(first: View, second: View) -> bool:
     try:
         work: Any = _MOST_WORK
         return first.place == second.place and np.shares_memory(
-            stand_in(first), stand_in(second), max_work=work
+            first.raw(), second.raw(), max_work=work
         )
     except np.exceptions.TooHardError:
         return True
@@ -78,7 +64,7 @@ def require_same_overlaps(recording: Recording, addresses: Sequence[str]) -> Non
     """A later call's arrays must be apart, or overlap exactly as these do."""
     for first, second in pairs(recording):
         a, b = recording.inputs[first].view, recording.inputs[second].view
-        (a_low, a_high), (b_low, b_high) = span(a), span(b)
+        (a_low, a_high), (b_low, b_high) = (each._replace(pointer=0).span() for each in (a, b))
         distance, text = b.pointer - a.pointer, f"{addresses[second]} - {addresses[first]}"
         if a_low - b_high < distance < a_high - b_low:
             recording.script.require(f"{text} == {distance}")

@@ -26,7 +26,7 @@ from lanewise.ir.types import F64
 from lanewise.kernels.ahead_of_time import compile_job
 from lanewise.passes import forbidden
 from lanewise.runtime import arrays
-from lanewise.runtime.arrays import Form, Memory, View, dense_strides
+from lanewise.runtime.arrays import Form, Memory, View
 from lanewise.targets import Target
 
 _APART = 1 << 50  # Between the made-up addresses of buffers, when a kernel is only compiled.
@@ -35,9 +35,7 @@ _APART = 1 << 50  # Between the made-up addresses of buffers, when a kernel is o
 def form_of(array: Region | Workspace, place: str | None) -> Form:
     if isinstance(array, Region):
         return Form(View(0, array.shape, array.strides, array.buffer.node.dtype, place))
-    return Form(
-        View(0, array.shape, dense_strides(array.shape, array.dtype.itemsize), array.dtype, place)
-    )
+    return Form(View.dense(array.shape, array.dtype, place))
 
 
 class Step:

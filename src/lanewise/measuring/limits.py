@@ -27,7 +27,7 @@ from lanewise.language.primitives import fma
 from lanewise.language.scalars import cdiv
 from lanewise.language.threads import block_id, global_id
 from lanewise.runtime import places
-from lanewise.runtime.arrays import Form, Memory, View, dense_strides
+from lanewise.runtime.arrays import Form, Memory, View
 from lanewise.targets.built_in import HOST
 from lanewise.version import __version__
 
@@ -92,8 +92,7 @@ def _zeros(device: Device, dtype: DType, *shape: int) -> Iterator[Any]:
     address = device.allocate(size)
 
     def seen_as(element: DType, sizes: tuple[int, ...]) -> Memory:
-        view = View(0, sizes, dense_strides(sizes, element.itemsize), element, device.name)
-        return Memory((address, 0, Form(view)))
+        return Memory((address, 0, Form(View.dense(sizes, element, device.name))))
 
     try:
         _clear.on(device.name).over(size // 4)(seen_as(dtypes.INT32, (size // 4,)))

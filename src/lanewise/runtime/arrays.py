@@ -18,6 +18,7 @@ from lanewise.frontend import dtypes, elements
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.reads import ArraySignature
 from lanewise.runtime import dlpack, places, record, torch_layout
+from lanewise.runtime.strides import dense_strides, raw_array, span
 from lanewise.targets import launch_record
 
 _LEGACY_STREAM = 1  # What the CUDA array interface calls the stream that a driver calls 0.
@@ -37,6 +38,19 @@ class View(NamedTuple):
     readonly: bool = False
     stream: int | None = None  # Where its framework queues work on it.
     borrowed: object = None  # What must live until the kernel ends, if `stream` does not see to it.
+
+    @classmethod
+    def dense(cls, shape: Sequence[int], dtype: DType, place: str | None = None) -> View:
+        """That of an array in C's order, which has no memory yet."""
+        return cls(0, tuple(shape), tuple(dense_strides(shape, dtype.itemsize)), dtype, place)
+
+    def span(self) -> tuple[int, int]:
+        """Its lowest address, and the first beyond it."""
+        return span(self.pointer, self.shape, self.strides, self.dtype.itemsize)
+
+    def raw(self) -> np.ndarray[Any, Any]:
+        """Its elements as plain bytes. They may be touched only if they are on the host."""
+        return raw_array(self.pointer, self.shape, self.strides, self.dtype.itemsize)
 
     def fill(self, words: list[int], at: int) -> ArraySignature:
         """Write this array's part of a launch record."""
@@ -125,14 +139,13 @@ def _is_tracer_class(cls: type) -> bool:
 
 
 def dense_view(shape: Sequence[int], dtype: Any, readonly: bool = False) -> View:
-    """That of an array in C's order, which has no memory yet. `dtype` is NumPy's."""
+    """As `View.dense`, for a shape and a NumPy dtype that a framework gave."""
     element = _supported(elements.of_numpy(dtype) if isinstance(dtype, np.dtype) else None, dtype)
     if not all(isinstance(size, int) for size in shape):
         raise LaunchError(
             f"The shape {tuple(shape)} is symbolic, and a launch is prepared for exact sizes."
         )
-    strides = tuple(dense_strides(shape, element.itemsize))
-    return View(0, tuple(shape), strides, element, None, readonly)
+    return View.dense(shape, element)._replace(readonly=readonly)
 
 
 def view_of(item: Any) -> View | None:
@@ -235,19 +248,6 @@ def _no_memory(item: Any) -> LaunchError:
         f"This {type(item).__name__} has no memory behind it.",
         "Pass a dense array that holds values.",
     )
-
-
-def dense_strides(shape: Sequence[int], itemsize: int) -> list[int]:
-    return [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def is_dense(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
-    """Whether the elements fill their span, in whichever order."""
-    for stride, count in sorted(zip(map(abs, strides), shape, strict=True)):
-        if count > 1 and stride != itemsize:
-            return False
-        itemsize *= count
-    return True
 
 
 def numpy_address(item: np.ndarray[Any, Any]) -> int:

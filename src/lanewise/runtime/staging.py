@@ -6,7 +6,6 @@ the elements of the arrays that the kernel writes come back.
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
@@ -14,7 +13,8 @@ import numpy as np
 
 from lanewise.backends.protocols import DeviceWithMemory, Loaded
 from lanewise.runtime import pools
-from lanewise.runtime.arrays import View, is_dense
+from lanewise.runtime.arrays import View
+from lanewise.runtime.strides import is_dense
 from lanewise.targets.launch_record import BEYOND, LOWEST, POINTER
 
 Span = tuple[int, int]  # The lowest address, and the first beyond.
@@ -112,9 +112,4 @@ def _copy_back(
     device.copy_out(lowest if dense else staged.ctypes.data, lowest + shift, size, stream)
     device.wait(stream)
     if not dense:
-        original = memoryview((ctypes.c_uint8 * size).from_address(lowest))
-        layout = view.pointer - lowest, view.strides
-        target, source = (
-            np.ndarray(view.shape, f"V{itemsize}", each, *layout) for each in (original, staged)
-        )
-        target[...] = source
+        view.raw()[...] = view._replace(pointer=staged.ctypes.data + view.pointer - lowest).raw()

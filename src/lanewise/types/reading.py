@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.runtime.arrays import dense_strides, view_of
+from lanewise.runtime.arrays import view_of
+from lanewise.runtime.strides import is_contiguous
 from lanewise.types import classes, names
 from lanewise.types.classes import (
     Array,
@@ -69,11 +70,6 @@ def as_signature(given: Any) -> Signature:
     return Signature(None, tuple(map(as_type, given)))
 
 
-def _is_dense(shape: Any, strides: Any, itemsize: int) -> bool:
-    triples = zip(shape, strides, dense_strides(shape, itemsize), strict=True)
-    return 0 in shape or all(size == 1 or stride == wanted for size, stride, wanted in triples)
-
-
 def typeof(value: Any) -> Type:
     """The type that `value` has as a kernel's argument."""
     if value is None:
@@ -90,8 +86,8 @@ def typeof(value: Any) -> Type:
     element = from_dtype(own if isinstance(own, np.dtype) else view.dtype.scalar_type)
     if isinstance(element, Record) and not view.shape and not isinstance(value, np.ndarray):
         return element
-    orders = {"C": (view.shape, view.strides), "F": (view.shape[::-1], view.strides[::-1])}
-    dense = (name for name, each in orders.items() if _is_dense(*each, element.dtype.itemsize))
+    itemsize = element.dtype.itemsize
+    dense = (order for order in "CF" if is_contiguous(view.shape, view.strides, itemsize, order))
     return Array(element, len(view.shape), next(dense, "A"), view.readonly)
 
 

@@ -9,12 +9,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.runtime.arrays import dense_strides, is_dense, numpy_address
+from lanewise.runtime.arrays import numpy_address
+from lanewise.runtime.strides import (
+    is_contiguous,
+    is_dense,
+    lie_alike,
+    raw_array,
+    span,
+    strides_in_order,
+)
 
 Sizes = tuple[int, ...]
 HostArray = np.ndarray[Any, Any]
@@ -39,13 +46,8 @@ class Region(NamedTuple):
 
     def span(self) -> tuple[int, int]:
         """The lowest address of its bytes, and how many there are from there to the highest."""
-        if 0 in self.shape:
-            return self.address, 0
-        lowest, size = self.address, self.dtype.itemsize
-        for count, stride in zip(self.shape, self.strides, strict=True):
-            lowest += min(stride, 0) * (count - 1)
-            size += abs(stride) * (count - 1)
-        return lowest, size
+        lowest, beyond = span(self.address, self.shape, self.strides, self.dtype.itemsize)
+        return lowest, beyond - lowest
 
     def overlaps(self, other: Region) -> bool:
         (first, size), (second, other_size) = self.span(), other.span()
@@ -56,15 +58,14 @@ class Region(NamedTuple):
 
     def lies_like(self, strides: Sequence[int]) -> bool:
         """Whether an array of its shape with `strides` has each element at the same offset."""
-        axes = zip(self.shape, self.strides, strides, strict=True)
-        return 0 in self.shape or all(count == 1 or own == other for count, own, other in axes)
+        return lie_alike(self.shape, self.strides, strides)
 
     def is_contiguous(self, order: str) -> bool:
-        return self.lies_like(strides_in_order(self.shape, self.dtype.itemsize, order))
+        return is_contiguous(self.shape, self.strides, self.dtype.itemsize, order)
 
     def viewed(self, change: Callable[[HostArray], HostArray]) -> Region:
         """The view that `change` takes of a NumPy array."""
-        view = change(self._array(_ORIGIN, 0, None, True))
+        view = change(raw_array(_ORIGIN, self.shape, self.strides, 0, readonly=True))
         offset = numpy_address(view) - _ORIGIN if view.size else 0
         if abs(offset) > self.span()[1]:
             raise NotImplementedError("The operation requires copying the array.")
@@ -125,12 +126,8 @@ class Region(NamedTuple):
         """The array that it is, if its address is the host's. That keeps `owner` alive."""
         if not self.nbytes:
             return np.empty(self.shape, self.dtype)
-        return self._array(self.address, self.dtype.itemsize, owner, readonly).view(self.dtype)
-
-    def _array(self, address: int, itemsize: int, owner: object, readonly: bool) -> HostArray:
-        interface = {"shape": self.shape, "strides": self.strides, "data": (address, readonly)}
-        interface |= {"typestr": f"|V{itemsize}", "version": 3}  # type: ignore[dict-item]
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+        raw = raw_array(*self[:3], self.dtype.itemsize, readonly, owner)
+        return raw.view(self.dtype)
 
 
 def _region(address: int, shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> Region:
@@ -152,13 +149,6 @@ def _basic_index(item: Any) -> Any:
 
 def of_host(array: HostArray) -> Region:
     return Region(numpy_address(array), array.shape, array.strides, array.dtype)
-
-
-def strides_in_order(shape: Sizes, itemsize: int, order: str) -> Sizes:
-    if order not in ("C", "F"):
-        raise ValueError(f'The order is "C" or "F", not {order!r}.')
-    step = 1 if order == "C" else -1
-    return tuple(dense_strides(shape[::step], itemsize)[::step])
 
 
 def dense(shape: Sizes, dtype: np.dtype[Any], order: str = "C", address: int = 0) -> Region:

@@ -7,7 +7,8 @@ from collections.abc import Container, Sequence
 
 from lanewise.fusion.graph import Graph, Kind, Node
 from lanewise.fusion.planning.expressions import COSTLY, Buffer, weight
-from lanewise.runtime.arrays import View, dense_strides
+from lanewise.runtime.arrays import View
+from lanewise.runtime.strides import dense_strides
 
 HEAVY = (Kind.REDUCE, Kind.SCAN, Kind.DOT)
 IN_MEMORY = (Kind.INPUT, Kind.ASSIGN)

@@ -16,7 +16,8 @@ from lanewise.diagnostics import CompileError, Location
 from lanewise.frontend import dtypes, elements
 from lanewise.fusion.graph import Kind, Node, Shape, source_of
 from lanewise.fusion.tracing.recording import Input, graph, recording
-from lanewise.runtime.arrays import dense_strides, is_tracer, view_of
+from lanewise.runtime.arrays import is_tracer, view_of
+from lanewise.runtime.strides import is_contiguous
 
 Lens = Callable[[Node], Node]
 
@@ -202,10 +203,8 @@ def of_input(given: Input) -> Traced:
     active.storages.append(Storage(active.add_input(given), given.name, view.readonly))
     strides = [abs(step) for size, step in zip(view.shape, view.strides, strict=True) if size > 1]
     active.has_transposes |= strides != sorted(strides, reverse=True)
-    steps = zip(
-        view.shape, view.strides, dense_strides(view.shape, view.dtype.itemsize), strict=True
-    )
-    array = Traced(active.storages[-1], dense=all(n < 2 or a == b for n, a, b in steps))
+    dense = is_contiguous(view.shape, view.strides, view.dtype.itemsize)
+    array = Traced(active.storages[-1], dense=dense)
     array.weak = is_tracer(given.item) and given.item.weak_type and not view.shape
     return array
 

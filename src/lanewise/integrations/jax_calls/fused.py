@@ -28,7 +28,7 @@ from lanewise.integrations.jax_calls import primitive
 from lanewise.integrations.jax_calls.sites import Platform, Site, Slot
 from lanewise.kernels.tuning.trials import Launch
 from lanewise.runtime import places
-from lanewise.runtime.arrays import View, dense_strides
+from lanewise.runtime.arrays import View
 from lanewise.runtime.binding import number_bytes
 
 _MOST_KINDS = 64
@@ -39,8 +39,7 @@ def _form(node: Any) -> Any:
 
 
 def _dense(view: View) -> View:
-    strides = dense_strides(view.shape, view.dtype.itemsize)
-    return View(0, view.shape, strides, view.dtype, None, readonly=True)
+    return View.dense(view.shape, view.dtype)._replace(readonly=True)
 
 
 def _operand(item: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -15,26 +14,17 @@ from lanewise.backends.protocols import Gpu
 from lanewise.diagnostics import LaunchError
 from lanewise.runtime.arrays import View
 from lanewise.runtime.staging import Span, merged
+from lanewise.runtime.strides import raw_array
 
 _KEPT_ALIGNMENT = 256
 
 
-def span_of(view: View) -> Span:
-    if not math.prod(view.shape):
-        return 0, 0
-    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    lowest = view.pointer + sum(reach for reach in reaches if reach < 0)
-    return lowest, lowest + sum(map(abs, reaches)) + view.dtype.itemsize
-
-
 def _elements(view: View) -> np.ndarray[Any, Any]:
     """A host array as NumPy sees it. If its elements overlap, it is the bytes that they span."""
-    (lowest, beyond), itemsize = span_of(view), view.dtype.itemsize
-    memory = memoryview((ctypes.c_uint8 * (beyond - lowest)).from_address(lowest))
+    (lowest, beyond), itemsize = view.span(), view.dtype.itemsize
     if math.prod(view.shape) * itemsize > beyond - lowest:
-        return np.frombuffer(memory, np.uint8)
-    dtype = f"u{itemsize}" if itemsize <= 8 else f"V{itemsize}"
-    return np.ndarray(view.shape, dtype, memory, view.pointer - lowest, view.strides)
+        return raw_array(lowest, [beyond - lowest], [1], 1).view(np.uint8)
+    return view.raw().view(f"u{itemsize}") if itemsize in (1, 2, 4, 8) else view.raw()
 
 
 class Snapshot(ExitStack):
@@ -89,7 +79,7 @@ class GpuSnapshot(Snapshot):
 
     def bring(self, views: Iterable[View]) -> None:
         """Copy the host arrays among `views` to the device, overlapping as they do on the host."""
-        for lowest, beyond in merged(span_of(view) for view in views if not view.place):
+        for lowest, beyond in merged(view.span() for view in views if not view.place):
             start = self._allocate(beyond - lowest + _KEPT_ALIGNMENT) + lowest % _KEPT_ALIGNMENT
             self._gpu.copy_in(start, lowest, beyond - lowest, self._stream)
             self._shifts[lowest, beyond] = start - lowest
@@ -102,7 +92,7 @@ class GpuSnapshot(Snapshot):
 
     def save(self, views: Iterable[View]) -> None:
         gpu, stream = self._gpu, self._stream
-        spans = ((span_of(view), self.shift_of(view)) for view in views)
+        spans = ((view.span(), self.shift_of(view)) for view in views)
         for lowest, beyond in merged((low + by, high + by) for (low, high), by in spans):
             size = beyond - lowest
             try:
