@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import sys
+from pathlib import Path
 
 from benchmarks import sections, table
 
@@ -15,7 +16,15 @@ def main():
         metavar="section",
         help=f"any of {', '.join(sections.SECTIONS)}; by default, all that this machine can run",
     )
-    chosen = parser.parse_args().sections
+    survey = parser.add_argument_group("options of the section survey")
+    survey.add_argument("--seed", type=int, default=0, help="what its shapes are drawn from")
+    survey.add_argument("--only", action="append", metavar="INTERFACE", help="may be repeated")
+    survey.add_argument(
+        "--record", type=Path, help="a file of results, which keeps those of other interfaces"
+    )
+    survey.add_argument("--svg", type=Path, help="where to write the chart")
+    options = vars(parser.parse_args())
+    chosen = options.pop("sections")
     for name in chosen:
         if name not in sections.SECTIONS:
             parser.error(
@@ -25,8 +34,9 @@ def main():
     failed = []
     for name in chosen or sections.SECTIONS:
         # A process each, so that no section warms another's caches or ends it by crashing.
+        given = name, bool(chosen), options if name == "survey" else {}
         process = multiprocessing.get_context("spawn").Process(
-            target=sections.run, args=(name, bool(chosen)), name=name
+            target=sections.run, args=given, name=name
         )
         process.start()
         process.join()

@@ -92,6 +92,10 @@ def attention(q, k, v):
     return softmax(np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)) @ v
 
 
+def plain_attention(q, k, v):
+    return softmax(q @ k.mT / q.shape[-1] ** 0.5) @ v
+
+
 def same(name, function, *shapes, **options):
     return Case(name, function, function, list(shapes), **options)
 
@@ -183,7 +187,7 @@ OTHERS = [
 def _decoding(heads, length):
     return Case(
         f"Decoding attention, {length} keys",
-        lambda q, k, v: softmax(q @ k.mT / q.shape[-1] ** 0.5) @ v,
+        plain_attention,
         functional.scaled_dot_product_attention,
         [(*heads, 1, 128), *[(*heads, length, 128)] * 2],
         dtypes=("bfloat16",),

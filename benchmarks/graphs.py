@@ -20,7 +20,8 @@ def _graph(run, batch):
     return graph
 
 
-def _seconds(graph, batch):
+def _seconds(graph, batch, _run):
+    """`_run` keeps alive the arrays and the code that the graph uses."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()
     graph.replay()
@@ -29,11 +30,16 @@ def _seconds(graph, batch):
     return start.elapsed_time(end) / 1e3 / batch
 
 
+def timers(runs, batch=BATCH):
+    """For each of `runs`, a function that gives the seconds of one call."""
+    return {name: partial(_seconds, _graph(run, batch), batch, run) for name, run in runs.items()}
+
+
 def times(runs, batch=BATCH, rounds=ROUNDS):
     """The median seconds of one call of each of `runs`, by name. They take turns."""
-    timers = {name: partial(_seconds, _graph(run, batch), batch) for name, run in runs.items()}
+    captured = timers(runs, batch)
     time.sleep(_SETTLE)
-    return interleaved(timers, rounds)
+    return interleaved(captured, rounds)
 
 
 def require_close(name, result, exact, rounding, typical=None):

@@ -29,10 +29,11 @@ SECTIONS = {
     "simulator": False,
     "memory": False,
     "leaks": False,
+    "survey": False,
 }
 
 
-def run(name, required):
+def run(name, required, options):
     """Print the rows of a section as they are measured. It starts with an empty disk cache."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["LANEWISE_CACHE_DIR"] = cache
@@ -44,5 +45,6 @@ def run(name, required):
         if SECTIONS[name] and "cuda" not in lw.available_places():
             print(f"The section {name} needs an NVIDIA GPU, and did not run.", file=sys.stderr)
             sys.exit(1 if required else 0)
-        for row in importlib.import_module(f"benchmarks.{name}").measure():
+        module = "survey.section" if name == "survey" else name
+        for row in importlib.import_module(f"benchmarks.{module}").measure(**options):
             print(row, flush=True)
