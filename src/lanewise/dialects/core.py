@@ -192,6 +192,8 @@ def sources(region: Region) -> dict[Value, list[Value]]:
     """For each result and region argument of the control ops, the values that flow into it."""
     flows: dict[Value, list[Value]] = {}
     for op in region.walk():
+        if not op.regions:
+            continue
         pairs: list[tuple[Value, Value]] = []
         for inner in op.regions:
             end = inner.ops[-1]

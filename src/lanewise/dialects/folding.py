@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -42,6 +43,7 @@ _INTEGER: dict[str, Callable[..., int]] = {
 }
 _RIGHT_IDENTITY = {"add": 0, "subtract": 0, "multiply": 1, "floor_divide": 1, "or": 0, "xor": 0}
 _LEFT_IDENTITY = {"add": 0, "multiply": 1, "or": 0, "xor": 0}
+_SINGLE, _EXACT_INTEGERS = struct.Struct("f"), 2**53
 
 Fold = Callable[[Sequence[Value], Any, dict[str, Any]], Value | None]
 
@@ -51,6 +53,8 @@ def convert(number: Any, to: Scalar) -> Any:
     if to is BOOL:
         return bool(number)
     if to is F32:
+        if -_EXACT_INTEGERS <= number <= _EXACT_INTEGERS:
+            return _SINGLE.unpack(_SINGLE.pack(number))[0]
         with np.errstate(over="ignore"):
             # Going through a Python float would round a large integer twice.
             exact = np.asarray(number) if -(2**63) <= number < 2**64 else np.float64(number)

@@ -90,9 +90,9 @@ def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bind
     if tracer.options.tiles is not None:
         callee = tracer.language.for_tiles(callee, (*arguments, *keywords.values()))
     for table in tracer.overlays:
-        if callee in table and not any(callee is f and table is t for f, t in tracer.replacing):
+        if id(callee) in table.entries and (id(callee), table) not in tracer.replacing:
             if (replacement := table.find(callee, tracer.target)) is not None:
-                tracer.replacing.append((callee, table))
+                tracer.replacing.append((id(callee), table))
                 try:
                     return call(tracer, replacement, arguments, keywords)
                 finally:

@@ -9,11 +9,30 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 Names = frozenset[str]
 _NOTHING: Names = frozenset()
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp)
 _COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp)
+
+
+def _add_children(node: ast.AST, nodes: list[Any]) -> None:
+    """Those that may hold a name. This is several times as fast as `ast.iter_child_nodes`."""
+    for field in node._fields:
+        child = getattr(node, field, None)
+        if type(child) is list:
+            nodes += [each for each in child if isinstance(each, ast.AST)]
+        elif isinstance(child, ast.AST) and child._fields:
+            nodes.append(child)
+
+
+def _parts(*roots: ast.AST) -> list[Any]:
+    nodes = list(roots)
+    for node in nodes:
+        if type(node) is not ast.Name and type(node) is not ast.Constant:
+            _add_children(node, nodes)
+    return nodes
 
 
 def assigned(nodes: Iterable[ast.AST]) -> Names:
@@ -28,7 +47,7 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
         elif isinstance(node, ast.FunctionDef):
             names.add(node.name)
         elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
-            pending += ast.iter_child_nodes(node)
+            _add_children(node, pending)
     return frozenset(names)
 
 
@@ -41,12 +60,11 @@ def elif_chain(node: ast.If) -> list[ast.If]:
 
 
 def _mentioned(node: ast.AST) -> Names:
-    return frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+    return frozenset(part.id for part in _parts(node) if type(part) is ast.Name)
 
 
 def _read(node: ast.AST) -> Names:
-    names = (part for part in ast.walk(node) if isinstance(part, ast.Name))
-    return frozenset(name.id for name in names if isinstance(name.ctx, ast.Load))
+    return frozenset(p.id for p in _parts(node) if type(p) is ast.Name and type(p.ctx) is ast.Load)
 
 
 class Scope:
@@ -86,9 +104,9 @@ class Liveness:
         self.trip: dict[ast.AST, Names] = {}
         self._inputs: dict[ast.AST, Names] = {}
         # An inner function reads its variables when it is called, which may be at any time.
-        scopes = (part for each in body for part in ast.walk(each) if isinstance(part, _SCOPES))
-        self._captured = _NOTHING.union(*map(_read, scopes))
-        if any("breakpoint" in _read(each) for each in body):  # It reads them all.
+        parts = _parts(*body)
+        self._captured = _NOTHING.union(*(_read(part) for part in parts if type(part) in _SCOPES))
+        if any(type(p) is ast.Name and p.id == "breakpoint" for p in parts):  # It reads them all.
             self._captured |= assigned(body)
         self._flow(body, _NOTHING, (_NOTHING, _NOTHING), record=True)
 

@@ -36,6 +36,10 @@ from lanewise.frontend.values import (
 if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
 
+_PLAIN = frozenset({Number, Array, Tile, int, float, tuple})
+_OPEN = Tracked, Coded  # Their classes are the user's.
+_OF_THE_LANGUAGE = Number, Array, Tile, Coded, np.generic
+
 
 def _is_ours(owner: Any) -> bool:
     name = owner.__name__ if isinstance(owner, ModuleType) else owner.__module__
@@ -43,7 +47,7 @@ def _is_ours(owner: Any) -> bool:
 
 
 def attribute(tracer: Tracer, owner: Any, name: str) -> Any:
-    if isinstance(owner, Number | Array | Tile | Coded | np.generic) or type_of(owner) in DICTS:
+    if isinstance(owner, _OF_THE_LANGUAGE) or type_of(owner) in DICTS:
         return tracer.language.attribute(owner, name)
     if type(owner) is Either:
         return either.attribute(owner, name)
@@ -90,7 +94,7 @@ def entries(tracer: Tracer, item: Any) -> dict[Any, Any]:
 
 def special_method(tracer: Tracer, owner: Any, name: str) -> Any:
     """The method `name` of the class of `owner`, bound, if it is written in Python."""
-    if not isinstance(owner, Tracked | Coded) and not field_names(type(owner)):
+    if type(owner) in _PLAIN or not (isinstance(owner, _OPEN) or field_names(type(owner))):
         return None
     member = getattr(type_of(owner), name, None)
     # The methods that `dataclass` generates have no source.

@@ -17,7 +17,7 @@ class Overlays:
 
     def __init__(self) -> None:
         # By identity, since callables need not be hashable. An entry keeps its function alive.
-        self._entries: dict[int, list[tuple[Any, str | None, Any]]] = {}
+        self.entries: dict[int, list[tuple[Any, str | None, Any]]] = {}
         self.revision = [0]  # Launches check this, so a later replacement takes effect.
 
     def replace(self, function: Any, when: str | None = None) -> Callable[[Body], Body]:
@@ -26,27 +26,27 @@ class Overlays:
             require(when, "target", "feature", "vendor")
 
         def register(body: Body) -> Body:
-            self._entries.setdefault(id(function), []).append((function, when, body))
+            self.entries.setdefault(id(function), []).append((function, when, body))
             self.revision[0] += 1
             return body
 
         return register
 
     def names(self) -> list[tuple[str, str | None, str]]:
-        entries = (entry for group in self._entries.values() for entry in group)
+        entries = (entry for group in self.entries.values() for entry in group)
         return [(name_of(function), when, name_of(body)) for function, when, body in entries]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The functions have other ids after pickling."""
-        groups = state["_entries"].values()
-        vars(self).update(state, _entries={id(group[0][0]): group for group in groups})
+        groups = state["entries"].values()
+        vars(self).update(state, entries={id(group[0][0]): group for group in groups})
 
     def __contains__(self, function: Any) -> bool:
-        return id(function) in self._entries
+        return id(function) in self.entries
 
     def find(self, function: Any, target: Target) -> Any:
         """The most specific replacement that applies to `target`, or None."""
-        entries = self._entries.get(id(function), ())
+        entries = self.entries.get(id(function), ())
         for conditions in ({target.name}, target.features, {target.vendor}, {None}):
             found = [(when, body) for _, when, body in entries if when in conditions]
             if len(found) > 1:

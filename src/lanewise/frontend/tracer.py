@@ -17,6 +17,7 @@ from lanewise.frontend.joins import Join, fork
 from lanewise.frontend.large_functions import LargeFunctions
 from lanewise.frontend.options import Options
 from lanewise.frontend.overlays import Overlays
+from lanewise.frontend.prototypes import Prototype
 from lanewise.frontend.reads import ArraySignature, Recorder
 from lanewise.frontend.values import Iteration, Number, Tile
 from lanewise.ir import Builder, OpKind, Region, Value
@@ -79,7 +80,9 @@ class Tracer:
         self.activations: list[calls.Activation] = []
         self.outlines: dict[Hashable, Any] = {}
         self.large_functions = LargeFunctions()
-        self.replacing: list[Any] = []  # The functions whose overlays are being walked.
+        self.prototypes: dict[Hashable, Prototype] = {}
+        # The ids of the functions whose overlays are being walked, with the tables of those.
+        self.replacing: list[tuple[int, Overlays]] = []
         self.may_fuse = True  # Whether a * b + c may round once.
         self.loop_shapes: dict[tuple[ast.AST, Hashable], Any] = {}
         self.warnings: dict[tuple[str, int], tuple[str, Location]] = {}

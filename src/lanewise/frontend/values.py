@@ -39,20 +39,14 @@ def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
 class Number:
     """A run-time number. Its operators emit IR, so that builtins can use them as kernels do."""
 
-    __slots__ = ("parts", "type")
+    __slots__ = ("dtype", "parts", "type", "value")
     __array_ufunc__ = None
 
     def __init__(self, type_: NumberType, *parts: Value) -> None:
         self.type = type_
+        self.dtype = type_.dtype
         self.parts = parts
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def value(self) -> Value:
-        return self.parts[0]
+        self.value = parts[0]
 
     __add__, __radd__ = _forward(operator.add), _reflected(operator.add)
     __sub__, __rsub__ = _forward(operator.sub), _reflected(operator.sub)
@@ -74,13 +68,14 @@ class Number:
 
 
 MAKE_CONSTANT = "Use a literal, a global, or a parameter annotated with lw.Const."
+_STRONG = {part: NumberType(dtype) for part, dtype in dtypes.OF_PART.items()}
 DICTS = (dict, OrderedDict)
 FIXED_CONTAINERS = "Tuples, lists and dicts are fixed in a kernel. Use gpu.local(shape, dtype)."
 
 
 def number(type_: NumberType, *parts: Value) -> Any:
     """A `Number`, or the Python number itself if it is weak and constant."""
-    if type_.weak and all(isinstance(part, Constant) for part in parts):
+    if type_.weak and type(parts[0]) is type(parts[-1]) is Constant:
         known = [part.number for part in parts if isinstance(part, Constant)]
         return dtypes.PYTHON_TYPE[type_.dtype.kind](*known)
     return Number(type_, *parts)
@@ -91,7 +86,7 @@ def weak_int(value: Value) -> Any:
 
 
 def strong(value: Value) -> Number:
-    return Number(NumberType(dtypes.OF_PART[value.type]), value)
+    return Number(_STRONG[value.type], value)
 
 
 def number_type(item: Any) -> NumberType | None:

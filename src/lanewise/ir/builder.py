@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from lanewise.diagnostics import Location
@@ -28,7 +27,8 @@ class Builder:
             return folded
         op = Op(kind, operands, attributes, self.location)
         self.region.ops.append(op)
-        return op.add_result(to)
+        op.results = [result := Value(to, op)]
+        return result
 
     def emit(
         self,
@@ -40,19 +40,32 @@ class Builder:
     ) -> Op:
         """A new op with any number of results and regions."""
         op = Op(kind, operands, attributes, self.location)
-        op.results = [Value(type_, op) for type_ in results]
+        for type_ in results:
+            op.results.append(Value(type_, op))
         op.regions = regions
         self.region.ops.append(op)
         return op
 
-    @contextmanager
-    def inside(self, region: Region) -> Iterator[Region]:
-        """Append to `region` for a while."""
-        outer, self.region = self.region, region
-        try:
-            yield region
-        finally:
-            self.region = outer
+    def inside(self, region: Region) -> _Visit:
+        """Append to `region` for the length of a `with` statement."""
+        return _Visit(self, region)
+
+
+class _Visit:
+    """As a generator, this would cost more than building an op does."""
+
+    __slots__ = ("build", "region")
+
+    def __init__(self, build: Builder, region: Region) -> None:
+        self.build = build
+        self.region = region
+
+    def __enter__(self) -> Region:
+        self.region, self.build.region = self.build.region, self.region
+        return self.build.region
+
+    def __exit__(self, *_: object) -> None:
+        self.build.region = self.region
 
 
 def result_type(kind: OpKind, operands: Sequence[Value]) -> Type:

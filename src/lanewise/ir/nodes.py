@@ -159,8 +159,9 @@ class Region:
         while pending:
             op = pending.pop()
             yield op
-            for region in reversed(op.regions):
-                pending += reversed(region.ops)
+            if op.regions:
+                for region in reversed(op.regions):
+                    pending += reversed(region.ops)
 
 
 class Function:

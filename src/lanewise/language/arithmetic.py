@@ -34,7 +34,7 @@ from lanewise.frontend.values import (
 from lanewise.ir import OpKind
 from lanewise.language import compound
 from lanewise.language.conversions import as_number, convert, finished, truth, working
-from lanewise.language.primitives import apply, float_flags
+from lanewise.language.primitives import apply, copied, float_flags
 from lanewise.language.registry import NUMBER_ATTRIBUTES, macro_for, register
 
 _LARGEST_CONSTANT_BITS = 1 << 16
@@ -43,7 +43,7 @@ Rule = Callable[[NumberType, Any, Any], Any]
 
 
 def is_python_number(item: Any) -> bool:
-    return isinstance(item, int | float | complex) and not isinstance(item, np.generic)
+    return isinstance(item, (int, float, complex)) and not isinstance(item, np.generic)
 
 
 def _fold(function: Callable[..., Any], left: Any, right: Any) -> Any:
@@ -148,9 +148,8 @@ def routine(function: Callable[..., Any]) -> Rule:
 
     def rule(type_: NumberType, left: Any, right: Any) -> Any:
         inner = NumberType(type_.dtype)
-        return finished(
-            current().call(function, working(left, inner), working(right, inner)), type_
-        )
+        call = current().call if inner.dtype.kind in "iu" else copied  # An integer power may fail.
+        return finished(call(function, working(left, inner), working(right, inner)), type_)
 
     return rule
 

@@ -41,6 +41,8 @@ def as_number(item: Any) -> tuple[Any, NumberType]:
     """`item` and its type. An array with no axes stands for its element."""
     if type(item) is Number:
         return item, item.type
+    if type(item) in dtypes.WEAK:
+        return item, dtypes.WEAK[type(item)]
     if isinstance(item, Array) and not item.shape:
         item = current().call(operator.getitem, item, ())
     item = unwrapped(item)
@@ -58,8 +60,15 @@ def as_number(item: Any) -> tuple[Any, NumberType]:
 
 def convert(item: Any, to: NumberType) -> Number:
     """`item` as a `Number` of type `to`, as an assignment to an array element would convert it."""
-    item, source = as_number(item)
     dtype = to.dtype
+    if type(item) is Number and item.dtype is dtype:
+        return item if item.type == to else Number(to, *item.parts)
+    part = dtype.part
+    if type(item) is int and dtype.kind in "iu" and part.lowest <= item <= part.highest:
+        return Number(to, Constant(part, item))
+    if type(item) is float and dtype.kind == part.kind == "f":
+        return Number(to, Constant(part, folding.convert(item, part)))
+    item, source = as_number(item)
     if source.dtype.kind == "c" and dtype.kind not in "cb":
         raise CompileError(f"{source} cannot become {to}.", "Take its .real, or its abs().")
     if not isinstance(item, Number):
@@ -87,11 +96,10 @@ def convert(item: Any, to: NumberType) -> Number:
         item = convert(item, NumberType(dtypes.INT16 if dtype.kind == "i" else dtypes.UINT16))
     forms = tracer.recorder.forms
     parts = [
-        forms.get((part, dtype.part)) or tracer.build(core.CAST, part, to=dtype.part)
-        for part in item.parts
+        forms.get((each, part)) or tracer.build(core.CAST, each, to=part) for each in item.parts
     ]
     if dtype.kind == "c" and len(parts) == 1:
-        parts.append(Constant(dtype.part, 0.0))
+        parts.append(Constant(part, 0.0))
     return Number(to, *parts)
 
 

@@ -28,7 +28,7 @@ from lanewise.language import scalars
 from lanewise.language.arithmetic import conjugate, is_python_number
 from lanewise.language.conversions import as_number, convert, finished, working
 from lanewise.language.indexing import as_index
-from lanewise.language.primitives import apply, common_type, fma
+from lanewise.language.primitives import apply, common_type, copied, fma
 from lanewise.language.registry import NUMBER_ATTRIBUTES, macro_for, register
 
 _INSTRUCTIONS: dict[str, OpKind] = {
@@ -71,7 +71,7 @@ def evaluate(name: str, type_: NumberType, *items: Any) -> Any:
     operands = [working(item, NumberType(type_.dtype)) for item in items]
     for operand in operands:
         _keep_rounded(operand.value)
-    result = current().call(_routine(name, type_), *operands)
+    result = copied(_routine(name, type_), *operands)
 
     def finish(part: Number) -> Any:
         if part.dtype.kind in "iu":

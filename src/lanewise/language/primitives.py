@@ -8,10 +8,10 @@ from typing import Any
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
-from lanewise.frontend import dtypes, shapes
+from lanewise.frontend import dtypes, prototypes, shapes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import NumberType
-from lanewise.frontend.values import Number, strong, type_of
+from lanewise.frontend.values import Number, number, strong, type_of
 from lanewise.ir import Constant, OpKind
 from lanewise.language.conversions import as_number, convert, finished, truth, working
 
@@ -41,7 +41,10 @@ def apply(kind: OpKind, type_: NumberType, *items: Any, **attributes: Any) -> An
     operands = [working(item, type_).value for item in items]
     if type_.dtype.kind == "f":
         attributes = float_flags() | attributes
-    return finished(strong(current().build(kind, *operands, **attributes)), type_)
+    result = current().build(kind, *operands, **attributes)
+    if result.type is type_.dtype.part and not type_.dtype.narrow_float:
+        return number(type_, result)
+    return finished(strong(result), type_)
 
 
 def _operate(name: str, kind: OpKind, kinds: str, *items: Any, **attributes: Any) -> Any:
@@ -133,6 +136,12 @@ def reproducibly(function: Callable[..., Any], *arguments: Any) -> Any:
         return tracer.call(function, *arguments)
     finally:
         tracer.may_fuse, tracer.overlays = usual
+
+
+@macro
+def copied(function: Callable[..., Any], *arguments: Number) -> Any:
+    """`function(*arguments)`, traced once for these types. It must do nothing but compute."""
+    return prototypes.call(current(), function, arguments)
 
 
 @macro

@@ -36,17 +36,20 @@ class Rewriter:
         return self.values.get(old, old)
 
     def operands(self, op: Op) -> list[Value]:
-        return [self.values.get(old, old) for old in op.operands]
+        return list(map(self.values.get, op.operands, op.operands))
 
     def bind(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
         self.values.update(zip(olds, news, strict=True))
 
     def ops(self, ops: Sequence[Op]) -> None:
+        build, copy = self.build, self.copy
         for op in ops:
-            self.build.location = op.location
-            results = self.handlers.get(op.kind, self.copy)(op)
+            build.location = op.location
+            results = self.handlers.get(op.kind, copy)(op)
             if isinstance(results, Value):
                 self.values[op.results[0]] = results
+            elif results and len(results) == len(op.results) == 1:
+                self.values[op.results[0]] = results[0]
             elif results:
                 self.bind(op.results, results)
 

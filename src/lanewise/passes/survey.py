@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise.diagnostics import CompileError, Location
 from lanewise.dialects import core, gpu
 from lanewise.ir import Effect, Module, Op, OpKind, Parameter, Value
-from lanewise.ir.types import GLOBAL
+from lanewise.ir.types import CONSTANT, GLOBAL
 from lanewise.passes import polynomials as poly
 from lanewise.passes.facts import Facts
 from lanewise.targets import Target, launch_record
@@ -14,6 +14,7 @@ from lanewise.targets import Target, launch_record
 Needs = dict[str, tuple[str, Location | None]]
 
 _OBSERVES = Effect.ACCESS | Effect.ORDERS  # Those of the atomics.
+_MANY_TERMS = 24
 _ABOUT_BLOCKS = (gpu.THREAD_ID, gpu.BLOCK_ID, gpu.LANE_ID, gpu.WARP_ID, gpu.SHARED)
 
 
@@ -98,6 +99,18 @@ class Survey:
         if any(kind.effects & Effect.ORDERS for kind in self.kinds):
             alone -= set(self.written)  # Other threads' writes are meant to be seen.
         return {word: word in self.written for word in alone}
+
+
+def is_mostly_polynomials(module: Module) -> bool:
+    """Whether the kernel is the math library's code, with no access to an array in any loop."""
+    ops = list(module.walk())
+    terms = sum(op.kind is core.FMA for op in ops)
+    if terms < max(_MANY_TERMS, len(ops) // 10) or module.helpers:
+        return False
+    looped = (inner for op in ops if op.kind in core.LOOPS for inner in op.walk())
+    accesses = (op for op in looped if op.kind.effects & Effect.ACCESS)
+    in_tables = all(op.operands[0].type is CONSTANT for op in accesses)
+    return in_tables and all(op.kind is not core.ALLOCATE for op in ops)
 
 
 def _observes(op: Op, used: set[Value]) -> bool:

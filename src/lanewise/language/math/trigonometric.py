@@ -8,7 +8,15 @@ import numpy as np
 from lanewise.language.math.coefficients import COS, HALF_PI, SIN, TAN, TURNS_PER_RADIAN
 from lanewise.language.math.double_word import Pair, moderate_quotient, ordered_sum
 from lanewise.language.math.formats import FORMATS, bits_of, flip_sign, nearest_integer
-from lanewise.language.primitives import Float, Integer, fma, multiply_high, polynomial, select
+from lanewise.language.primitives import (
+    Float,
+    Integer,
+    copied,
+    fma,
+    multiply_high,
+    polynomial,
+    select,
+)
 
 # Up to here, three words of pi / 2 leave the rest accurate and inside the polynomials' range.
 MODEST_ANGLE = {np.float32: 2.0**17, np.float64: 2.0**40}
@@ -83,12 +91,12 @@ def sincos(x: Float) -> Pair:
 
 def sin(x: Float) -> Float:
     """The sine."""
-    return sincos(x)[0]
+    return copied(sincos, x)[0]
 
 
 def cos(x: Float) -> Float:
     """The cosine."""
-    return sincos(x)[1]
+    return copied(sincos, x)[1]
 
 
 def tan(x: Float) -> Float:
