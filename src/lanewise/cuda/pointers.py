@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from lanewise.cuda.signatures import at_address
 from lanewise.diagnostics import CompileError
-from lanewise.frontend import dtypes, elements
+from lanewise.frontend import elements
 from lanewise.frontend.context import macro
-from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Array, describe
-from lanewise.language import arrays, c_values, indexing
-from lanewise.language.c_types import PointerType, layout_of
-from lanewise.language.conversions import convert
+from lanewise.language import arrays, indexing
+from lanewise.language.c_types import PointerType
 
 
 @macro
@@ -20,8 +19,7 @@ def carray(ptr: Any, shape: Any, dtype: Any = None) -> Array:
     if not isinstance(ptr, Array):
         if dtype is None:
             raise CompileError(f"The pointer is {describe(ptr)}, so it needs a dtype.")
-        address = convert(ptr, NumberType(dtypes.UINT64)).value
-        ptr = c_values.from_words([address], layout_of(PointerType(elements.parse(dtype), True)))
+        ptr = at_address(ptr, PointerType(elements.parse(dtype), True))
     element = ptr.dtype if dtype is None else elements.parse(dtype)
     if element is not ptr.dtype:
         raise CompileError(f"This points to {ptr.dtype}, and not to {element}.")

@@ -12,11 +12,10 @@ import numpy as np
 
 from lanewise.cuda.decorator import jit
 from lanewise.cuda.dispatcher import Dispatcher
-from lanewise.cuda.host import transfers
 from lanewise.cuda.host.arrays import DeviceNDArray
-from lanewise.cuda.host.contexts import Context, current_context
+from lanewise.cuda.host.contexts import current_context
 from lanewise.cuda.host.creation import as_array, placed_in
-from lanewise.cuda.host.regions import Region
+from lanewise.cuda.host.regions import dense
 from lanewise.diagnostics import CompileError
 from lanewise.frontend.context import Macro, current
 from lanewise.kernels.kernel import Kernel
@@ -95,17 +94,12 @@ class Reducer:
         run = threads + step * max(-(-len(array) // (_MOST_BLOCKS * step)), 2048 // step, 4)
         blocks, start = -(-len(array) // run), np.zeros((), dtype)[()] if init is None else init
         if blocks > 1:
-            partials = _new_row(context, blocks, dtype)
+            partials = DeviceNDArray._new(context, dense((blocks,), dtype))
             first[blocks, threads, stream](array, partials, run, start, False)
             array = partials
-        target = _new_row(context, 1, dtype) if result is None else result
+        target = DeviceNDArray._new(context, dense((1,), dtype)) if result is None else result
         last[1, threads, stream](array, target, len(array), start, init is not None)
         return target.getitem(0, stream) if result is None else None
-
-
-def _new_row(context: Context, length: int, dtype: np.dtype[Any]) -> DeviceNDArray:
-    layout = Region(0, (length,), (dtype.itemsize,), dtype)
-    return DeviceNDArray._over(*transfers.allocated(context, layout))
 
 
 class Reduce:

@@ -98,6 +98,12 @@ def c_pointer(type_: Type) -> PointerType:
     )
 
 
+def at_address(address: Any, type_: PointerType) -> Any:
+    """The pointer that an integer stands for."""
+    word = current().language.convert(address, NumberType(dtypes.UINT64)).value
+    return c_values.from_words([word], layout_of(type_))
+
+
 def converted(item: Any, wanted: Type | None, what: str) -> Any:
     if wanted is None:
         return item
@@ -116,8 +122,7 @@ def converted(item: Any, wanted: Type | None, what: str) -> Any:
         element: Any = getattr(wanted, "dtype", None)
         return arrays.view(item, element.dtype) if _cost(item, wanted) else item
     if isinstance(wanted, _POINTERS):
-        address = convert(item, NumberType(dtypes.UINT64)).value
-        return c_values.from_words([address], layout_of(c_pointer(wanted)))
+        return at_address(item, c_pointer(wanted))
     return item
 
 

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from lanewise.cuda.host import regions, transfers
-from lanewise.cuda.host.contexts import current_context
+from lanewise.cuda.host import assignment, regions, transfers
+from lanewise.cuda.host.contexts import Context, current_context
 from lanewise.cuda.host.memory import MemoryPointer
 from lanewise.cuda.host.regions import HostArray, Region, Sizes
-from lanewise.cuda.host.streams import DEFAULT, Stream, handle_of, ordering_handle
-from lanewise.frontend import dtypes, elements
+from lanewise.cuda.host.streams import DEFAULT, handle_of, ordering_handle
+from lanewise.frontend import elements
 from lanewise.runtime.arrays import Form, Mapped, Memory, Resident, View
 
 
@@ -56,6 +56,10 @@ class DeviceNDArrayBase(Resident):
         array = cls.__new__(cls)
         array._hold(owner, region, stream, readonly)
         return array
+
+    @classmethod
+    def _new(cls, context: Context, layout: Region, stream: Any = 0) -> Self:
+        return cls._over(*transfers.allocated(context, layout), stream)
 
     def as_readonly(self) -> DeviceNDArray:
         """A view that no kernel or copy may write to."""
@@ -149,17 +153,16 @@ class DeviceNDArrayBase(Resident):
     def __reduce__(self) -> Any:
         raise TypeError("A device array cannot be pickled. Pickle its copy_to_host().")
 
-    def _copied(self, source: Region, layout: Region) -> Self:
-        context = self._owner.context
-        memory, target = transfers.allocated(context, layout)
-        transfers.copy(context, target, source, handle_of(self._stream))
-        return self._over(memory, target, self._stream)
+    def _copied(self, source: Region, layout: Region, stream: Any = 0) -> Self:
+        copy = self._new(context := self._owner.context, layout, stream or self._stream)
+        transfers.copy(context, copy._region, source, handle_of(copy._stream))
+        return copy
 
     # Copies.
 
     def _finish(self, stream: Any, in_use: object) -> None:
         if not stream:
-            Stream(self._owner.context, DEFAULT).synchronize()
+            self._owner.context.wait(DEFAULT)
         elif in_use is not None:
             self._owner.context.keep_until_done(handle_of(stream), in_use)
 
@@ -176,30 +179,24 @@ class DeviceNDArrayBase(Resident):
             raise ValueError("This device array is read-only.")
         context, handle = self._owner.context, handle_of(stream)
         if (source := on_device(value)) is not None:
-            if source._owner.context is context and _device_converts(source.dtype, target.dtype):
+            is_near = source._owner.context is context
+            if is_near and assignment.device_converts(source.dtype, target.dtype):
                 if (earlier := ordering_handle(source._stream)) not in (DEFAULT, handle):
                     context.order(earlier, handle)
-                fitted = source._region.viewed(lambda phantom: _fitted(phantom, target.shape))
-                transfers.copy(context, target, fitted, handle)
+                assignment.from_device(context, target, source._region, handle)
                 self._finish(stream, None if source is value else source)
                 return
             value = source._read(source._region, source._stream)
-        if not (type(value) is np.ndarray and value.dtype == target.dtype):
-            value = _converted(value, target.dtype)
-        self._finish(
-            stream, transfers.upload(context, target, _fitted(value, target.shape), handle)
-        )
-
-    def _require_alike(self, other: Any) -> None:
-        if other.dtype != self.dtype:
-            raise TypeError(f"incompatible dtype: {self.dtype} vs. {other.dtype}")
-        if other.shape != self.shape and _squeezed(other.shape) != _squeezed(self.shape):
-            raise ValueError(f"incompatible shape: {self.shape} vs. {other.shape}")
+        self._finish(stream, assignment.from_host(context, target, value, handle))
 
     def _shaped_like(self, other: Any) -> Region:
-        self._require_alike(other)
-        same = other.shape == self.shape
-        return self._region if same else self._region.reshaped(other.shape, "C")
+        if other.dtype != self.dtype:
+            raise TypeError(f"incompatible dtype: {self.dtype} vs. {other.dtype}")
+        if other.shape == self.shape:
+            return self._region
+        if _squeezed(other.shape) != _squeezed(self.shape):
+            raise ValueError(f"incompatible shape: {self.shape} vs. {other.shape}")
+        return self._region.reshaped(other.shape, "C")
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
         """Copy an array of the host or of a device into this one, which has its dtype and shape."""
@@ -280,10 +277,10 @@ class DeviceNDArrayBase(Resident):
         context, layout = self._owner.context, regions.described(shape, dtype)
 
         def make() -> DeviceNDArray:
-            memory, region = transfers.allocated(context, layout)
+            array = DeviceNDArray._new(context, layout)
             if zeroed:
-                memory.memset(0)
-            return DeviceNDArray._over(memory, region)
+                array._owner.memset(0)
+            return array
 
         return make
 
@@ -314,7 +311,8 @@ class DeviceNDArray(DeviceNDArrayBase):
 
     def reshape(self, *newshape: Any, order: str = "C") -> DeviceNDArray:
         """A view. NotImplementedError says that the elements would have to be copied."""
-        return self._view(self._region.reshaped(_one_or_all(newshape), order))
+        shape = newshape[0] if len(newshape) == 1 else newshape
+        return self._view(self._region.reshaped(shape, order))
 
     def ravel(self, order: str = "C", stream: Any = 0) -> DeviceNDArray:
         """A contiguous view with one axis."""
@@ -379,36 +377,5 @@ def on_device(item: Any) -> DeviceNDArrayBase | None:
     return interfaces.from_cuda_array_interface(interface, item)
 
 
-def _one_or_all(given: tuple[Any, ...]) -> Any:
-    return given[0] if len(given) == 1 else given
-
-
 def _squeezed(shape: Sizes) -> list[int]:
     return [count for count in shape if count != 1]
-
-
-def _device_converts(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    numbers = dtypes.of_numpy(source) and dtypes.of_numpy(target)
-    return source == target or bool(numbers and (source.kind != "c" or target.kind == "c"))
-
-
-def _converted(value: Any, dtype: np.dtype[Any]) -> HostArray:
-    if isinstance(value, np.ndarray) and 0 in value.strides:  # Casting would spell it all out.
-        core = value[regions.of_host(value).distinct()]
-        return np.broadcast_to(np.asarray(core, dtype), value.shape)
-    return np.asarray(value, dtype)
-
-
-def _fitted(array: HostArray, shape: Sizes) -> HostArray:
-    """`array`, broadcast as an assignment to an array of `shape` would."""
-    if array.shape == shape:
-        return array
-    while array.ndim > len(shape) and array.shape[0] == 1:
-        array = array[0, ...]
-    try:
-        return np.broadcast_to(array, shape)
-    except ValueError:
-        given, wanted = (str(each).replace(" ", "") for each in (array.shape, shape))
-        raise ValueError(
-            f"could not broadcast input array from shape {given} into shape {wanted}"
-        ) from None

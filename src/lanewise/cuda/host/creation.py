@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cuda.host import regions, transfers
+from lanewise.cuda.host import regions
 from lanewise.cuda.host.arrays import DeviceNDArray, DeviceRecord, on_device
 from lanewise.cuda.host.contexts import Context, current_context
 from lanewise.cuda.host.memory import MemoryPointer
@@ -15,7 +15,7 @@ from lanewise.runtime.arrays import Mapped
 
 
 def _new(layout: Region, stream: Any) -> DeviceNDArray:
-    return DeviceNDArray._over(*transfers.allocated(current_context(), layout), stream)
+    return DeviceNDArray._new(current_context(), layout, stream)
 
 
 def device_array(
@@ -54,7 +54,7 @@ def placed_in(context: Context, array: Any, stream: Any, copy: bool = True) -> D
         region = regions.of_host(array)
         memory = MemoryPointer(context, *region.span(), array)
         return DeviceNDArray._over(memory, region, stream, not array.flags.writeable)
-    result = DeviceNDArray._over(*transfers.allocated(context, _layout_for(array)), stream)
+    result = DeviceNDArray._new(context, _layout_for(array), stream)
     if copy:
         result._write(result._region, array, stream)
     return result

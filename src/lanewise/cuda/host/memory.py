@@ -65,6 +65,9 @@ class MemoryPointer:
         part = self.view(0, count)
         self.context.fill(part.device_pointer_value, byte, part.size, stream_handle(stream) or 0)
 
+    def __reduce__(self) -> Any:
+        raise TypeError("Device memory can be neither copied nor pickled. Take its view(0).")
+
     def __del__(self) -> None:
         if self._finalizer is not None:
             self._finalizer()

@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise.cuda import config
 from lanewise.cuda.errors import NumbaPerformanceWarning
-from lanewise.cuda.host import regions, transfers
+from lanewise.cuda.host import regions
 from lanewise.cuda.host.arrays import DeviceNDArray
 from lanewise.cuda.host.contexts import Context
 from lanewise.cuda.host.regions import Region, Sizes
@@ -146,9 +146,11 @@ class Plan:
         for source, output, gaps, alike in self._clashes:
             gap = operands[output]._memory[0] - operands[source]._memory[0]
             if gap in gaps and (gap or not alike):  # Threads would read what others have written.
-                operands[source] = _copied(operands[source], handle)
+                region = operands[source]._region  # The copy keeps the strides of the plan.
+                copy = operands[source]._copied(region, region._replace(address=0), stream)
+                operands[source] = copy
         for position, layout in self._new:
-            operands[position] = DeviceNDArray._over(*transfers.allocated(context, layout), stream)
+            operands[position] = DeviceNDArray._new(context, layout, stream)
         passed = operands.copy()
         for position, convert in self._numbers:
             passed[position] = convert(operands[position])
@@ -179,11 +181,3 @@ def _width(views: Sequence[View]) -> int:
     is_small = all(each.dtype.itemsize <= _SMALL_ELEMENT for each in views)
     is_dense = all(step == each.dtype.itemsize for each in views for step in each.strides)
     return _WIDTH if is_small and is_dense and views[0].shape[0] >= _LARGE_LOOP else 1
-
-
-def _copied(array: DeviceNDArray, stream: int) -> DeviceNDArray:
-    """It has the same strides, which the plan relies on."""
-    context = array._owner.context
-    memory, region = transfers.allocated(context, array._region._replace(address=0))
-    transfers.copy(context, region, array._region, stream)
-    return DeviceNDArray._over(memory, region)
