@@ -155,3 +155,15 @@ def test_a_large_product_with_rows_of_an_odd_length(device):
 def test_an_unknown_option_is_refused():
     with pytest.raises(Exception, match="place"):
         compiled(lambda x: x + 1, options={"plaec": "cpu"})(torch.ones(2))
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 20, 8), (3, 20, 7), (2, 1, 3, 20, 8)])
+def test_attention_that_torch_would_decompose_is_one_dispatch(device, shape):
+    def attention(q, k, v):
+        rows = torch.arange(20, device=q.device)[:, None]
+        everywhere = F.scaled_dot_product_attention(q, k, v, (rows >= 0).expand(20, 20))
+        return everywhere.transpose(-3, -2).flatten(-2)
+
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        found = check(attention, *(torch.randn(shape, device=device) for _ in "qkv"))
+    assert [len(each.dispatches) for each in found.plans] == [1]

@@ -70,6 +70,10 @@ def causal(scores: Expression, keys: Axis, space: Space) -> tuple[Expression, In
             gap = combined(
                 zip((each.detail for each in test.operands), (-1, 1), strict=True), slack
             )
+            if (bounds := gap.bounds())[0] > 0 or bounds[1] <= 0:  # It is the same everywhere.
+                simpler = _assuming(scores, test, (bounds[0] > 0) == when_less)
+                if simpler is not scores and scores.heavy <= simpler.heavy | {simpler}:
+                    return causal(simpler, keys, space)
             if gap.terms.get(keys) == 1:  # 0 < gap is the same as not 0 < 1 - gap.
                 gap, when_less = combined([(gap, -1)], 1), not when_less
             limit = combined([(gap, 1), (keys, 1)])

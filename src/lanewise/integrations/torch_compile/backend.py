@@ -13,6 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from lanewise.integrations.torch_compile import arrangements, layers, pointwise  # noqa: F401
+from lanewise.integrations.torch_compile.attention import keep_whole
 from lanewise.integrations.torch_compile.operations import OPERATIONS
 from lanewise.integrations.torch_compile.partition import with_regions
 from lanewise.integrations.torch_compile.reports import Program
@@ -68,6 +69,7 @@ def compile_graph(
     def program(graph: fx.GraphModule, _: Sequence[Any]) -> Program:
         return Program(with_regions(graph, place))
 
+    keep_whole(module)
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=program,
         decompositions=_decompositions(),

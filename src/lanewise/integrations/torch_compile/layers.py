@@ -1,4 +1,4 @@
-"""Products, attention, convolution and the like, spelt as fusion does them best."""
+"""Products, norms, convolution and the like, spelt as fusion does them best."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lanewise.frontend import dtypes
-from lanewise.fusion.numpy_api import convolution, creation, products
-from lanewise.fusion.tracing.recording import graph
-from lanewise.fusion.tracing.values import blank, fresh, stored
+from lanewise.fusion.numpy_api import convolution, creation
+from lanewise.fusion.tracing.values import blank, stored
 from lanewise.integrations.torch_compile.operations import Call, memory_order, operation, typed
 from lanewise.integrations.torch_compile.pointwise import scaled
 
@@ -75,51 +74,6 @@ def _layer_norm(call: Call, x: Any, shape: Any, weight: Any, bias: Any, epsilon:
     result = typed(result if bias is None else result + bias, call.dtype)
     # Its users are products and a residual. Each would otherwise work it out again.
     return stored(result), mean, inverse
-
-
-def _attention(
-    call: Call, q: Any, k: Any, v: Any, bias: Any, is_causal: bool, scale: float | None
-) -> Any:
-    batch, heads, queries, depth = q.shape
-    groups, keys = k.shape[1:3]
-
-    def grouped(x: Any) -> Any:
-        """Several heads of queries may share one of keys."""
-        return x.reshape(batch, groups, heads // groups, *x.shape[2:])
-
-    scores = grouped(q) @ k.swapaxes(2, 3)[:, :, None]
-    scores = scores * (depth**-0.5 if scale is None else scale)
-    if bias is not None:
-        scores = scores + grouped(np.broadcast_to(bias, (batch, heads, queries, keys)))
-    if is_causal:
-        scores = np.where(creation.tri(queries, keys, dtype=bool), scores, -np.inf)
-    result = products.attend(scores, v[:, :, None]).reshape(batch, heads, queries, -1)
-    # Stored with the heads side by side, it is a plain matrix to the product that follows.
-    return (fresh(graph().own_copy(result.swapaxes(1, 2).node)).swapaxes(1, 2),)
-
-
-def _attention_operator(name: str, *parameters: str) -> None:
-    """`parameters` are those after the queries, keys and values."""
-
-    def accepts(call: Call, q: Any, k: Any, v: Any, *rest: Any, **named: Any) -> bool:
-        named |= zip(parameters, rest, strict=False)
-        is_plain = q.ndim == 4 and not named.get("dropout_p")
-        # This one alone aligns the causal mask with the last query, and not with the first.
-        if name == "flash_attention" and named.get("is_causal"):
-            is_plain &= str(q.shape[2]) == str(k.shape[2])
-        return is_plain and call.needs_only_first_result()
-
-    @operation(f"_scaled_dot_product_{name}", accepts=accepts)
-    def body(call: Call, q: Any, k: Any, v: Any, *rest: Any, **named: Any) -> Any:
-        named |= zip(parameters, rest, strict=False)
-        bias = named.get("attn_mask", named.get("attn_bias"))
-        return _attention(call, q, k, v, bias, named.get("is_causal", False), named.get("scale"))
-
-
-_attention_operator("flash_attention", "dropout_p", "is_causal")
-_attention_operator("flash_attention_for_cpu", "dropout_p", "is_causal")
-for _name in ("efficient_attention", "cudnn_attention"):
-    _attention_operator(_name, "attn_bias", "compute_log_sumexp", "dropout_p", "is_causal")
 
 
 def _is_forward_convolution(_: Call, x: Any, *rest: Any) -> bool:

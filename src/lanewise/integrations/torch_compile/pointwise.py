@@ -168,7 +168,7 @@ def _copy(call: Call, x: Any, source: Any, non_blocking: bool = False) -> Any:
 
 @operation("full", Sort.POINTWISE)
 def _full(call: Call, shape: Any, value: Any, **_: Any) -> Any:
-    return creation.full(shape, typed(value, call.dtype), call.dtype.scalar_type)
+    return creation.full(shape, typed(value, call.dtype), call.dtype)
 
 
 operation("empty.memory_format", Sort.POINTWISE)(lambda call, shape, **_: _full(call, shape, 0))
