@@ -6,7 +6,7 @@ from typing import Any
 
 from lanewise.diagnostics import MissingAttribute
 from lanewise.frontend.tracer import Language
-from lanewise.frontend.values import DICTS, TIMES, Array, Coded, Tile, describe, type_of
+from lanewise.frontend.values import DICTS, TIMES, Array, Coded, Number, Tile, describe, type_of
 from lanewise.ir.types import TileType
 from lanewise.language import (
     arithmetic,
@@ -45,7 +45,7 @@ def _attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, (Coded, *TIMES)):
         return codes.attribute(owner, name)
     table = ARRAY_ATTRIBUTES if isinstance(owner, Array) else NUMBER_ATTRIBUTES
-    if type_of(owner) in DICTS:
+    if type(owner) is not Number and type_of(owner) in DICTS:  # Its type may need ml_dtypes.
         table = DICT_ATTRIBUTES
     if isinstance(owner, Tile):
         table = TILE_ATTRIBUTES

@@ -13,9 +13,9 @@ import numpy as np
 from lanewise.dialects import core
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
-from lanewise.frontend.dtypes import DType
-from lanewise.frontend.values import strong
-from lanewise.ir import types
+from lanewise.frontend.dtypes import DType, NumberType
+from lanewise.frontend.values import Number, strong
+from lanewise.ir import Constant, types
 from lanewise.language.primitives import Float, Integer, select
 
 
@@ -99,6 +99,8 @@ def fold(number: Any, source: DType, wanted: DType) -> Any:
             return np.float32(np.array(number, f"u{source.itemsize}").view(source.scalar_type))
         value = source.scalar_type(number)
         single = round_to_odd(value) if source is dtypes.FLOAT64 else np.float32(value)
+        if not single.view(np.uint32):  # The usual fill is not worth the import of ml_dtypes.
+            return Number(NumberType(wanted), Constant(wanted.part, 0))
         return wanted.scalar_type(single)
 
 

@@ -110,7 +110,7 @@ def attend(scores: Any, values: Traced) -> Traced:
     """softmax(scores) @ values, in the type of the values. A row that is all -inf gives zeros."""
     top = scores.max(-1, keepdims=True)
     powers = np.exp(scores - top)
-    weights = (powers / powers.sum(-1, keepdims=True)).astype(values.dtype)
+    weights = (powers / powers.sum(-1, keepdims=True)).astype(values.element)
     node = matmul(weights, values).node
     if node.kind is not Kind.DOT or not node.detail.softmax:
         return matmul(np.where(top == -np.inf, 0, weights), values)
