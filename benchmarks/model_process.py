@@ -3,16 +3,22 @@
 On the CPU the models are tiny, which is only good for trying the benchmark itself.
 """
 
+import cProfile
+import importlib
+import io
 import json
 import os
+import pstats
 import sys
 import time
 
 import torch
 import transformers
 from torch._dynamo.output_graph import OutputGraph
+from torch._functorch import aot_autograd
 
 WARM_UP, SECONDS_OF_A_TURN = 8, 0.04
+OURS = "lanewise.integrations.torch_compile"
 
 
 def model_of(name, device):
@@ -30,17 +36,44 @@ def now():
     return time.perf_counter()
 
 
-def first_call(compiled, tokens):
-    """Its seconds from when Dynamo, whose work is the same for all, hands over a graph."""
-    starts, hand_over = [], OutputGraph.call_user_compiler
+def _before(owner, name, action):
+    function = getattr(owner, name)
 
-    def noting(*arguments):
-        starts.append(now())
-        return hand_over(*arguments)
+    def wrapped(*arguments, **keywords):
+        action()
+        return function(*arguments, **keywords)
 
-    OutputGraph.call_user_compiler = noting
+    setattr(owner, name, wrapped)
+
+
+def first_call(compiled, tokens, wait, profile):
+    """Its seconds from when Dynamo hands over a graph, and from when AOTAutograd does.
+
+    Both are taken inside torch, so they are the same moments for every back end.
+    """
+    starts = {}
+
+    def begin():
+        if not starts:
+            wait()
+            starts["total"] = now()
+            if profile:
+                profile.enable()
+
+    _before(OutputGraph, "call_user_compiler", begin)
+    _before(aot_autograd, "aot_stage2_compile", lambda: starts.setdefault("own", now()))
     compiled(tokens)
-    return now() - starts[0]
+    end = now()
+    if profile:
+        profile.disable()
+    return {name: end - start for name, start in starts.items()}
+
+
+def slowest_functions(profile):
+    statistics = pstats.Stats(profile, stream=(text := io.StringIO()))
+    statistics.sort_stats("cumulative").print_stats("lanewise|_functorch|importlib", 70)
+    statistics.sort_stats("time").print_stats(20)
+    return text.getvalue()
 
 
 def seconds_of_a_call(model, tokens):
@@ -59,14 +92,17 @@ def peak_memory(model, tokens):
 
 
 def kernel_times(compiled, tokens, compiler):
-    """Ours are all called "fused", so the plan tells which is which."""
+    """Ours all have one name, so the plan tells which is which.
+
+    One may start before the last has ended, and wait for it. That time is not counted again.
+    """
     with torch.profiler.profile(activities=torch.profiler.supported_activities()) as profile:
         compiled(tokens)
         now()
     events = (e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA)
     events, labels, lines = sorted(events, key=lambda e: e.time_range.start), iter(()), []
     if compiler == "lanewise":
-        with sys.modules["lanewise.integrations.torch_compile"].report() as report:
+        with sys.modules[OURS].report() as report:
             compiled(tokens)
         lines.append(str(report))
         labels = (
@@ -75,10 +111,11 @@ def kernel_times(compiled, tokens, compiler):
             for plan in report.plans
             for each in plan.dispatches
         )
-    times = {}
+    times, last = {}, 0
     for event in events:
-        label = next(labels, event.name) if event.name.startswith("fused") else event.name[:100]
-        times.setdefault(label, []).append(event.time_range.elapsed_us())
+        label = next(labels, event.name) if event.name == "lw_fused" else event.name[:100]
+        start, last = max(event.time_range.start, last), event.time_range.end
+        times.setdefault(label, []).append(last - start)
     lines += (f"{len(us):4} x {sum(us) / len(us):8.1f} us  {label}" for label, us in times.items())
     total = sum(map(sum, times.values()))
     return "\n".join([f"{' '.join(sys.argv[2:])}: {total:,.0f} us in kernels", *lines])
@@ -98,12 +135,20 @@ def main(device, name, batch, length, compiler):
     def error(result):
         return float(torch.linalg.vector_norm(result[0] - exact) / torch.linalg.vector_norm(exact))
 
-    if compiler == "lanewise":
-        import lanewise.integrations.torch_compile  # noqa: F401
+    def reply(answer):
+        print(json.dumps(answer), file=replies, flush=True)
 
-    settings = {"backend": compiler} if compiler == "lanewise" else {"mode": compiler}
+    def wait():
+        reply("ready")
+        sys.stdin.readline()
+
+    is_ours, profile = compiler in ("lanewise", "profiled"), None
+    if compiler == "profiled":
+        profile = cProfile.Profile()
+    importlib.import_module(OURS if is_ours else "torch._inductor.compile_fx")
+    settings = {"backend": "lanewise"} if is_ours else {"mode": compiler}
     compiled = torch.compile(model, dynamic=False, **settings)
-    facts = {"compiling": first_call(compiled, others), "peaks": None}
+    facts = {"compiling": first_call(compiled, others, wait, profile), "peaks": None}
     for _ in range(WARM_UP):
         compiled(others)
     others.copy_(tokens)  # What repeats earlier launches must see the new tokens.
@@ -120,10 +165,11 @@ def main(device, name, batch, length, compiler):
         "compiled": lambda: seconds_of_a_call(compiled, tokens),
         "eager": lambda: seconds_of_a_call(model, tokens),
         "kernels": lambda: kernel_times(compiled, tokens, compiler),
+        "profile": lambda: slowest_functions(profile),
     }
-    print(json.dumps(facts), file=replies, flush=True)
+    reply(facts)
     for request in sys.stdin:
-        print(json.dumps(answers[request.strip()]()), file=replies, flush=True)
+        reply(answers[request.strip()]())
 
 
 if __name__ == "__main__":

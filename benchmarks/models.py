@@ -1,7 +1,9 @@
 """GPT-2 and BERT in bfloat16 under `torch.compile`: our back end against Inductor and eager mode.
 
-Each model, size and compiler has its own process. They all compile at once, and are then timed one
-at a time, in turns. With BENCHMARK_DISPATCHES=1, the time of each kernel goes to standard error.
+Each model, size and compiler has its own process, which waits once Dynamo has made its graph. The
+compilers then have the machine in turn, each for all its cases at once. Calls are timed one at a
+time, in turns. With BENCHMARK_DISPATCHES=1, the time of each kernel and a profile of compiling go
+to standard error.
 """
 
 import contextlib
@@ -21,6 +23,7 @@ from benchmarks.measuring import interleaved
 MODELS = "GPT-2", "BERT"
 SIZES = {(1, 128): (1.3, 2), (16, 512): (0.95, 1.25)}  # With the floor and the goal.
 COMPILERS = "lanewise", "default", "reduce-overhead"
+CACHES = "LANEWISE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"
 ROUNDS, SECONDS_TO_COMPILE, SECONDS_TO_ANSWER = 5, 115, 15
 
 
@@ -33,13 +36,12 @@ class Process:
 
     def __init__(self, stack, *arguments):
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        caches = "LANEWISE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
         self.name = " ".join(map(str, arguments))
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.model_process", *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {name: os.path.join(folder, name) for name in caches},
+            env=os.environ | {name: os.path.join(folder, name) for name in CACHES},
             bufsize=0,
             start_new_session=True,
         )
@@ -54,9 +56,12 @@ class Process:
             raise Failed(f"{self.name} failed")
         return json.loads(line)
 
-    def ask(self, request):
+    def tell(self, request):
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(f"{request}\n".encode())
+
+    def ask(self, request):
+        self.tell(request)
         return self.answer(SECONDS_TO_ANSWER)
 
     def end(self):
@@ -67,7 +72,7 @@ class Process:
 
 
 def _megabytes(size):
-    return f"{size / 1e6:,.1f} MB"
+    return f"{size / 1e6:,.2f} MB"
 
 
 def rows(title, processes, facts, floor, goal):
@@ -81,8 +86,9 @@ def rows(title, processes, facts, floor, goal):
         peer = "eager" if name == "eager" else f"torch.compile, {name}"
         yield table.comparison(title, own, peer, theirs, *marks.get(name, ()))
     if "default" in facts:
-        theirs = facts["default"]["compiling"]
-        yield table.comparison(f"{title}, compiling", mine["compiling"], "Inductor", theirs, 2, 5)
+        for span, name, *least in ("own", "the back end", 2, 5), ("total", "with AOTAutograd"):
+            taken, theirs = (each["compiling"][span] for each in (mine, facts["default"]))
+            yield table.comparison(f"{title}, compiling, {name}", taken, "Inductor", theirs, *least)
     if mine["peaks"]:
         used, most = mine["peaks"]
         yield table.comparison(f"{title}, peak memory", used, "eager", most, 1, show=_megabytes)
@@ -90,6 +96,7 @@ def rows(title, processes, facts, floor, goal):
 
 def measure(device="cuda", models=MODELS, sizes=SIZES, compilers=COMPILERS):
     failures, deadline = [], time.monotonic() + SECONDS_TO_COMPILE
+    in_detail = os.environ.get("BENCHMARK_DISPATCHES")
 
     @contextlib.contextmanager
     def going_on():
@@ -105,20 +112,31 @@ def measure(device="cuda", models=MODELS, sizes=SIZES, compilers=COMPILERS):
             for model in models
             for size in sizes
         }
+        last = models[-1], [*sizes][-1]
+        profiled = Process(stack, device, last[0], *last[1], "profiled") if in_detail else None
+        every = [each for processes in cases.values() for each in processes.values()]
+        for process in filter(None, [*every, profiled]):
+            with going_on():
+                process.answer(deadline - time.monotonic())
         facts = {case: {} for case in cases}
-        for case, processes in cases.items():
-            for name, process in processes.items():
+        for name in compilers:
+            for processes in cases.values():
+                processes[name].tell("compile")
+            for case, processes in cases.items():
                 with going_on():
-                    facts[case][name] = process.answer(deadline - time.monotonic())
+                    facts[case][name] = processes[name].answer(deadline - time.monotonic())
         for (model, size), processes in cases.items():
             if "lanewise" in (known := facts[model, size]):
                 with going_on():
                     title = f"{model}, {size[0]} x {size[1]} tokens"
                     yield from rows(title, processes, known, *sizes[size])
-        if os.environ.get("BENCHMARK_DISPATCHES"):
+        if profiled:
             for name in ("lanewise", "default"):
                 for case in (case for case in cases if name in facts[case]):
                     with going_on():
                         print(cases[case][name].ask("kernels"), file=sys.stderr, flush=True)
+            with going_on():
+                profiled.ask("compile")
+                print(profiled.ask("profile"), file=sys.stderr, flush=True)
     if failures:
         raise AssertionError("; ".join(failures))
