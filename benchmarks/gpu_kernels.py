@@ -52,7 +52,7 @@ def _as_c(argument):
     return {int: np.int32, float: np.float32}.get(type(argument), lambda array: array)(argument)
 
 
-def _cuda_runner(module, workload):
+def cuda_runner(module, workload):
     calls = [
         partial(
             module.get_function(kernel.__name__),
@@ -84,7 +84,7 @@ def _times(module, workload):
     runs = {
         "default": workloads.runner(workload),
         "boundscheck=False": workloads.runner(workload, boundscheck=False),
-        PEER: _cuda_runner(module, workload),
+        PEER: cuda_runner(module, workload),
     }
     expected = workload.result(runs[PEER]).get()
     for options in TARGETS:

@@ -11,6 +11,7 @@ SECTIONS = {
     "first_result": True,
     "cubin": False,
     "gpu_kernels": True,
+    "merging": True,
     "linking": True,
     "gemm": True,
     "tile_matmul": True,

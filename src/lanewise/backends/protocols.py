@@ -12,6 +12,7 @@ from lanewise.ir import Module, Op, Parameter
 from lanewise.passes.facts import Facts
 from lanewise.passes.survey import Needs, Survey
 from lanewise.targets import Target, launch_record
+from lanewise.targets.launch_record import Merging
 from lanewise.targets.plugins import Place
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ class Program(NamedTuple):
     # blocks along y continue along z.
     first_axis: int = 0
     folds_rows: bool = False
+    merging: Merging = Merging()
+    unmerged: Program | None = None  # What a debugger runs, if the compiler chose to merge threads.
     cost: int = 0  # Roughly the instructions that a thread runs.
     stack_bytes: int = 0
     block: Sizes | None = None  # The only shape of block that it runs in.

@@ -61,6 +61,7 @@ class Job(NamedTuple):
     embedded: bool = False  # Whether others' kernels will run the code, with no launcher of ours.
     kept: Kept | None = None  # What earlier jobs have frozen. This one adds to it.
     conform: entry.Conform | None = None
+    extent: Sequence[int] = (1, 1, 1)  # How many global ids the launch at hand has.
 
 
 def _cache_for(job: Job, backend: Backend) -> Cached:
@@ -132,7 +133,7 @@ class Compiled:
     def _tiles(self, job: Job, tracer: Tracer, backend: Backend, module: Module) -> Module:
         words, doubts = self.trace.words, Everything() if job.embedded else job.doubts
         if not job.options.tiles:
-            self.facts = Facts(words, doubts)
+            self.facts = Facts(words, doubts, job.extent)
             return module
         from lanewise.tiling import lowering
 

@@ -55,6 +55,7 @@ class Options(NamedTuple):
     max_registers: int | None = None
     lineinfo: bool = False
     simd: str = "threads"  # What a processor's SIMD lanes take: threads, or the trips of loops.
+    merge: int | None = None  # How many threads one of a GPU runs. With None, the compiler chooses.
     tiles: Overrides | None = None  # Only a tile kernel has them.
 
     def changes(self) -> dict[str, Any]:

@@ -142,6 +142,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     literals, integers: how Python's numbers, and arithmetic on integers, are typed.
     inline_limit, unroll_limit, recursion_limit: how deep calls may go, and how far loops unroll.
     opt_level, max_registers, lineinfo: how its code is generated.
+    merge: how many of its threads one thread of an NVIDIA GPU runs, where that is legal.
     cache: False keeps it out of the cache.
     """
     return _decorated(function, changed_options(Options(), options))
@@ -154,7 +155,7 @@ def tile_kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
 def tile_kernel(function: Any = None, /, **options: Any) -> Any:
     """Make a kernel of a function that says what one block computes. Launch it as kernel[grid].
 
-    It takes the options of `lanewise.kernel`, except block, dependent, literals and integers. Its
+    It takes the options of `lanewise.kernel`, except those about threads and literals. Its
     other options override the schedule, which `lanewise.compile(...).schedule` shows.
     """
     return _decorated(function, changed_options(Options(tiles=Overrides()), options))

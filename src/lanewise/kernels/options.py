@@ -20,7 +20,7 @@ from lanewise.targets.table import feature_set
 
 _LARGEST_CLUSTER = 8  # The most that every chip with clusters allows.
 _ONLY_FOR_THREADS = frozenset(
-    {"block", "dependent", "literals", "integers", "launch_bounds", "simd"}
+    {"block", "dependent", "literals", "integers", "launch_bounds", "merge", "simd"}
 )
 _ALLOWED: dict[str, Any] = {
     "warps": range(1, 33),
@@ -40,6 +40,7 @@ _ALLOWED: dict[str, Any] = {
     "unroll_limit": range(1 << 17),
     "recursion_limit": range(1, 1 << 31),
     "simd": ("threads", "loops"),
+    "merge": (1, 2, 4, 8, 16),
     "opt_level": range(4),
     "max_registers": range(1, 513),
 }

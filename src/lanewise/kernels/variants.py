@@ -289,6 +289,7 @@ class Variants:
             call.configuration.exact_axes,
             frozenset(self._changing - self._needed_constant),
             doubts,
+            extent=call.configuration.extent,
         )
         try:
             return Variant(self.compile(job, device), call.form, doubts, job.changing)

@@ -8,6 +8,7 @@ different times. It takes lowered IR.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from functools import cached_property
 
 from lanewise.dialects import core, gpu
 from lanewise.ir import Constant, Effect, Function, Op, Region, Value
@@ -55,6 +56,12 @@ class Divergence:
         while self._changed:
             self._changed = False
             self._region(function.body, ())
+
+    @cached_property
+    def leaky(self) -> set[Op]:
+        """The control ops that some lanes can drop out of while others go on."""
+        paths = map(self.crossed, self.enclosing)
+        return {op for path in paths if not self.divergent.isdisjoint(path) for op in path}
 
     def stride(self, value: Value) -> Stride:
         return self.strides.get(value, 0)

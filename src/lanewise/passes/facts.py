@@ -6,7 +6,7 @@ fails at a launch becomes a doubt, and the kernel is compiled once more without 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 from lanewise.passes import polynomials
 from lanewise.passes.polynomials import Frozen, Polynomial
@@ -33,7 +33,9 @@ def clause(alternatives: Iterable[Polynomial]) -> Clause:
 
 
 class Facts:
-    def __init__(self, words: int, doubts: Container[Clause]) -> None:
+    def __init__(
+        self, words: int, doubts: Container[Clause], extent: Sequence[int] = (1, 1, 1)
+    ) -> None:
         # True for a fact about index width or overlap. Kernels are specialised on those.
         self.clauses: dict[Clause, bool] = {}
         # Words that the launcher derives, in order: the floor of a numerator over a divisor.
@@ -41,6 +43,18 @@ class Facts:
         self.first_derived = words
         self.doubts = doubts
         self.needs: dict[Clause, str] = {}  # The facts that are no guesses, each in words.
+        self._extent = {launch_record.EXTENT + axis: (n, n) for axis, n in enumerate(extent)}
+
+    def decide(self, polynomial: Polynomial) -> bool:
+        """Whether this is not negative for the extent at hand. Later launches must agree.
+
+        With no launcher to check that, the answer is no.
+        """
+        if isinstance(self.doubts, Everything):
+            return False
+        holds = polynomials.interval(polynomial, self._extent)[0] >= 0
+        self.clauses[clause([polynomial if holds else polynomials.gap({}, polynomial, 1)])] = True
+        return holds
 
     def assume(self, *alternatives: Polynomial, specialise: bool = True, need: str = "") -> bool:
         """Rely on one of `alternatives` not being negative, unless that is doubted."""

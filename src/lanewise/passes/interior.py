@@ -30,27 +30,29 @@ def _guessable(function: Function) -> set[Op]:
     return found
 
 
+def hopeful_strides(function: Function, lanes: int) -> Divergence:
+    return lane_strides(function, lanes, _guessable(function))
+
+
 def mostly_streams(function: Function) -> bool:
     """Whether it is short, and does little besides touching consecutive elements."""
     ops = list(function.body.walk())
     if len(ops) > _MOST_OPS or any(op.kind.effects & Effect.ORDERS for op in ops):
         return False
-    stride = lane_strides(function, 1, _guessable(function)).stride
+    stride = hopeful_strides(function, 1).stride
     strides = [stride(op.operands[0]) for op in ops if op.kind in (core.LOAD, core.STORE)]
     return None not in strides and sum(map(bool, strides)) * _OPS_PER_ACCESS >= len(ops)
 
 
-def vectorize_with_interior(
-    module: Module, general: Divergence, lanes: int, vector_bytes: int
-) -> Module:
-    hopeful = lane_strides(module.kernel, lanes, _guessable(module.kernel))
-    result = Vectorizer(general, lanes, vector_bytes).module(module)
-    interior = _Interior(hopeful, lanes, vector_bytes).module(module)
-    result.kernel.body.ops[:0] = interior.kernel.body.ops
+def with_interior(module: Module, general: Vectorizer, interior: Interior) -> Module:
+    result = general.module(module)
+    result.kernel.body.ops[:0] = interior.module(module).kernel.body.ops
     return result
 
 
-class _Interior(Vectorizer):
+class Interior(Vectorizer):
+    """It takes `hopeful_strides`."""
+
     def function(self, old: Function, new: Function) -> None:
         self.attempt = core.block(self.build)
         with self.build.inside(self.attempt.regions[0]):

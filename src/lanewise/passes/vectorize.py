@@ -43,7 +43,7 @@ class _Landing(NamedTuple):
 
 
 class Vectorizer(Rewriter):
-    def __init__(self, divergence: Divergence, lanes: int, vector_bytes: int) -> None:
+    def __init__(self, divergence: Divergence, lanes: int, vector_bytes: int = 0) -> None:
         super().__init__()
         self.store_bytes = min(vector_bytes, _WIDEST_MASKED_STORE)
         self.divergence = divergence
@@ -54,12 +54,6 @@ class Vectorizer(Rewriter):
         self.nobody = Constant(Vector(BOOL, lanes), False)
         self.landings: dict[Op, _Landing] = {}
         self.when_idle: Op | None = None  # The block to leave once no lane is active.
-        # The control ops that lanes can drop out of without a real jump.
-        self.leaky: set[Op] = set()
-        for end in divergence.enclosing:
-            crossed = divergence.crossed(end)
-            if not divergence.divergent.isdisjoint(crossed):
-                self.leaky.update(crossed)
         self.handlers = {
             **dict.fromkeys((core.IF, core.BLOCK, core.LOOP), self.control),
             **dict.fromkeys((core.YIELD, core.LEAVE, core.EXIT), self.jump),
@@ -107,10 +101,19 @@ class Vectorizer(Rewriter):
     def bits(self, mask: Value) -> Value:
         return self.build(simd.MASK_BITS, mask, to=U32)
 
+    def in_some_lane(self, condition: Value) -> Value:
+        return core.compare(self.build, self.bits(condition), "!=", 0)
+
+    def keeps_promises(self) -> bool:
+        """Whether a sum that never wraps in a thread that runs is still marked so."""
+        return False
+
     def copy(self, op: Op) -> Any:
         if op.kind.lowering and (op.kind.effects or any(self.stride(v) != 0 for v in op.operands)):
             return self.lane_by_lane(op)  # A package lowers its op for one thread.
-        attributes = {key: item for key, item in op.attributes.items() if key != "exact"}
+        attributes = dict(op.attributes)
+        if not self.keeps_promises():
+            attributes.pop("exact", None)
         if op.kind is core.OFFSET and op.result.type is LOCAL:
             attributes["unit"] *= self.divergence.interleaved
         if not op.results or self.stride(op.result) is not None:
@@ -301,9 +304,9 @@ class Vectorizer(Rewriter):
                     with core.filling(build, new):
                         self.inside(op, old, new)
         self.mask, self.when_idle = entry, when_idle
-        if op in self.leaky:
+        if op in self.divergence.leaky:
             self.mask = build(simd.GET, arrived, to=entry.type)
-            with core.when(build, core.compare(build, self.bits(self.mask), "==", 0)):
+            with core.when(build, core.invert(build, self.in_some_lane(self.mask))):
                 self.give_up()
         return [
             build(simd.GET, variable, to=to) for variable, to in zip(results, kinds, strict=True)
@@ -319,7 +322,9 @@ class Vectorizer(Rewriter):
         carried = op.regions[0].arguments
         initial = map(self.for_receiver, op.operands, carried)
         region = core.loop(self.build, [self.mask, *initial]).regions[0]
-        self.mask, *arguments = region.arguments
+        still_active, *arguments = region.arguments
+        if op in self.divergence.divergent or op in self.divergence.leaky:
+            self.mask = still_active
         self.bind(carried, arguments)
         self.inside(op, op.regions[0], region)
 
@@ -337,9 +342,7 @@ class Vectorizer(Rewriter):
                 and len(work) <= _SHORT_ARM
                 and end.kind in (core.YIELD, core.LEAVE, core.EXIT)
             )
-            someone = (
-                Constant(BOOL, True) if always else core.compare(build, self.bits(mask), "!=", 0)
-            )
+            someone = Constant(BOOL, True) if always else self.in_some_lane(mask)
             arm = self.when_idle = core.block(build)
             with core.filling(build, arm.regions[0]), core.when(build, someone):
                 self.inside(op, region, build.region)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import reprlib
 from typing import Any, NamedTuple
@@ -23,6 +24,11 @@ class Configuration(NamedTuple):
     exact_axes: int
     stream: int | None
     empty: bool
+
+    @property
+    def extent(self) -> list[int]:
+        """How many global ids there are along each axis. The unused words are 1."""
+        return [math.prod(self.words[axis : launch_record.DYNAMIC_SHARED : 3]) for axis in range(3)]
 
 
 class KnownStream:

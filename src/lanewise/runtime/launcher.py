@@ -100,7 +100,8 @@ def _call_driver(table: Table, words: Any, stream: Integer, places: Any) -> Inte
     if table.launch_specially:
         call = table.launch, table.kernel, words, shared_bytes, stream, places
         return foreign(table.launch_specially, int, *call, table.attributes, table.attribute_count)
-    sizes = [np.uint32(size) for size in (*words[:EXTENT], shared_bytes)]
+    merging = table.merged_axis, table.merged_lanes, table.merged_step
+    sizes = [np.uint32(n) for n in (*launch_record.hardware_sizes(words, *merging), shared_bytes)]
     return int(foreign(table.launch, np.int32, table.kernel, *sizes, stream, places, 0))
 
 

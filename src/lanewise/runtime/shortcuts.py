@@ -294,6 +294,7 @@ def write(launch: Launch, kind: Hashable, for_python: bool = True) -> Shortcut |
         parameters=offset([parameter.word for parameter in kernel.program.parameters]),
         kernel=kernel.handle,
         shared_bytes=kernel.shared_bytes,
+        **{f"merged_{name}": n for name, n in kernel.program.merging._asdict().items()},
         only_if_current=launch.only_if_current,
         none=id(None),
         int_type=id(int),

@@ -45,6 +45,9 @@ class Table(NamedTuple):
     set_context: Any = 0
     context: Any = 0
     no_context: Any = 0  # What `get_context` gives in a thread that has none.
+    merged_axis: Any = 0  # These three are a `launch_record.Merging`.
+    merged_lanes: Any = 1
+    merged_step: Any = 0
     widest: Any = 2**62  # The most threads along x that one call of `launch` takes.
     faults: Any = 0
     output: Any = 0

@@ -4,6 +4,8 @@ The words named here come first. Those of the arguments follow, then the derived
 facts need. A value narrower than a word sits in its low bytes.
 """
 
+from typing import Any, NamedTuple
+
 GRID = 0  # Each of these three has a word for x, y and z.
 BLOCK = 3
 EXTENT = 6  # How many global ids there are.
@@ -32,3 +34,21 @@ FAULT_WORDS = 256
 
 # The output channel: a count of the words that threads asked for, then one record for each line.
 OUTPUT_WORDS = 1 << 23
+
+
+class Merging(NamedTuple):
+    """Which of a kernel's threads one thread of the hardware runs. The record is the kernel's."""
+
+    axis: int = 0  # Of the hardware.
+    lanes: int = 1
+    step: int = 0  # Between their global ids. With 0, it is one thread of consecutive blocks.
+
+
+def hardware_sizes(words: Any, merged_axis: int, lanes: int, step: int) -> Any:
+    """The grid and the block to launch. This is both ordinary Python and kernel code."""
+    blocks, threads = words[GRID + merged_axis], words[BLOCK + merged_axis]
+    if lanes > 1:
+        run = step or threads
+        blocks = (((blocks * threads - 1) // (lanes * run) + 1) * run - 1) // threads + 1
+    grid = [blocks if axis == merged_axis else words[GRID + axis] for axis in (0, 1, 2)]
+    return (*grid, words[BLOCK], words[BLOCK + 1], words[BLOCK + 2])

@@ -180,7 +180,7 @@ class GpuDevice(Gpu):
         record = ctypes.addressof(both) + 8 * len(parameters)
         both[:] = [*[record + 8 * each.word for each in parameters], *words]
         shared = kernel.shared_bytes + words[launch_record.DYNAMIC_SHARED]
-        return words[: launch_record.EXTENT], shared, both
+        return list(launch_record.hardware_sizes(words, *kernel.program.merging)), shared, both
 
     def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:
         query, shared = self._names.occupancy, kernel.shared_bytes + shared_bytes

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from lanewise.backends.protocols import Outputs, Program, Request
 from lanewise.dialects import gpu
 from lanewise.ir import Module
 from lanewise.llvm.emitter import symbol
+from lanewise.passes import merging
 from lanewise.passes.closures import close_functions
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.divergence import best_axis
+from lanewise.passes.facts import Everything
 from lanewise.passes.grid_barriers import lower_grid_barriers
 from lanewise.passes.lockstep import lanes_must_part, take_turns
 from lanewise.passes.masks import add_masks
@@ -37,6 +40,30 @@ def geometry_of(request: Request) -> Geometry:
         return Geometry()
     axis = best_axis(request.module.kernel)
     return Geometry(axis if axis < request.exact_axes else 0, request.exact_axes == 2)
+
+
+def with_threads_merged(
+    request: Request, prepare: Callable[[Request, Geometry], Program]
+) -> Program:
+    """What `prepare` makes of the kernel, after merging its threads if that is legal and pays."""
+    options, module, geometry = request.options, request.module, geometry_of(request)
+    plain = prepare(request, geometry)
+    is_special = options.tiles or options.cluster or options.dependent or request.embedded
+    if options.merge == 1 or is_special or isinstance(request.facts.doubts, Everything):
+        return plain
+    if not merging.may_merge(module):
+        return plain
+    axes = list(map(geometry.hardware_axis, range(3)))
+    merger = merging.Merger(
+        module, request.facts, axes, request.exact_axes, request.target.warp_size, options.merge
+    )
+    if (chosen := merger.choose()) is None:
+        return plain
+    # The lanes' registers must not shrink the largest block that the kernel can be launched with.
+    bounds = options.launch_bounds or (request.target.block_threads,)
+    request = request._replace(options=options._replace(launch_bounds=bounds))
+    program = prepare(request._replace(module=merger.apply(chosen)), geometry)
+    return program._replace(merging=chosen, unmerged=None if options.merge else plain)
 
 
 def final_module(request: Request) -> Module:

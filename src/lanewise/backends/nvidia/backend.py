@@ -31,8 +31,11 @@ class NvidiaBackend(Backend):
         return Linked(calls, target, cached)
 
     def prepare(self, request: Request) -> Program:
+        return passes.with_threads_merged(request, self._program)
+
+    def _program(self, request: Request, geometry: passes.Geometry) -> Program:
         target, linked, options = request.target, request.linkage, request.options
-        geometry, final = passes.geometry_of(request), passes.final_module(request)
+        final = passes.final_module(request)
         # A load from an array that is taken for constant could move above the wait for its writer.
         unaliased = {} if options.dependent else request.unaliased
         emitter = NvidiaEmitter(target, unaliased, geometry, options, linked)

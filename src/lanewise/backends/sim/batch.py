@@ -45,8 +45,8 @@ class Launch(_Parts):
         self.warp = target.warp_size
         self.program = kernel.program
         self.words = words
-        self.grid = words[launch_record.GRID :][:3]
-        self.block = words[launch_record.BLOCK :][:3]
+        sizes = list(launch_record.hardware_sizes(words, *self.program.merging))
+        self.grid, self.block = sizes[:3], sizes[3:]
         self.cluster = self.program.cluster
         self.blocks = math.prod(self.grid)
         self.cluster_blocks = math.prod(self.cluster)

@@ -57,6 +57,7 @@ class SimulatedDevice(DeviceWithMemory):
         self._thread = threading.local()  # Its `fault` is what its last launch has yet to raise.
 
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
+        program = program.unmerged or program  # Threads that share a place could hide a race.
         with np.errstate(all="ignore"):
             plan = Plan(program.module, in_lockstep=self.target.in_lockstep)
         return self.loaded(plan, program, shared_bytes)

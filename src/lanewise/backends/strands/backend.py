@@ -26,7 +26,7 @@ from lanewise.passes import polynomials as poly
 from lanewise.passes.closures import close_functions
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.divergence import best_axis
-from lanewise.passes.interior import mostly_streams, vectorize_with_interior
+from lanewise.passes.interior import Interior, hopeful_strides, mostly_streams, with_interior
 from lanewise.passes.masks import add_masks
 from lanewise.passes.members import among_present, may_meet_apart
 from lanewise.passes.reports import lower_reports
@@ -86,9 +86,11 @@ def _vectorized(
             return None
         placed = among_present(placed)
         strides = lane_strides(placed.kernel, lanes)
+    general = Vectorizer(strides, lanes, vector_bytes)
     if streams:
-        return vectorize_with_interior(placed, strides, lanes, vector_bytes), lanes, along
-    return Vectorizer(strides, lanes, vector_bytes).module(placed), lanes, along
+        interior = Interior(hopeful_strides(placed.kernel, lanes), lanes, vector_bytes)
+        return with_interior(placed, general, interior), lanes, along
+    return general.module(placed), lanes, along
 
 
 def _cost(region: Region, tiles: bool) -> int:
