@@ -220,6 +220,11 @@ class _Lowering(Rewriter):
         )
         self.build.emit(core.YIELD, counter + self.passed(op.operands, receivers))
 
+    def most_trips(self, loop: Op) -> int:
+        start, stop, step = map(self.ranges.interval, loop.operands[:3])
+        reach = max(stop[1] - start[0], start[1] - stop[0])
+        return int(-(-reach // max(step[0], -step[1], 1)))
+
     def count(self, op: Op) -> Sequence[Value]:
         build, sign = self.build, self.ranges.notes[op]
         to = self.width(*op.operands[:3])
@@ -230,6 +235,7 @@ class _Lowering(Rewriter):
         region = Region([counter, *carried])
         rising = Constant(types.BOOL, sign > 0) if sign else core.compare(build, step, ">", 0)
         loop = self.copies[op] = build.emit(core.LOOP, initial, [v.type for v in carried], [region])
+        loop.attributes = {"most_trips": self.most_trips(op)}
 
         def advance() -> Value:
             (low, high), (least, most) = map(self.ranges.interval, op.operands[1:3])

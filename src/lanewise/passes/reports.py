@@ -48,6 +48,7 @@ class _Reports(Rewriter):
         self.trips: dict[Op, Value] = {}  # A variable for each loop that may run away.
         self.handlers = {
             core.CALL: self.call,
+            core.EXIT: lambda op: self.end_thread() if self.helper else self.copy(op),
             core.FAULT: lambda op: self.fault(op.attributes["site"], self.operands(op)),
             core.PRINT: self.print,
             core.REPORT: lambda op: self.claim(

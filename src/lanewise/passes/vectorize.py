@@ -321,7 +321,8 @@ class Vectorizer(Rewriter):
     def loop(self, op: Op) -> None:
         carried = op.regions[0].arguments
         initial = map(self.for_receiver, op.operands, carried)
-        region = core.loop(self.build, [self.mask, *initial]).regions[0]
+        new = core.loop(self.build, [self.mask, *initial])
+        new.attributes, region = op.attributes, new.regions[0]
         still_active, *arguments = region.arguments
         if op in self.divergence.divergent or op in self.divergence.leaky:
             self.mask = still_active

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.strands import pool, scheduler
+from lanewise.backends.strands import pool, scheduler, signals
 from lanewise.language.native import address_of, foreign, memory
 from lanewise.language.primitives import Bool, Integer
 from lanewise.language.threads import local
@@ -150,7 +150,7 @@ def run_on_cpu(table: Table, words: Any, faults: Any, locked: bool = True) -> In
     faults[launch_record.DOORBELL] = address_of(faults[launch_record.FAULT_WORDS :])
     thread = foreign("PyEval_SaveThread", int) if locked else 0
     if shared:
-        outcome = foreign(dispatch, int, table.pool, table.kernel, words)
+        outcome = foreign(dispatch, int, table.pool, table.kernel, words, table.shared_from)
     else:
         outcome = foreign(table.kernel, int, words, 0, 1)
     if locked:
@@ -160,7 +160,13 @@ def run_on_cpu(table: Table, words: Any, faults: Any, locked: bool = True) -> In
 
 def _launch_on_cpu(table: Table, words: Any) -> Integer:
     faults = local(launch_record.FAULT_WORDS + 1, np.int64)
+    watch = local(signals.WATCH_WORDS, np.int64)
+    watch[signals.RAISED], watch[signals.INTERPRETER] = 0, table.interpreter
+    words[launch_record.WATCH] = address_of(watch)
     outcome = run_on_cpu(table, words, faults)
+    if watch[signals.RAISED]:
+        foreign("PyErr_Restore", None, *watch[: signals.INTERPRETER])
+        return _RAISED
     if outcome == NOT_RUN:
         return _MISSED
     if not outcome and not faults[launch_record.CLAIMED]:

@@ -13,20 +13,17 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+from lanewise.backends.python_api import api_address, api_function
+
 _VARARGS, _ONE_ARGUMENT, _FASTCALL_WITH_KEYWORDS = 0x1, 0x8, 0x82
 _MOST_SHORTCUTS = 64
 _MOST_KINDS = 1024
 
 
-def api_address(name: str) -> int:
-    """The address of a function of CPython."""
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-
-
-_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(api_address("PyMem_RawMalloc"))
-_new_function = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)(api_address("PyCFunction_NewEx"))
+_allocate = api_function("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)
+_new_function = api_function(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
 
 
 def _method_definition(name: bytes, function: str, flags: int) -> ctypes.Array[ctypes.c_int64]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.backends.protocols import Device, Gpu, Loaded
+from lanewise.backends.python_api import api_address
 from lanewise.backends.strands.host_functions import load_native
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, Location

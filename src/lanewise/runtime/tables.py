@@ -66,6 +66,7 @@ class Table(NamedTuple):
     pool: Any = 0
     shared_from: Any = 0
     failed: Any = 0
+    interpreter: Any = 0  # For the launch's watch.
 
 
 class Outcome:

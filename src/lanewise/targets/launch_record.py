@@ -13,10 +13,11 @@ DYNAMIC_SHARED = 9  # In bytes.
 FAULTS = 10  # The addresses of the channels through which a kernel reports.
 OUTPUT = 11
 WORK = 12  # For each axis, the grid that a tile kernel was given. Its GRID may be smaller.
-# A device fills in these two if its kernels take them, and they are otherwise zero.
+# A device fills in these three if its kernels take them, and they are otherwise zero.
 GRID_STATE = 15  # The address that `gpu.GRID_STATE` gives.
 FIRST_BLOCK = 16  # Where along x this piece starts, of a grid that is launched in pieces.
-FIRST_ARGUMENT = 17
+WATCH = 17  # The address through which a processor's threads learn of Ctrl-C.
+FIRST_ARGUMENT = 18
 CAPACITY = 2048  # No record has more words.
 
 # The words of an array. Its shape follows, then its strides.

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from lanewise.backends.protocols import Backend, Cached, Outputs, Program, Request
-from lanewise.backends.strands import placement, scheduler
+from lanewise.backends.strands import placement, polling, scheduler, signals
 from lanewise.backends.strands.emitter import StrandEmitter
 from lanewise.backends.strands.native import native_function
 from lanewise.backends.strands.outputs import ObjectOutputs
@@ -145,7 +145,12 @@ class StrandBackend(Backend):
             1,
             first_axis,
         )
-        final = lower_reports(final, target)
+        polled = (
+            polling.add_polls(final, _loops_take_the_lanes(request))
+            if self.emitter.polls
+            else final
+        )
+        looks, final = polled is not final, lower_reports(polled, target)
         cooperative = gpu.GRID_BARRIER in survey.kinds
         resumable = request.waits or has_warp_ops or not survey.kinds.isdisjoint(gpu.BARRIERS)
         if resumable:
@@ -158,11 +163,12 @@ class StrandBackend(Backend):
                 run = _scheduler(scheduler.run_flat, lanes=lanes, axis=axis)
             else:
                 choices = {"in_rows": axis is not None, "resumable": resumable}
-                choices["cooperative"] = cooperative
+                choices |= {"cooperative": cooperative, "looks": looks}
                 run = _scheduler(scheduler.run_blocks, lanes=lanes, waits=request.waits, **choices)
             advance = _scheduler(scheduler.advance, warps=has_warp_ops) if resumable else None
+            look = _scheduler(signals.look) if looks else None
             emitter = self.emitter(final, request.unaliased, resumable, request.options.lineinfo)
-            return emitter.text(run, advance, request.shared_bytes)
+            return emitter.text(run, advance, look, request.shared_bytes)
 
         tiles = bool(request.options.tiles)
         cost = min(_cost(survey.kernel.body, tiles), _MOST_COST)

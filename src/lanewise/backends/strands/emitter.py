@@ -47,6 +47,7 @@ class StrandEmitter(Emitter):
         simd.SUSPEND: _suspend,
     }
     run_symbol, run_linkage = "lanewise_run", ""
+    polls = True  # Whether long loops look for signals, which takes calls of C functions.
 
     def __init__(
         self, module: Module, unaliased: Mapping[int, bool], resumable: bool, lineinfo: bool
@@ -95,9 +96,11 @@ class StrandEmitter(Emitter):
         record = f"  %words = inttoptr i64 %address to ptr, {readable}"
         return "\n".join([heading, record, *self.lines, "}\n"])
 
-    def text(self, run: Function, advance: Function | None, shared_bytes: int) -> str:
+    def text(
+        self, run: Function, advance: Function | None, look: Function | None, shared_bytes: int
+    ) -> str:
         self.symbols |= {self.module.kernel: "strand", run: self.run_symbol}
-        self.top_level |= dict.fromkeys(("enter", "resume", "static_shared", "advance"), "")
+        self.top_level |= dict.fromkeys(("enter", "resume", "static_shared", "advance", "look"), "")
         # Without this, LLVM splits the widest vectors in two on some processors.
         width = '"min-legal-vector-width"="512"'
         trait = "presplitcoroutine noinline" if self.resumable else "alwaysinline"
@@ -112,6 +115,9 @@ class StrandEmitter(Emitter):
         if advance:
             self.symbols[advance] = "advance"
             definitions += [_RESUME, self.define(advance, "internal", "optsize")]
+        if look:
+            self.symbols[look] = "look"
+            definitions.append(self.define(look, "internal", "cold noinline optnone"))
         return self.assemble(*definitions, *self.support())
 
     def support(self) -> Sequence[str]:

@@ -11,14 +11,14 @@ import numpy as np
 
 from lanewise.backends import channels
 from lanewise.backends.protocols import Cached, Device, Loaded, Program
-from lanewise.backends.strands import pool, scheduler
+from lanewise.backends.strands import pool, scheduler, signals
 from lanewise.backends.strands.outcomes import check_outcome
 from lanewise.diagnostics import CompileError
 from lanewise.llvm import machine
 from lanewise.targets import launch_record
 from lanewise.targets.plugins import Place
 
-_OF_THREE_WORDS = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
+_RUN, _DISPATCH = (ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + words)) for words in (3, 4))
 
 
 def raise_failure(outcome: int, fault_channel: int) -> None:
@@ -49,18 +49,20 @@ class HostDevice(Device):
         if kernel.prints:
             output = np.zeros(channels.OUTPUT_ALLOCATION, np.int64)  # Untouched pages cost nothing.
             words[launch_record.OUTPUT] = output.ctypes.data
-        record = (ctypes.c_int64 * len(words))(*words)
+        record, watch = (ctypes.c_int64 * len(words))(*words), signals.new_watch()
+        record[launch_record.WATCH] = ctypes.addressof(watch)
         threads = math.prod(words[launch_record.EXTENT : launch_record.EXTENT + 3])
-        if threads < self._shared_from(kernel):
-            outcome = _OF_THREE_WORDS(kernel.handle)(ctypes.addressof(record), 0, 1)
+        if threads < (shared_from := self._shared_from(kernel)):
+            outcome = _RUN(kernel.handle)(ctypes.addressof(record), 0, 1)
         else:
-            dispatch = _OF_THREE_WORDS(self._pool.started())
-            outcome = dispatch(self._pool.address, kernel.handle, ctypes.addressof(record))
+            job = kernel.handle, ctypes.addressof(record), shared_from
+            outcome = _DISPATCH(self._pool.started())(self._pool.address, *job)
         if kernel.prints:
             requested = int(output[0])
             channels.print_output(
                 requested, output[1 : 1 + channels.words_to_read(requested)].tolist()
             )
+        signals.raise_kept(watch)
         raise_failure(outcome, ctypes.addressof(faults))
 
     def prepare(self, kernel: Loaded, words: list[int]) -> None:
@@ -80,6 +82,7 @@ class HostDevice(Device):
             "pool": self._pool.address,
             "shared_from": self._shared_from(kernel),
             "failed": raise_failure,
+            "interpreter": signals.interpreter,
         }
 
     def resident_blocks(self, kernel: Loaded, threads: int, shared_bytes: int) -> int:

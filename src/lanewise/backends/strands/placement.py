@@ -148,7 +148,9 @@ class _Suspension(Rewriter):
         self.build.emit(simd.SUSPEND)
 
     def end(self, op: Op) -> None:
-        self.write(scheduler.STATUS, Constant(I64, scheduler.ENDED))
+        # The others must not pass a barrier and use what this one has not written. They deadlock.
+        status = scheduler.ABANDONED if op.attributes.get("abandons") else scheduler.ENDED
+        self.write(scheduler.STATUS, Constant(I64, status))
         self.copy(op)
 
     def next_trip(self, op: Op) -> None:

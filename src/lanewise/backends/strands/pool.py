@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends.protocols import Cached
+from lanewise.backends.python_api import api_function
+from lanewise.backends.strands import signals
 from lanewise.backends.strands.host_functions import load_native
 from lanewise.diagnostics import LaunchError
 from lanewise.language.atomics import (
@@ -23,8 +25,10 @@ from lanewise.language.atomics import (
     atomic_max,
     atomic_store,
 )
-from lanewise.language.native import foreign, memory
+from lanewise.language.native import address_of, foreign, memory
 from lanewise.language.primitives import Integer
+from lanewise.language.threads import local
+from lanewise.targets.launch_record import EXTENT, WATCH
 
 # The words of the pool. Those that threads fight over are a cache line apart.
 DISPATCH, HELPERS, STARTED, BUSY, LAST_JOB, RUN, WORDS, PARTS, OUTCOME, NEVER_FREE = range(10)
@@ -32,24 +36,32 @@ OPEN_JOB, NEXT_PART, WORKING = 16, 32, 48
 FIRST_HELPER = 64  # Each has two words: whether it sleeps, and its lock.
 _MOST_THREADS = 1024
 PARTS_PER_THREAD = 16
+_LONGEST_PART, _MOST_PARTS = 8, 2.0**40  # In units of WORTH_SHARING. Ctrl-C waits for a part.
 _SPINS = 100_000
 _NAP_MICROSECONDS = 20
 WORTH_SHARING = 1 << 21  # Threads times their cost. Below it, waking helpers takes longer.
 
 
-def _work(pool: Any) -> None:
-    parts = pool[PARTS]
-    while (part := atomic_add(pool, NEXT_PART, 1)) < parts:
-        if outcome := foreign(pool[RUN], int, pool[WORDS], part, parts):
-            atomic_max(pool, OUTCOME, outcome)
+def _work(job: Any) -> None:
+    parts, watch = job[PARTS], memory(job[WORDS])[WATCH]
+    while (part := atomic_add(job, NEXT_PART, 1)) < parts and not signals.look(watch):
+        if outcome := foreign(job[RUN], int, job[WORDS], part, parts):
+            atomic_max(job, OUTCOME, outcome)
 
 
-def dispatch(address: Integer, run: Integer, words: Integer) -> Integer:
-    pool = memory(address)
-    if atomic_exchange(pool, BUSY, 1):  # Another of Python's threads has the cores already.
-        return foreign(run, int, words, 0, 1)
-    pool[RUN], pool[WORDS], pool[PARTS] = run, words, PARTS_PER_THREAD * (pool[HELPERS] + 1)
+def dispatch(address: Integer, run: Integer, words: Integer, shared_from: Integer) -> Integer:
+    """`shared_from` is how many of the kernel's threads are WORTH_SHARING."""
+    record, alone = memory(words), local(NEXT_PART + 1, np.int64)
+    threads = float(record[EXTENT]) * float(record[EXTENT + 1]) * float(record[EXTENT + 2])
+    brief_parts = int(min(threads / float(_LONGEST_PART * shared_from), _MOST_PARTS))
+    is_busy = atomic_exchange(memory(address), BUSY, 1)  # With another of Python's threads.
+    pool = memory(address_of(alone) if is_busy else address)
+    pool[RUN], pool[WORDS] = run, words
+    pool[PARTS] = max(PARTS_PER_THREAD * (memory(address)[HELPERS] + 1), brief_parts)
     pool[NEXT_PART] = pool[OUTCOME] = 0
+    if is_busy:
+        _work(pool)
+        return pool[OUTCOME]
     pool[LAST_JOB] += 1
     atomic_store(pool, OPEN_JOB, pool[LAST_JOB])
     for helper in range(FIRST_HELPER, FIRST_HELPER + 2 * pool[HELPERS], 2):
@@ -61,6 +73,7 @@ def dispatch(address: Integer, run: Integer, words: Integer) -> Integer:
     while atomic_load(pool, WORKING):
         spins += 1
         if spins > _SPINS:
+            signals.look(record[WATCH])
             foreign(
                 "PyThread_acquire_lock_timed",
                 np.int32,
@@ -108,13 +121,9 @@ def thread_count() -> int:
     return int(text)
 
 
-def _python(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 def _held_lock() -> int:
-    lock: int = _python("PyThread_allocate_lock", ctypes.c_void_p)()
-    _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+    lock: int = api_function("PyThread_allocate_lock", ctypes.c_void_p)()
+    api_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
     return lock
 
 
@@ -123,7 +132,7 @@ class Pool:
         self._cached = cached
         size = 8 * (FIRST_HELPER + 2 * _MOST_THREADS)
         # Never freed, since helpers may still be reading it while Python shuts down.
-        self.address: int = _python(
+        self.address: int = api_function(
             "PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t
         )(1, size)
         self._words = (ctypes.c_int64 * (size // 8)).from_address(self.address)
@@ -145,7 +154,7 @@ class Pool:
                 words[HELPERS], words[NEVER_FREE] = helpers, _held_lock()
                 for helper in range(helpers):
                     words[FIRST_HELPER + 2 * helper + 1] = _held_lock()
-                start = _python(
+                start = api_function(
                     "PyThread_start_new_thread", ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void_p
                 )
                 for _ in range(helpers):

@@ -12,18 +12,19 @@ import numpy as np
 
 from lanewise.language.native import foreign, memory
 from lanewise.language.primitives import Integer, trailing_zeros
-from lanewise.targets.launch_record import BLOCK, DYNAMIC_SHARED, EXTENT, GRID
+from lanewise.targets.launch_record import BLOCK, DYNAMIC_SHARED, EXTENT, GRID, WATCH
 
 # The outcome of several blocks is the highest of theirs. `run` never gives HELD or UNFINISHED.
 FINISHED, HELD, DEADLOCK, OUT_OF_MEMORY, TOO_MANY_BLOCKS, UNFINISHED = range(6)
 # The words of a resumable strand's state.
 STATUS, MASK, OFFERED, SOURCE, RECEIVED, VOTES = range(6)
 STATE_WORDS = 6
-RUNNABLE, AT_BARRIER, AT_GRID_BARRIER, IN_WARP_OP, ENDED = range(5)
+RUNNABLE, AT_BARRIER, AT_GRID_BARRIER, IN_WARP_OP, ENDED, ABANDONED = range(6)
 _WARP = 32
 _RESIDENT_BYTES = 64 << 20
 # More than any GPU holds, so that a grid barrier that works there works here.
 _RESIDENT_THREADS, _RESIDENT_BLOCKS = 1 << 19, 1 << 13
+_TURNS_BETWEEN_LOOKS = 1 << 12
 _LINE = 256  # Coroutine frames hold whole vectors, and this is enough alignment for any.
 
 
@@ -96,6 +97,7 @@ def run_blocks(
     resumable: bool,
     waits: bool,
     cooperative: bool,
+    looks: bool,
 ) -> Integer:
     """Run whole blocks. Without `in_rows`, strands take threads by rank alone."""
     words = memory(address)
@@ -121,7 +123,7 @@ def run_blocks(
     scratch = foreign("malloc", int, _LINE + resident * block_size)
     if scratch == 0:
         return OUT_OF_MEMORY
-    lowest, outcome = _rounded(scratch), FINISHED
+    lowest, outcome, turns = _rounded(scratch), FINISHED, 0
     row = first // grid[0]
     block = first % grid[0], row % grid[1], row // grid[1]
     for number in range(first, last):
@@ -146,6 +148,9 @@ def run_blocks(
                 for slot in range(resident):
                     _open_grid_barrier(memory(lowest + slot * block_size + states), strands)
                 outcome = UNFINISHED
+            # Many strands that take short turns would be slow to burn their own fuel.
+            if looks and (turns := turns + resident * strands) > _TURNS_BETWEEN_LOOKS:
+                outcome, turns = DEADLOCK if foreign("look", int, words[WATCH]) else outcome, 0
         if outcome == DEADLOCK:
             break
     foreign("free", None, scratch)

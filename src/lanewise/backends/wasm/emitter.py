@@ -135,6 +135,7 @@ class WasmEmitter(StrandEmitter):
         core.STACK_POSITION: _stack_position,
     }
     run_linkage = "internal"
+    polls = False  # An engine can stop a module by itself.
 
     def __init__(
         self, module: Module, unaliased: Mapping[int, bool], resumable: bool, lineinfo: bool
