@@ -11,10 +11,10 @@ BATCH, ROUNDS = 10, 15
 _SETTLE = 0.25  # Capturing frees torch's cache, and memory is slower for a while after that.
 
 
-def _graph(run, batch):
+def _graph(run, batch, pool):
     run()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, pool):
         for _ in range(batch):
             run()
     return graph
@@ -32,7 +32,10 @@ def _seconds(graph, batch, _run):
 
 def timers(runs, batch=BATCH):
     """For each of `runs`, a function that gives the seconds of one call."""
-    return {name: partial(_seconds, _graph(run, batch), batch, run) for name, run in runs.items()}
+    pool = torch.cuda.graph_pool_handle()  # They never run at once, so they can share memory.
+    return {
+        name: partial(_seconds, _graph(run, batch, pool), batch, run) for name, run in runs.items()
+    }
 
 
 def times(runs, batch=BATCH, rounds=ROUNDS):
