@@ -20,6 +20,10 @@ KERNEL triad(float a, IN(double) x, IN(double) y, OUT(double) out, int n) {
   if (i < n) out[i] = x[i] + a * y[i];
 }
 
+KERNEL scale_by_strides(float a, IN(float) x, OUT(float) out, int n) {
+  for (int i = ID(x); i < n; i += gridDim.x * blockDim.x) out[i] = a * x[i];
+}
+
 KERNEL to_half(IN(float) x, OUT(unsigned short) out, int n) {
   int i = ID(x);
   if (i < n) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(out[i]) : "f"(x[i]));

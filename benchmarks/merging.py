@@ -63,6 +63,9 @@ CASES = {
     "triad, float64": lambda: _line(
         kernels.triad, 3.0, *(_random(LENGTH, dtype=float) for _ in "xy"), dtype=float
     ),
+    "grid-stride loop, lanewise.cuda": lambda: _line(
+        kernels.scale_by_strides, 2.0, _random(LENGTH)
+    ),
     "float32 to float16": lambda: _line(kernels.to_half, _random(LENGTH), dtype=np.float16),
     "threshold of bytes": lambda: _line(kernels.threshold, 99, _bytes(LENGTH), dtype=np.uint8),
     "SiLU": lambda: _line(kernels.silu, _random(LENGTH)),

@@ -29,6 +29,12 @@ def triad(a, x, y, out):
         out[i] = x[i] + a * y[i]
 
 
+@cuda.jit
+def scale_by_strides(a, x, out):
+    for i in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        out[i] = np.float32(a) * x[i]
+
+
 @lw.kernel
 def to_half(x, out):
     i = gpu.global_id(0)

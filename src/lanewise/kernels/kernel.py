@@ -14,8 +14,8 @@ from lanewise.kernels import residency
 from lanewise.kernels.launching import Launcher, for_the_user
 from lanewise.kernels.options import changed_options
 from lanewise.kernels.placing import Placed
-from lanewise.kernels.variants import Call, Choice, Variants
-from lanewise.runtime import configuration, dynamo
+from lanewise.kernels.variants import Choice, Variants
+from lanewise.runtime import dynamo
 from lanewise.targets.table import feature_set
 
 
@@ -49,9 +49,8 @@ class Kernel(Placed):
         self.function = variants.function
         self.options = variants.options
         self._variants = variants
-        parse = subscript_parser(self.options)
-        self.__getitem__ = Launcher(variants, place, parse).binder(exact=False)  # type: ignore[method-assign]
-        self.over = Launcher(variants, place, configuration.of_extent).binder(exact=True)  # type: ignore[method-assign]
+        self.__getitem__ = Launcher(variants, place, False).binder(exact=False)  # type: ignore[method-assign]
+        self.over = Launcher(variants, place, True).binder(exact=True)  # type: ignore[method-assign]
 
     def _at(self, place: str, unbound: Kernel) -> Kernel:
         return Kernel(self._variants, place, unbound)
@@ -70,8 +69,7 @@ class Kernel(Placed):
 
     def _choice_for(self, subscript: Any, arguments: Sequence[Any]) -> Choice:
         """The form that such a launch would run. Nothing is launched, and no memory is read."""
-        parsed = subscript_parser(self.options)(subscript)
-        return self._variants.choose(Call(parsed, arguments, (), self.place))
+        return self._variants.choose(self._variants.call(subscript, arguments, {}, self.place))
 
     def max_grid(
         self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any
@@ -79,9 +77,9 @@ class Kernel(Placed):
         """How many such blocks run at once with these arguments. A grid barrier allows no more."""
 
         def choose(grid: tuple[int, ...]) -> Choice:
-            brackets = configuration.of_brackets((grid, block, None, shared_bytes))
-            items = (*arguments, *keywords.values())
-            return self._variants.choose(Call(brackets, items, tuple(keywords), self.place))
+            subscript = (grid, block, None, shared_bytes) if self.options.tiles is None else grid
+            call = self._variants.call(subscript, arguments, keywords, self.place)
+            return self._variants.choose(call)
 
         try:
             return residency.largest_grid(choose, self.options.cluster or (1,))
@@ -103,10 +101,6 @@ class Kernel(Placed):
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{f' on {self.place}' if self.place else ''}>"
-
-
-def subscript_parser(options: Options) -> Callable[[Any], configuration.Configuration]:
-    return configuration.of_brackets if options.tiles is None else configuration.of_grid
 
 
 def kernel_of(item: Any) -> Kernel | None:

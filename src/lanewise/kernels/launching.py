@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -13,28 +12,23 @@ from lanewise.kernels import residency
 from lanewise.kernels.variants import COMPILING, Call, Choice, Variants
 from lanewise.runtime import dynamo, gradients, places, staging
 from lanewise.runtime.arrays import Resident
-from lanewise.runtime.configuration import Configuration
 from lanewise.runtime.repeater import Repeater
 
 _KEEP = "To keep the gradient, make the kernel a lanewise.torch_operator() with a backward pass."
 
 
 class Launcher(Repeater):
-    def __init__(
-        self, variants: Variants, place: str | None, parse: Callable[[Any], Configuration]
-    ) -> None:
+    def __init__(self, variants: Variants, place: str | None, exact: bool) -> None:
         super().__init__()
         self._variants = variants
         self._place = place
-        self._parse = parse
+        self._exact = exact
 
     @dynamo.hiding
     def __call__(self, subscript: Any, /, *arguments: Any, **keywords: Any) -> None:
         try:
-            configuration = self._parse(subscript)
-            if not configuration.empty:
-                items = (*arguments, *keywords.values())
-                call = Call(configuration, items, tuple(keywords), self._place)
+            call = self._variants.call(subscript, arguments, keywords, self._place, self._exact)
+            if not call.configuration.empty:
                 self._launch(call, self._variants.choose(call))
         except LanewiseError as error:
             raise for_the_user(error, self._variants) from error.__cause__
@@ -64,9 +58,8 @@ class Launcher(Repeater):
         self, subscript: Any, arguments: tuple[Any, ...], named: dict[str, Any]
     ) -> Choice | None:
         """What such a launch would run. None if its grid is empty."""
-        parsed, items = self._parse(subscript), (*arguments, *named.values())
-        call = Call(parsed, items, tuple(named), self._place)
-        return None if parsed.empty else self._variants.choose(call)
+        call = self._variants.call(subscript, arguments, named, self._place, self._exact)
+        return None if call.configuration.empty else self._variants.choose(call)
 
     def _learn(self, call: Call, choice: Choice, kernel: Loaded) -> None:
         variant, binding, device = choice.variant, choice.binding, choice.device

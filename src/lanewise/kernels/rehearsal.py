@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from lanewise.diagnostics import LanewiseError
-from lanewise.kernels.kernel import Kernel, subscript_parser
+from lanewise.kernels.kernel import Kernel
 from lanewise.kernels.launching import for_the_user, refuse_misuse
 from lanewise.kernels.tuning.decorator import Autotuned
 from lanewise.kernels.tuning.trials import EmptyGrid, Launch, Trial, none_fits
-from lanewise.kernels.variants import Call, Choice
-from lanewise.runtime import configuration
+from lanewise.kernels.variants import Choice
 
 
 def rehearse(kernel: Kernel | Autotuned, launch: Launch, timed: bool) -> Choice | None:
@@ -23,16 +22,9 @@ def rehearse(kernel: Kernel | Autotuned, launch: Launch, timed: bool) -> Choice 
         return None
 
 
-def _plain(kernel: Kernel, launch: Launch) -> Choice | None:
+def _plain(kernel: Kernel, launch: Launch) -> Choice:
     try:
-        if launch.exact:
-            parsed = configuration.of_extent((launch.subscript,))
-        else:
-            parsed = subscript_parser(kernel.options)(launch.subscript)
-        if parsed.empty:
-            return None
-        items = (*launch.arguments, *launch.keywords.values())
-        call = Call(parsed, items, tuple(launch.keywords), launch.place)
+        call = launch.call(kernel._variants, launch.subscript, launch.keywords)
         choice = kernel._variants.choose(call)
         refuse_misuse(call, choice)
     except LanewiseError as error:

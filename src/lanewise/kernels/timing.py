@@ -14,13 +14,13 @@ from weakref import WeakKeyDictionary
 from lanewise.backends.protocols import Device, Gpu
 from lanewise.backends.strands.pool import usable_cores
 from lanewise.frontend.options import Options
-from lanewise.kernels.variants import Call, Variants
+from lanewise.kernels.variants import Variants
 from lanewise.language.atomics import atomic_load
 from lanewise.language.native import memory
 from lanewise.language.threads import fence
 from lanewise.llvm import machine
 from lanewise.runtime import places
-from lanewise.runtime.configuration import of_brackets, stream_handle
+from lanewise.runtime.configuration import stream_handle
 
 _WARM_UP_CALLS = 3  # The third launch of a kind is the first in native code.
 _WARM_UP_SHARE = 0.2
@@ -61,7 +61,7 @@ def device_times(
     gates = _gates.setdefault(gpu, Variants(cast(FunctionType, wait_for_host), Options()))
 
     def gate(counter: int, turn: int) -> None:
-        choice = gates.choose(Call(of_brackets((1, 1)), (counter, turn), (), gpu.name))
+        choice = gates.choose(gates.call((1, 1), (counter, turn), {}, gpu.name))
         gpu.launch(choice.load(), choice.binding.words, stream)
 
     return gpu.time_runs(run, prepare, gate, count, stream)

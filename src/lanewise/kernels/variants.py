@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from lanewise.passes.facts import Clause
 from lanewise.runtime import places, record
 from lanewise.runtime.arrays import View, Views
 from lanewise.runtime.binding import Binding
-from lanewise.runtime.configuration import Configuration
+from lanewise.runtime.configuration import Configuration, of_brackets, of_extent, of_grid
 from lanewise.targets import launch_record
 
 _MOST_VARIANTS = 256
@@ -205,6 +205,18 @@ class Variants:
         """The line of the kernel's `def`."""
         node, source = definition_of(self.function).syntax(self.options.decompiles)
         return Location(source, Span(node.lineno))
+
+    def call(
+        self,
+        subscript: Any,
+        arguments: Sequence[Any],
+        keywords: Mapping[str, Any],
+        place: str | None,
+        exact: bool = False,
+    ) -> Call:
+        """A launch as the user wrote it. If it is `exact`, `subscript` is the arguments of over."""
+        parse = of_extent if exact else of_brackets if self.options.tiles is None else of_grid
+        return Call(parse(subscript), (*arguments, *keywords.values()), tuple(keywords), place)
 
     def choose(self, call: Call) -> Choice:
         """The first variant whose reads and facts all hold, compiled now if there is none."""

@@ -113,17 +113,18 @@ class Merger:
         loops = [op for op in self._ops if op.kind is core.LOOP]
         if not self._reaches(_MANY_LOOPING_THREADS if loops else _MANY_THREADS, 0, 1, 2):
             return False
-        return all(self._loops_stream(loops, axis) for axis in self._used) if loops else True
+        return not loops or self._stream(loops)
 
-    def _loops_stream(self, loops: list[Op], axis: int) -> bool:
-        """Whether all threads take the same trips, in which a warp reads whole cache lines."""
-        analysis = Divergence(self._module.kernel, lambda op: int(op.attributes["axis"] == axis))
-        inside = [op for loop in loops for op in loop.walk() if op.kind in _ACCESSES]
-        steps = [(analysis.stride(op.operands[0]), _size(op)) for op in inside]
-        return analysis.divergent.isdisjoint(loops) and (
-            axis != self._used[0]
-            or (any(step for step, _ in steps) and all(step in (0, size) for step, size in steps))
-        )
+    def _stream(self, loops: list[Op]) -> bool:
+        """Whether each loop reads or writes memory, and a warp does so in whole cache lines."""
+        first = self._used[0]
+        analysis = Divergence(self._module.kernel, lambda op: int(op.attributes["axis"] == first))
+        for loop in loops:
+            inside = [op for op in loop.walk() if op.kind in _ACCESSES]
+            varying = [op for op in inside if analysis.stride(op.operands[0]) != 0]
+            if not varying or any(analysis.stride(op.operands[0]) != _size(op) for op in varying):
+                return False
+        return True
 
     def _lanes(self, most: int) -> int:
         """Enough for the widest access to move as many bytes as one instruction can."""

@@ -11,11 +11,9 @@ from typing import Any, NamedTuple, cast
 from lanewise.backends.protocols import Loaded
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError
 from lanewise.kernels import parallel, residency
-from lanewise.kernels.kernel import subscript_parser
 from lanewise.kernels.launching import for_the_user, refuse_misuse
 from lanewise.kernels.tuning.candidates import Candidate, Settings, spelled, wanted_by
-from lanewise.kernels.variants import Call, Choice
-from lanewise.runtime import configuration
+from lanewise.kernels.variants import Call, Choice, Variants
 from lanewise.runtime.arrays import View
 
 _REASONS_SHOWN = 12
@@ -29,6 +27,14 @@ class Launch(NamedTuple):
     subscript: Any
     arguments: Sequence[Any]
     keywords: Settings
+
+    def call(self, variants: Variants, subscript: Any, keywords: Settings) -> Call:
+        """With a candidate's subscript and keywords."""
+        given = (subscript,) if self.exact else subscript
+        call = variants.call(given, self.arguments, keywords, self.place, self.exact)
+        if call.configuration.empty:
+            raise EmptyGrid("Its grid is empty.")
+        return call
 
 
 class EmptyGrid(LaunchError):
@@ -62,14 +68,7 @@ class Trial:
 
     @cached_property
     def call(self) -> Call:
-        if self.launch.exact:
-            parsed = configuration.of_extent((self.subscript,))
-        else:
-            parsed = subscript_parser(self.kernel.options)(self.subscript)
-        if parsed.empty:
-            raise EmptyGrid("Its grid is empty.")
-        items = (*self.launch.arguments, *self.keywords.values())
-        return Call(parsed, items, tuple(self.keywords), self.launch.place)
+        return self.launch.call(self.candidate.variants, self.subscript, self.keywords)
 
     @property
     def choice(self) -> Choice:
