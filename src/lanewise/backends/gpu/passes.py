@@ -49,9 +49,10 @@ def with_threads_merged(
     options, module, geometry = request.options, request.module, geometry_of(request)
     plain = prepare(request, geometry)
     is_special = options.tiles or options.cluster or options.dependent or request.embedded
-    if options.merge == 1 or is_special or isinstance(request.facts.doubts, Everything):
+    has_few_registers = options.max_registers or options.launch_bounds[1:]
+    if is_special or options.merge == 1 or (has_few_registers and not options.merge):
         return plain
-    if not merging.may_merge(module):
+    if isinstance(request.facts.doubts, Everything) or not merging.may_merge(module):
         return plain
     axes = list(map(geometry.hardware_axis, range(3)))
     merger = merging.Merger(
