@@ -150,6 +150,28 @@ def test_a_read_only_argument_is_refused():
     assert x.tolist() == [2] * 3
 
 
+def put_in_one_row(x, where):
+    x[:1][where] = 5
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        put_in_one_row,
+        lambda x, where: x[:1][where] @ x,
+        lambda x, where: np.broadcast_to(x[0], (3, 4))[where],
+        lambda x, where: np.ones_like(x)[where].sum(0),
+    ],
+)
+def test_an_index_is_checked_even_if_it_changes_no_address(anywhere, function):
+    x, good = np.arange(16.0).reshape(4, 4), np.array([0, 0, -1])
+    fused = lw.fuse(function).on(anywhere)
+    np.testing.assert_array_equal(fused(x.copy(), good), function(x.copy(), good))
+    with pytest.raises(lw.KernelError, match="index 9 is out of bounds"):
+        fused(x, np.array([0, 9, -1]))
+
+
 def test_a_bad_index_writes_nothing(anywhere):
     def put(x, where):
         x[where] = 5

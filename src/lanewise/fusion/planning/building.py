@@ -8,8 +8,16 @@ from typing import Any
 from lanewise.frontend import dtypes
 from lanewise.frontend.dtypes import DType
 from lanewise.fusion.graph import Function, Kind, Node
-from lanewise.fusion.planning.expressions import Check, Dispatch, Expression, Op, Over, Store
-from lanewise.fusion.planning.indices import Index, combined, counted, size_of
+from lanewise.fusion.planning.expressions import (
+    Check,
+    Dispatch,
+    Expression,
+    Op,
+    Over,
+    Store,
+    in_order,
+)
+from lanewise.fusion.planning.indices import Index, Lookup, combined, counted, size_of
 from lanewise.fusion.planning.lowering import Apart, Expansion, Lowering, Use
 from lanewise.layout.tiles import with_entry
 
@@ -22,7 +30,7 @@ class Builder:
         self.lowering = lowering
         self._built: dict[Use, Expression] = {}
         self._known: dict[Hashable, Expression] = {}
-        self._targets: list[tuple[Use, Expansion]] = []  # The views that are assigned to.
+        self._targets: list[tuple[Node, Use, Expansion]] = []  # The views that roots assign to.
         self.origins: dict[Expression, Use] = {}
 
     def dispatch(self) -> Dispatch:
@@ -45,7 +53,7 @@ class Builder:
         lowering.run()
         for use, expansion in sorted(lowering.expansions.items(), key=lambda p: p[0].node.number):
             self._build(use, expansion)
-        for use, expansion in self._targets:
+        for _, use, expansion in self._targets:
             self._check_indices(use, expansion)
         stores = [self._store(root, *each) for root, each in uses]
         return Dispatch(stores, lowering.columns or Index())
@@ -68,16 +76,27 @@ class Builder:
         place = Use(view, index)
         while place.node is not array:
             expansion = self.lowering.source(place)
-            self._targets.append((place, expansion))
+            self._targets.append((root, place, expansion))
             place = expansion.operands[0]
         return [[place, *(need(Use(each, index)) for each in values)]]
 
     def _store(self, root: Node, place: Use, value: Use, mask: Use | None = None) -> Store:
         keeps_largest = root.kind is Kind.ASSIGN and root.detail.keeps_largest
         wanted = None if mask is None else self._built[mask]
-        return Store(
-            self.lowering.access(place), self._built[value], wanted, keeps_largest, value.axes
-        )
+        access = self.lowering.access(place)
+        store = Store(access, self._built[value], wanted, keeps_largest, value.axes)
+        lookups = [p for own, _, each in self._targets if own is root for _, p in each.lookups]
+        return store._replace(value=self._after_checks(store.value, lookups, store.needs, value))
+
+    def _after_checks(
+        self, value: Expression, lookups: Sequence[Lookup], needs: Sequence[Expression], use: Use
+    ) -> Expression:
+        """An index is checked even if it changes nothing, as along an axis that is broadcast."""
+        made = set(in_order(needs)) if lookups else ()
+        choice = Function("where", (dtypes.BOOL, value.dtype, value.dtype))
+        for check in (each.value for each in lookups if each.value not in made):
+            value = self._make(Op.MAP, [check, value, value], value.dtype, choice, use)
+        return value
 
     def _make(
         self, op: Op, operands: Sequence[Expression], dtype: DType, detail: Any, use: Use
@@ -105,7 +124,8 @@ class Builder:
     def _expression(self, use: Use, expansion: Expansion) -> Expression:
         node, operands = use.node, [self._built[each] for each in expansion.operands]
         if node.kind in (Kind.VIEW, Kind.GATHER):
-            return operands[0]
+            lookups = [lookup for _, lookup in expansion.lookups]
+            return self._after_checks(operands[0], lookups, operands[:1], use)
         if node.kind is Kind.NUMBER:
             return self._make(Op.NUMBER, (), node.dtype, node.detail, use)
         if node.kind is Kind.RANGE:

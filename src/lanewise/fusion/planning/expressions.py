@@ -120,7 +120,7 @@ class Expression:
 
     @property
     def needs(self) -> list[Expression]:
-        return [*self.operands, *(each.value for each in self.lookups)]
+        return [*self.operands, *(each.value for each in self.lookups if each.value)]
 
     def has(self, op: Op) -> bool:
         return any(each.op is op or each.has(op) for each in self.heavy)

@@ -62,7 +62,7 @@ class Division(Term):
 class Lookup(Term):
     """An index that comes from data, once it has been checked."""
 
-    value: Any  # Its expression.
+    value: Any = None  # Its expression, once that is built.
 
     def __init__(self, size: int, axes: frozenset[Axis]) -> None:
         super().__init__()
