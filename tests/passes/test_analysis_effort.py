@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from random_kernels import define
 
 import lanewise as lw
 from lanewise import gpu
 from lanewise.passes.prover import Prover
+from tests.fuzz.kit import define
 
 
 def nested_loops(depth):

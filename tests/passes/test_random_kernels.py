@@ -1,23 +1,23 @@
 import pytest
-import random_kernels
 
 from lanewise.backends.cpu.backend import BACKEND
 from lanewise.backends.strands import backend
+from tests.fuzz.random_integers import Program
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_kernels_agree_with_python(place, seed):
-    random_kernels.check(seed, place)
+    Program(seed).check(place)
 
 
 @pytest.mark.parametrize("seed", range(10, 22))
 def test_kernels_agree_with_python_without_vectors(monkeypatch, seed):
     monkeypatch.setattr(backend, "STRAND_STACK_BYTES", -1)
-    random_kernels.check(seed, "cpu")
+    Program(seed).check("cpu")
 
 
 @pytest.mark.parametrize("seed", range(25, 30))
 def test_kernels_agree_with_python_on_the_interior_path(monkeypatch, seed):
     monkeypatch.setattr(BACKEND, "vectors", (16, 8))
     monkeypatch.setattr(backend, "mostly_streams", lambda _: True)
-    random_kernels.check(seed, "cpu")
+    Program(seed).check("cpu")

@@ -3,11 +3,11 @@
 import copy
 
 import numpy as np
-import tile_model
 
 import lanewise as lw
 from lanewise import gpu, tile
 from lanewise.runtime import places
+from tests.tiles import tile_model
 
 
 def numbers(shape, dtype=np.float32, seed=0, most=3):

@@ -1,24 +1,22 @@
-"""Seeded random tile kernels. `python random_tile_programs.py FIRST LAST PLACE...` runs many.
+"""Seeded random tile kernels.
 
 All their values are small whole numbers, so that NumPy's results are exact in any order.
 """
 
-import linecache
 import math
-import random
-import sys
-import traceback
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
-from tile_kit import check, numbers
 
 import lanewise as lw
 from lanewise import gpu, tile
+from tests.fuzz.kit import LAYOUTS, Chooser, Unfit, define, laid_out
+from tests.tiles.tile_kit import check, numbers
 
 SIZES = [1, 2, 3, 4, 7, 8, 12, 16, 16, 24, 32, 32, 33, 48, 64, 64, 80, 128]
 TYPES = ["int8", "int16", "int32", "int64", "float16", "float32", "float32", "float64"]
+STORED_TYPES = ["float32", "float16", "int32"] * 2 + ["int16", "int64", "float64"]
 FACTORS = ["float16", "float16", "bfloat16", "int8", "float8_e4m3fn", "float32", "float64"]
 OPTIONS = {
     "warps": [None, None, None, 1, 2, 3, 4, 4, 6, 8, 8, 12],
@@ -36,14 +34,14 @@ class Variable(NamedTuple):
     shape: tuple
 
 
-class Program:
+class Program(Chooser):
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.pick, self.chance = self.random.choice, lambda p: self.random.random() < p
+        super().__init__(seed)
         self.lines, self.arrays, self.tiles, self.counters, self.depth = [], [], [], [], 1
         self.options = {name: self.pick(values) for name, values in OPTIONS.items()}
         self.steps = [self.elementwise, self.reduce, self.view, self.join, self.along_an_axis]
         self.steps += [self.view, self.loop, self.branch, self.through_memory, self.indexed]
+        self.steps += [self.other_types, self.scattered]
         self.steps += [self.through_threads] * self.chance(0.3) + [self.product] * self.pick([0, 3])
         # A tidy program keeps to what copy engines and tensor cores take.
         self.tidy = self.chance(0.5)
@@ -54,7 +52,8 @@ class Program:
         for each in self.tiles[-3:]:
             self.store(each)
         names = ", ".join(f"x{number}" for number in range(len(self.arrays)))
-        self.source = "\n".join([f"def program(trips, {names}):", *self.lines, ""])
+        head = [f"# {self.options}", f"def program(trips, {names}):"]
+        self.source = "\n".join([*head, *self.lines, ""])
 
     def emit(self, line):
         self.lines.append("    " * self.depth + line)
@@ -77,18 +76,20 @@ class Program:
             pass
         return tuple(shape)
 
-    def array(self, shape, dtype):
+    def array(self, shape, dtype, aligned=False):
         values = numbers(shape, getattr(lw, dtype), len(self.arrays))
-        if self.chance(0.25):
-            values = np.asfortranarray(values)
-        elif self.chance(0.1):
-            values = values[::-1]
-        self.arrays.append(values)
+        layouts = ["dense"] * (30 if self.tidy else 6) + ["fortran"] * 4
+        self.arrays.append(
+            laid_out(values, self.pick(layouts + LAYOUTS[: -1 if aligned else None]))
+        )
         return f"x{len(self.arrays) - 1}"
 
     def load(self, shape, dtype=None):
         tidy = self.chance(0.95 if self.tidy else 0.5)
         sizes = [size + (-size % 16 + 16 if tidy else self.pick([0, 0, 1, 5])) for size in shape]
+        if self.chance(0.1):  # The array is smaller than the tile, or empty.
+            axis = self.random.randrange(len(shape))
+            sizes[axis] = self.pick([0, 1, shape[axis] // 2])
         moving = ["gpu.block_id(0)", "gpu.block_id(1)", *self.counters * 2]
         starts = [
             self.pick(["0", f"16 * {self.pick(moving)}"] if tidy else [*moving, "-1", "0", "2"])
@@ -118,7 +119,7 @@ class Program:
 
     def store(self, t):
         sizes = [size + self.pick([0, -size % 16 if self.tidy else 3]) for size in t.shape]
-        array = self.array((*GRID, *sizes), self.pick(["float32", "float16", "int32"]))
+        array = self.array((*GRID, *sizes), self.pick(STORED_TYPES))
         start = ", ".join(self.pick(["0"] * 6 + ["1", "-2"]) for _ in t.shape)
         mask = f", mask={self.of_shape(t.shape).name} > 0" if self.chance(0.2) else ""
         if self.chance(0.5):
@@ -184,6 +185,9 @@ class Program:
 
     def through_memory(self, t):
         array, corner = self.store(t), (0,) * len(t.shape)
+        if self.chance(0.4):  # It is read back through another argument.
+            self.arrays.append(self.arrays[int(array[1 : array.index("[")])])
+            array = f"x{len(self.arrays) - 1}[{BLOCK}]"
         if self.chance(0.5):
             self.emit(f"{array}[{corner}] += {array}[{(-1,) * len(t.shape)}]")
         self.define(f"tile.load({array}, {corner}, {t.shape})", t.shape)
@@ -202,7 +206,31 @@ class Program:
             table = self.array((7,), self.pick(TYPES))
             self.define(f"tile.gather({table}, {index}, 2, mask={mask})", t.shape)
         else:
-            self.emit(f"tile.atomic_add({self.array((7,), 'int32')}, {index}, 1, mask={mask})")
+            table = self.array((7,), "int32", aligned=True)
+            self.emit(f"tile.atomic_add({table}, {index}, 1, mask={mask})")
+
+    def other_types(self, t):
+        type_ = self.pick(["bool", "uint8", "uint16", "uint32", "uint64", "complex64", "bfloat16"])
+        other, own = self.load(t.shape, type_), f"abs({t.name}).astype(lw.{type_})"
+        forms = ["({} + {})", "({} * {})", "({} == {})", "np.flip({}, 0) * {}"]
+        forms += ["({} ^ {})", "({} // {})", "({} << {})", "({} - {})"] * type_.startswith("u")
+        value = self.pick(forms).format(other, own)
+        if type_ != "bfloat16" and self.chance(0.4):
+            method = self.pick(["sum(-1, keepdims=True)", "cumsum(0)"])
+            value = f"({value}).{method} + {own}"
+        self.define(self.small(f"({value}).real"), t.shape)
+
+    def scattered(self, t):
+        size, mask = math.prod(t.shape), self.pick(["None", f"{t.name} != 1"])
+        array = f"{self.array((*GRID, size), 'int32', aligned=True)}[{BLOCK}]"
+        order = self.pick(["{0}", "-1 - {0}", "({0} + 5) % {1}"]).format(
+            f"tile.arange({size})", size
+        )
+        name = self.pick(["scatter", "atomic_add", "atomic_min", "atomic_max"])
+        indices, values = f"({order}).reshape({t.shape})", f"{t.name}.astype(np.int32)"
+        call = f"tile.{name}({array}, {indices}, {values}, mask={mask})"
+        self.emit(call) if name == "scatter" else self.define(call, t.shape)
+        self.define(f"tile.load({array}, 0, {size}).reshape({t.shape})", t.shape)
 
     def factor(self, shape, dtype):
         turned = self.chance(0.3)
@@ -335,30 +363,11 @@ class Program:
                 with self.inside(header):
                     self.update(carried)
 
-    def function(self):
-        name, scope = f"<program {id(self)}>", {"np": np, "lw": lw, "gpu": gpu, "tile": tile}
-        linecache.cache[name] = len(self.source), None, self.source.splitlines(True), name
-        exec(compile(self.source, name, "exec"), scope)
-        return scope["program"]
-
-
-def check_program(seed, place):
-    """Gives whether it fitted on the chip."""
-    program = Program(seed)
-    try:
-        check(place, program.function(), GRID, 3, *program.arrays, **program.options)
-    except Exception as error:
-        if isinstance(error, lw.CompileError) and "would fit" in str(error):
-            return False
-        error.add_note(f"{program.options}\n{program.source}")
-        raise
-    return True
-
-
-if __name__ == "__main__":
-    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-        for place in sys.argv[3:]:
-            try:
-                print(seed, place, "passed" if check_program(seed, place) else "too large")
-            except Exception:
-                print(seed, place, "FAILED", traceback.format_exc())
+    def check(self, place):
+        function = define(self.source, "program", {"np": np, "lw": lw, "gpu": gpu, "tile": tile})
+        try:
+            check(place, function, GRID, 3, *self.arrays, **self.options)
+        except lw.CompileError as error:
+            if "would fit" in str(error):
+                raise Unfit from error
+            raise

@@ -3,15 +3,14 @@
 The source suits both. Sums, products and the like are calls, so that Python can wrap them.
 """
 
-import linecache
 import operator
-import random
 from types import SimpleNamespace
 
 import numpy as np
 
 import lanewise as lw
 from lanewise import gpu
+from tests.fuzz.kit import LAYOUTS, Chooser, define, indented, laid_out
 
 EXTREMES = [2**30, 2**31 - 1, 2**31, 2**32, 2**32 + 1, 2**62, 2**63 - 1, -(2**31), -(2**63)]
 UFUNCS = {
@@ -24,25 +23,16 @@ ARRAYS = [("a[{}]", "len(a)"), ("b[{}]", "len(b)"), ("own[{}]", "4"), ("view[{}]
 ARRAYS += [("m[{}, -1]", "m.shape[0]"), ("m[0][{}]", "m.shape[1]")]
 
 
-def define(source, name, names):
-    file = f"<random kernel {hash(source)}>"
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    exec(compile(source, file, "exec"), names)
-    return names[name]
-
-
-class Writer:
+class Program(Chooser):
     """Most accesses are guarded and most guards are right, so proofs are often close calls."""
 
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.pick = self.random.choice
+        super().__init__(seed)
         self.variables = ["p", "q", "r"]
         self.counters = []
         self.wild = self.pick([0, 0, 0.05, 0.2])
-
-    def chance(self, odds):
-        return self.random.random() < odds
+        self.source = self.function()
+        self.layouts = [self.pick(["dense"] * 6 + LAYOUTS) for _ in "abm"]
 
     def atom(self):
         if self.chance(self.wild):
@@ -133,15 +123,23 @@ class Writer:
     def block(self, depth):
         return [line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth)]
 
-    def source(self):
+    def function(self):
         work = [*self.block(2), *self.block(3), "return mix(mix(mix(total, p), q), r)"]
         lines = ["p, q, r, total, fuel, view = i, 0, n, i, 30, a"]
         lines += ["own[:] = 3"] * any("own" in line for line in work) + work
         return "\n".join(["def body(i, a, b, m, n, w, own):", *indented(lines), ""])
 
-
-def indented(lines):
-    return ["    " + line for line in lines]
+    def check(self, place, count=5):
+        run = compiled(self.source).on(place)
+        for grid, block, *arrays, n, w in launches(self.seed, count):
+            arguments = *map(laid_out, arrays, self.layouts), n, w
+            out = np.zeros(grid * block, np.int64)
+            try:
+                run[grid, block](*arguments, out)
+                results = out.tolist()
+            except lw.KernelError:
+                results = None
+            assert results == interpreted(self.source, grid, block, *arguments), (block, arguments)
 
 
 def compiled(source):
@@ -193,16 +191,3 @@ def launches(seed, count):
             n, w = int(generator.choice([n, *EXTREMES])), generator.choice([w, 2**31 - 1, -(2**31)])
         grid, block = generator.integers(1, (3, 6 if launch % 2 == 0 else 20)).tolist()
         yield grid, block, a, b, m, n, np.int32(w)
-
-
-def check(seed, place, count=6):
-    source = Writer(seed).source()
-    run = compiled(source).on(place)
-    for grid, block, *arguments in launches(seed, count):
-        out = np.zeros(grid * block, np.int64)
-        try:
-            run[grid, block](*arguments, out)
-            results = out.tolist()
-        except lw.KernelError:
-            results = None
-        assert results == interpreted(source, grid, block, *arguments), (source, block, arguments)

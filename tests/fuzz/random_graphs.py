@@ -1,0 +1,252 @@
+"""Random array programs, as source text.
+
+Their values are small whole numbers, so that every order of summing gives
+the very same result, and any difference from NumPy is a fault.
+"""
+
+import math
+import re
+
+import numpy as np
+
+import lanewise as lw
+from tests.fuzz.kit import LAYOUTS, Chooser, laid_out, require_surroundings_intact
+
+SIZES = [1, 2, 3, 4, 6, 7, 12, 20, 33, 130]
+LARGE_SIZES = [1, 2, 5, 16, 64, 136, 300, 1100, 9000, 40_000]
+TYPES = ["float32", "float64", "int32", "int64", "float16", "int8", "int16", "complex64"]
+TYPES += ["uint8", "uint32", "uint64", "bool", "complex128"]
+# NumPy rounds each partial sum of a float16, which is exact up to here.
+LARGEST = 2**11
+
+
+class Program(Chooser):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.sizes = self.pick([SIZES] * 7 + [[0, *SIZES[:5]], LARGE_SIZES])
+        self.types = self.pick([[self.pick(TYPES[:4])], [self.pick(TYPES)], TYPES])
+        self.layouts = self.pick([["dense", "dense", "fortran"], LAYOUTS])
+        self.strategy = self.pick([None] * 5 + ["Distribute"])
+        self.most, self.numbers = 20_000 + 10 * max(self.sizes), np.random.default_rng(seed)
+        self.inputs, self.values, self.lines, self.fails = {}, {}, [], False
+        self._input(self._shape())
+        steps = self.random.randint(2, 10)
+        while len(self.lines) < steps and not self.fails:
+            self._step()
+        names = list(self.values)
+        results = dict.fromkeys([names[-1], *self.random.choices(names, k=self.pick(range(3)))])
+        lines = [*self.lines, f"return ({', '.join(results)},)"]
+        self.source = "".join(
+            [
+                *(
+                    f"# {n}: {how} {x.dtype}{list(x.shape)}\n"
+                    for n, (x, how) in self.inputs.items()
+                ),
+                f"def program(two, {', '.join(self.inputs)}):\n",
+                *(f"    {line}\n" for line in lines),
+            ]
+        )
+
+    def check(self, place):
+        exec(self.source, scope := {"np": np})
+        fused = lw.fuse(scope["program"], strategy=self.strategy).on(place)
+        # The second call is a replay, with another number.
+        for two in [2, 1][: 1 + (self.seed % 4 == 0)]:
+            ours, theirs = ([laid_out(*each) for each in self.inputs.values()] for _ in range(2))
+            try:
+                expected = scope["program"](two, *theirs)
+            except IndexError:
+                np.testing.assert_raises(lw.KernelError, fused, two, *ours)
+                return
+            for found, exact in zip([*fused(two, *ours), *ours], [*expected, *theirs], strict=True):
+                np.testing.assert_array_equal(found, exact, strict=True)
+            for each in ours:
+                require_surroundings_intact(each)
+
+    def _shape(self):
+        while True:
+            shape = self.random.choices(self.sizes, k=self.pick([1, 1, 2, 2, 2, 3, 3, 4]))
+            if math.prod(shape) <= self.most // 4:
+                return tuple(shape)
+
+    def _modest(self, others):
+        return [size for size in self.sizes if size * others <= self.most] or [1]
+
+    def _add(self, array):
+        name = f"a{len(self.inputs)}"
+        self.inputs[name] = array, self.pick(self.layouts)
+        return name
+
+    def _input(self, shape):
+        dtype = np.dtype(self.pick(self.types))
+        low, high = {"u": (0, 4), "b": (0, 2)}.get(dtype.kind, (-3, 4))
+        real, imaginary = self.numbers.integers(low, high, (2, *shape))
+        name = self._add(np.array(real + 1j * imaginary if dtype.kind == "c" else real, dtype))
+        self.values[name] = laid_out(*self.inputs[name])
+        return name
+
+    def _indices(self, shape, size):
+        dtype = self.pick([np.int64, np.int32, np.uint8 if size < 256 else np.uint32])
+        low = -size if np.dtype(dtype).kind == "i" else 0
+        return self._add(self.numbers.integers(low, size, shape).astype(dtype))
+
+    def _like(self, shape):
+        """A value that broadcasts to `shape`."""
+        fits = [name for name, value in self.values.items() if _broadcasts(value.shape, shape)]
+        if fits and self.chance(0.75):
+            return self.pick(fits)
+        own = tuple(self.pick([size, size, 1]) for size in shape)
+        return self._input(own[self.random.randrange(len(own) + 1) // 2 :])
+
+    def _slices(self, shape):
+        def one(size):
+            first, last = sorted(self.random.choices(range(size + 1), k=2))
+            parts = [f"{first}:{last + 1}", f"{first // 2}::2", "::-1", f"{last}:{first}:-3"]
+            return self.pick([":", ":", *parts[: 3 + (last > first)], str(first - size)])
+
+        return ", ".join([*map(one, shape), "..."])
+
+    def _reshaped(self, size):
+        shape = []
+        for _ in range(self.random.randrange(3)):
+            shape.append(
+                self.pick([n for n in range(1, min(size, 300) + 1) if size % n == 0] or [2])
+            )
+            size //= shape[-1]
+        return (*shape, size)
+
+    def _forms(self, x):
+        """Functions that each give an expression or a statement about `x`."""
+        pick, (shape, size) = self.pick, (self.values[x].shape, self.values[x].size)
+        rank = len(shape)
+        axis = self.random.randrange(max(rank, 1))
+        axes = tuple(self.random.sample(range(rank), self.random.randint(0, rank)))
+        before, keep = ":, " * axis, pick([True, False])
+
+        def like():
+            return pick([self._like(shape)] * 5 + ["two", "3"])
+
+        def indices():
+            return self._indices((pick(self._modest(size // shape[axis])),), shape[axis])
+
+        def assignment():
+            key = self._slices(shape)
+            value = self._like(eval(f"x[{key}]", {"x": self.values[x]}).shape)
+            return f"{x}[{key}] {pick(['=', '+=', '-='])} {pick([value, value, '2'])}"
+
+        def joining():
+            other = pick([x, f"-{x}", f"{x}.sum({axis}, keepdims=True)"])
+            return f"np.{pick(['concatenate', 'concatenate', 'stack'])}([{x}, {other}], {axis})"
+
+        def product():
+            width = pick(self._modest(max(shape[-1], size // max(shape[-1], 1))))
+            return f"{x} @ {self._input((shape[-1], width)[: pick([1, 2, 2, 2])])}"
+
+        def einsum():
+            own = "abcdefgh"[:rank]
+            result = "".join(own[each] for each in axes)
+            return (
+                f"np.einsum('{own},{own[axis]}z->{result}z', {x}, {self._input((shape[axis], 3))})"
+            )
+
+        def attention():
+            keys = self._input((shape[-1], 20))
+            scores = f"np.where(np.tri({shape[-2]}, 20, 3, bool), {x} @ {keys}, 0)"
+            return f"({scores} == {scores}.max(-1, keepdims=True)) @ {self._input((20, 6))}"
+
+        def padding():
+            widths = [(pick([0, 1, 5]), pick([0, 2])) for _ in shape]
+            mode = pick(["constant", "constant", "edge", "reflect", "wrap"])
+            return f"np.pad({x}, {widths}, {mode!r})"
+
+        def bad_lookup():
+            bad = self._add(np.array([0, pick([shape[axis], -shape[axis] - 1]), -1]))
+            return f"{x}[{before}{bad}]"
+
+        reductions = ["sum", "sum", "max", "min", "any", "all", "count_nonzero", "ptp"]
+        always = [
+            lambda: f"{x} {pick('+-*')} {like()}",
+            lambda: f"{x} {pick(['//', '%', '&', '|', '^', '<<', '>>'])} ({like()} % 3 + 1)",
+            lambda: f"({x} {pick(['<', '>=', '==', '!='])} {like()}) * {like()}",
+            lambda: f"np.maximum({x}, {like()}) % 5 - 2",
+            lambda: f"np.where({x} > 0, {like()}, -{x})",
+            lambda: f"np.clip({x}, {pick(['0', 'None', like()])}, 2)",
+            lambda: f"np.{pick(['conj', 'real', 'imag', 'square', 'logical_not'])}({x}).copy()",
+            lambda: f"abs({x}.real % 7).astype(np.{pick(self.types)})",
+            lambda: f"{x}.copy().reshape({self._reshaped(size)})",
+            lambda: f"np.{pick(reductions)}({x}, {axes}, keepdims={keep})",
+            lambda: f"{x} - {x}.{pick(['sum', 'max'])}({axes}, keepdims=True)",
+            lambda: f"{x}[{self._slices(shape)}]",
+            lambda: f"{x}.transpose({self.random.sample(range(rank), rank)})",
+            lambda: f"np.broadcast_to({x}, {(pick([2, 5]), *shape)}) + {like()}",
+            lambda: f"np.add({x}, {like()}, out={x})",
+            assignment,
+        ]
+        with_axes = [
+            lambda: f"{x}.cumsum({pick([axis, axis, None])})",
+            lambda: f"np.sign({x}.real).{pick(['prod', 'cumprod'])}({axis})",
+            lambda: f"{x}.{pick(['argmax', 'argmin'])}({pick([axis, axis, None])})",
+            lambda: f"np.diff({x}, {pick([1, 2])}, {axis})",
+            lambda: f"np.roll({x}, {pick([1, -2])}, {axis})",
+            lambda: f"np.repeat({x}, {pick([2, 3])}, {axis})",
+            lambda: f"np.tile({x}, {pick([2, (2, 1)])})",
+            lambda: f"np.lib.stride_tricks.sliding_window_view({x}, 3, {axis}).sum(-1)",
+            lambda: f"{x} * np.arange({shape[-1]}).astype({x}.dtype)",
+            product,
+            product,
+            joining,
+            joining,
+            padding,
+            einsum,
+        ]
+        with_elements = [
+            lambda: f"np.take({x}, {indices()}, {axis})",
+            lambda: f"np.take_along_axis({x}, {self._indices(shape, shape[axis])}, {axis})",
+            lambda: f"{x}[{before}{(i := indices())}] = {x}[{before}{i}[::-1]] + 1",
+            lambda: f"{x}[{before}1:] {pick(['=', '+='])} {x}[{before}:-1]",
+            *[lambda: f"np.tensordot({x}, {x} + 1, ({axes}, {axes}))"] * (size <= 2000),
+            *[bad_lookup] * self.chance(0.1),
+        ]
+        matrices = [
+            attention,
+            lambda: f"np.{pick(['tril', 'triu', 'trace'])}({x}, {pick([0, 1, -2])})",
+            lambda: f"{x}[{(i := self._indices((5,), min(shape[:2])))}, {i}[::-1]]",
+        ]
+        filled = (with_elements + matrices * (rank > 1)) * bool(size)
+        return always + (with_axes + filled) * bool(rank)
+
+    def _step(self):
+        x, name = self.pick(list(self.values)[-3:] * 3 + list(self.values)), f"v{len(self.lines)}"
+        text = self.pick(self._forms(x))()
+        if self.values[x].dtype.kind == "c" and re.search(r"(max|min|ptp)\(", text):
+            return  # Reductions refuse to order complex numbers.
+        is_statement = (text.startswith(f"{x}[") and "= " in text) or "out=" in text
+        line = text if is_statement else f"{name} = np.asarray({text})"
+        scope = {"np": np, "two": 2} | {n: x for n, (x, _) in self.inputs.items()} | self.values
+        if is_statement and max(map(_magnitude, self.values.values())) > LARGEST / 2:
+            return
+        try:
+            with np.errstate(all="raise"):
+                exec(line, scope)
+        except IndexError:
+            if text.startswith(f"{x}[") and text.endswith(f"a{len(self.inputs) - 1}]"):
+                self.values[name], self.fails = None, True
+                self.lines.append(line)
+            return
+        except (TypeError, ValueError, OverflowError, FloatingPointError):
+            return
+        if not is_statement:
+            value = scope[name]
+            if value.size > self.most or value.ndim > 6 or _magnitude(value) > LARGEST:
+                return
+            self.values[name] = value
+        self.lines.append(line)
+
+
+def _magnitude(array):
+    return abs(array.astype(complex)).max(initial=0)
+
+
+def _broadcasts(shape, wanted):
+    fitting = (own in (1, size) for own, size in zip(shape[::-1], wanted[::-1], strict=False))
+    return len(shape) <= len(wanted) and all(fitting)
