@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lanewise.backends.nvidia import toolkit
 from lanewise.cli.main import main
 from lanewise.runtime import places
 
@@ -94,3 +95,20 @@ def _owner(item):
     if not isinstance(item, np.ndarray):
         return None
     return item.base if isinstance(item.base, np.ndarray) else item
+
+
+def linking_machine_code(folder, *architectures):
+    """A file whose kernel `doubled` links, for each target, a cubin of its own."""
+    (folder / "twice.ptx").write_text(TWICE)
+    for each in architectures:
+        command = [toolkit.program("ptxas", ""), "-c", f"-arch={each}", "twice.ptx", "-o", each]
+        subprocess.run(command, cwd=folder, check=True)
+    builds = {each: (folder / each).read_bytes() for each in architectures}
+    (file := folder / "machine_code.py").write_text(
+        "import lanewise as lw\n"
+        f"link = lambda target: lw.Binary({builds!r}[target.name])\n"
+        "twice = lw.extern('twice', lw.float32, [lw.float32], [link])\n"
+        "@lw.kernel\ndef doubled(x: lw.Array[lw.float32, 1]):\n"
+        "    x[lw.gpu.global_id(0)] = twice(x[lw.gpu.global_id(0)])\n"
+    )
+    return file

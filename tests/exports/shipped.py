@@ -70,6 +70,16 @@ def parts(v):
     return v, doubled, TABLE, len(v), doubled, v[::2]
 
 
+@lw.fuse
+def namesakes(w):
+    return {"a_0": w + 1, "a": [w + 2]}
+
+
+@lw.fuse
+def twin_keys(w):
+    return {1: w + 1, "1": w + 2}
+
+
 @lw.kernel
 def größe(register: int, NULL: Floats, double: float, λ: lw.float32):
     NULL[gpu.global_id(0)] = register + double + λ

@@ -24,6 +24,7 @@ from tests.exports.export_kit import (
     Library,
     build,
     export,
+    linking_machine_code,
 )
 from tests.machine import GPUS
 
@@ -54,8 +55,8 @@ def call(folder, target):
 
 @pytest.fixture(scope="module")
 def fused(tmp_path_factory, target):
-    likes = *LIKES, "v=float32[4]", "v=int64[6]"
-    return Library("layer,shift,parts", tmp_path_factory.mktemp("fused"), target, likes)
+    likes = *LIKES, "v=float32[4]", "v=int64[6]", "w=float32[3]"
+    return Library("layer,shift,parts,namesakes", tmp_path_factory.mktemp("fused"), target, likes)
 
 
 def floats(*shape):
@@ -215,6 +216,12 @@ def test_only_new_arrays_and_constants_are_results(fused, name, v):
         np.testing.assert_array_equal(found, expected)
 
 
+def test_results_with_one_name_are_both_written(fused):
+    w, (first, second) = floats(3), np.zeros((2, 3), np.float32)
+    assert fused("namesakes", None, w, first, second) == DONE
+    np.testing.assert_array_equal([first, second], [w + 1, w + 2])
+
+
 def test_a_first_call_can_be_captured_in_a_graph(torch_cuda, tmp_path):
     torch, own = torch_cuda, places.device("cuda:0").target.name
     library = Library("layer", tmp_path, own, LIKES[:1]).library
@@ -289,6 +296,15 @@ def test_linked_code_clusters_and_workspaces(cuda, tmp_path):
         np.testing.assert_array_equal(running, long.cumsum())
 
 
+def test_linked_machine_code(cuda, tmp_path):
+    own = places.device("cuda:0").target.name
+    call = Library("doubled", tmp_path / "out", own, file=linking_machine_code(tmp_path, own))
+    x = floats(100)
+    expected = 2 * x
+    assert call("doubled_over", Dims(100), None, x, 100) == DONE
+    np.testing.assert_array_equal(x, expected)
+
+
 def test_a_gpu_that_no_image_is_for(cuda, tmp_path):
     if places.device("cuda:0").target.name.startswith("sm_12"):
         pytest.skip("needs an older GPU")
@@ -307,6 +323,8 @@ def test_what_cannot_be_exported(tmp_path, capsys, monkeypatch):
     ]:
         assert export("f", tmp_path / "out", targets, file=file) == 1
         assert words in capsys.readouterr().err
+    assert export("twin_keys", tmp_path / "out", "cpu", ["w=float32[3]"]) == 1
+    assert "a dict with the keys [1, '1']" in capsys.readouterr().err
     monkeypatch.setenv("CC", str(tmp_path / "missing"))
     assert export("saxpy", tmp_path / "out", "cpu") == 1
     assert "needs a C compiler" in capsys.readouterr().err

@@ -8,7 +8,7 @@ import pytest
 import lanewise as lw
 from lanewise.backends.nvidia import toolkit
 from lanewise.diagnostics import sites
-from tests.exports.export_kit import HERE, LIKES, STRICT, TWICE, build, export
+from tests.exports.export_kit import HERE, LIKES, STRICT, TWICE, build, export, linking_machine_code
 from tests.machine import GPUS
 
 EXPORTS = {
@@ -161,3 +161,12 @@ def test_linked_ptx_is_part_of_every_image(ptxas, tmp_path):
     assert all("add.f32" in each.read_text() for each in (tmp_path / "out").glob("*.sm_90.*.ptx"))
     assert len([*(tmp_path / "out").glob("*.ptx")]) >= 1
     build("-std=c99", *STRICT, "-fsyntax-only", tmp_path / "out" / "2 größen.c")
+
+
+def test_linked_machine_code_has_cubins_alone(ptxas, tmp_path):
+    file, out = linking_machine_code(tmp_path, "sm_80", "sm_90a"), tmp_path / "out"
+    assert export("doubled", out, "sm_80 sm_90a", file=file) == 0
+    found = {(each.suffixes[-3], each.suffix) for each in out.glob("*.*.*.*.*")}
+    assert found == {(".sm_80", ".cubin"), (".sm_90a", ".cubin")}
+    assert "as PTX" not in (out / "doubled.c").read_text()
+    build("-std=c99", *STRICT, "-fsyntax-only", out / "doubled.c")

@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ class Temporary(NamedTuple):
     shape: Shape
     zeroed: bool = False
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 class Routine(NamedTuple):
     """A kernel's compiled variants, of which `Package.choose` picks one for each launch."""
@@ -76,6 +81,10 @@ class Routine(NamedTuple):
     shared_bytes: int  # The most dynamic shared memory that a launch can ask for.
     needs: tuple[str, ...] = ()  # What a launch cannot do without, in words.
     otherwise: Routine | None = None  # To try, on a fresh record, if this one refuses a launch.
+
+    def chain(self) -> list[Routine]:
+        """This one, and those that stand behind it."""
+        return [self, *(self.otherwise.chain() if self.otherwise else ())]
 
 
 class Launch(NamedTuple):
@@ -109,6 +118,31 @@ class Case(NamedTuple):
     # Lists and dicts of `Passed`, `Fixed`, `Derived`, `Baked` and `Temporary`.
     result: Any = None
     overlaps: Sequence[Overlap] = ()
+
+    @property
+    def returns(self) -> bool:
+        return self.result not in (None, Fixed(None))
+
+    def results(self) -> list[tuple[str, Any]]:
+        """The parts of `result` that are not None, each with a name that may not be unique."""
+        return list(_parts(self.result, "result"))
+
+    def lifetimes(self) -> dict[Temporary, tuple[int, int]]:
+        """The first and the last launch that use each."""
+        found: dict[Temporary, tuple[int, int]] = {}
+        for step, launch in enumerate(self.launches):
+            for source, _ in launch.addresses.values():
+                if isinstance(source, Temporary):
+                    found[source] = found.get(source, (step,))[0], step
+        return found
+
+
+def _parts(item: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(item, list | dict):
+        for key, each in item.items() if isinstance(item, dict) else enumerate(item):
+            yield from _parts(each, f"{name}_{key}")
+    elif item not in (None, Fixed(None)):
+        yield name, item
 
 
 class Function(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends.strands.outcomes import check_outcome
-from lanewise.diagnostics import KernelError, LaunchError
+from lanewise.diagnostics import CompileError, KernelError, LaunchError
 from lanewise.diagnostics.sites import Field, Formatted, Site, Template
 from lanewise.targets import launch_record
 
@@ -67,6 +67,17 @@ class Text(ABC):
             return [part]
         name = np.dtype(field.scalar_type).name
         return ["np.", part, "_"] if name == "bool" else [f"np.{name}(", part, ")"]
+
+    def dtype_of(self, field: Field, language: str) -> np.dtype[Any]:
+        """It refuses those that few languages have."""
+        dtype: np.dtype[Any] = np.dtype(field.scalar_type)
+        if dtype.kind not in "biuf" or (dtype.kind == "f" and dtype.itemsize < 4):
+            raise CompileError(
+                f"{language} cannot show this {dtype.name}.",
+                "Convert it with float(), or give its .real and .imag.",
+                self.site.location,
+            )
+        return dtype
 
     @abstractmethod
     def number(self, field: Field, spell: Any) -> dict[str, Any]:

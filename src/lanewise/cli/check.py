@@ -6,8 +6,9 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from lanewise.cli import loading, tables
+from lanewise.cli import loading
 from lanewise.diagnostics import UnsupportedFeature
+from lanewise.display import tables
 from lanewise.kernels import checking
 from lanewise.kernels.checking import Verdict
 from lanewise.targets import all_targets

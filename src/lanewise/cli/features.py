@@ -6,7 +6,7 @@ import json
 from argparse import Namespace
 
 from lanewise.backends.protocols import Gpu
-from lanewise.cli import tables
+from lanewise.display import tables
 from lanewise.runtime import places
 from lanewise.targets import all_targets, registry
 

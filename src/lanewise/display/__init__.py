@@ -1,1 +1,1 @@
-"""What a notebook shows: escaped HTML, and pictures of layouts. It knows only `layout`."""
+"""What users are shown: tables, escaped HTML, and pictures of layouts. It knows only `layout`."""

@@ -293,7 +293,7 @@ class _Call:
             item = {each.name: getattr(item, each.name) for each in dataclasses.fields(item)}
         if hasattr(item, "_asdict"):
             item = item._asdict()
-        if isinstance(item, dict):
+        if isinstance(item, dict) and len({*map(str, item)}) == len(item):
             return {str(key): self._plain(each) for key, each in item.items()}
         if isinstance(item, tuple | list):
             return [self._plain(each) for each in item]
@@ -301,10 +301,11 @@ class _Call:
             item, str | int | float | np.integer | np.floating | np.bool_
         ):
             return Fixed(item.item() if isinstance(item, np.generic) else item)
+        shown = f"a dict with the keys {list(item)}" if isinstance(item, dict) else repr(item)
         raise CompileError(
-            f"An exported function cannot return {item!r}.",
-            "Return arrays, real numbers and strings, alone or in tuples, lists, dicts and "
-            "dataclasses.",
+            f"An exported function cannot return {shown}.",
+            "Return arrays, real numbers and strings, alone or in tuples, lists, dataclasses and "
+            "dicts whose keys differ as text.",
             self.exporter.where,
         )
 

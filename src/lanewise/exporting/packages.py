@@ -12,12 +12,12 @@ from pathlib import Path
 from lanewise.backends import backend_for
 from lanewise.backends.exports import Files, Function, Package
 from lanewise.backends.protocols import Backend
-from lanewise.diagnostics import CompileError, LanewiseError, Location
+from lanewise.diagnostics import CompileError, LanewiseError
 from lanewise.exporting import fused, kernels
 from lanewise.exporting.collecting import Collection
 from lanewise.exporting.examples import Example, examples_for, parameters_of
 from lanewise.fusion.decorator import Fused
-from lanewise.fusion.tracing.recording import location_in
+from lanewise.fusion.tracing.recording import location_of
 from lanewise.kernels.kernel import Kernel, kernel_of
 from lanewise.targets import Target
 
@@ -33,8 +33,7 @@ def exportable(item: object) -> Kernel | Fused | None:
 def _function(
     name: str, item: Kernel | Fused, likes: Sequence[Like], collection: Collection
 ) -> Function:
-    code = getattr(item.function, "__code__", None)
-    where: Location | None = code and location_in(code, 0, None)
+    where = location_of(item.function)
     names = {each.name for each in parameters_of(item.function)}
     cases: list[list[Example]] = []
     for like in [each for each in likes if names & each.keys()] or [{}]:

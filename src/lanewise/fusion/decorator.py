@@ -18,7 +18,7 @@ from lanewise.fusion.plans import Plan, traced_call
 from lanewise.fusion.replays import Replay, device_for, never_matches, replay_for
 from lanewise.fusion.script import MISSED
 from lanewise.fusion.strategies.choice import STRATEGIES
-from lanewise.fusion.tracing.recording import ACTIVE, location_in
+from lanewise.fusion.tracing.recording import ACTIVE, location_of
 from lanewise.fusion.tracing.trace import Trace
 from lanewise.kernels.options import changed_options
 from lanewise.kernels.placing import Placed
@@ -115,8 +115,7 @@ class Fused(Placed):
                 self._warned.add(place)
 
     def _for_the_user(self, error: LanewiseError) -> LanewiseError:
-        if code := getattr(self.function, "__code__", None):
-            error.locate(location_in(code, 0, None))
+        error.locate(location_of(self.function))
         return error.with_traceback(None)
 
     def explain(self, *arguments: Any, target: str | Target | None = None, **keywords: Any) -> Plan:

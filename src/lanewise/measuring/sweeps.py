@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from lanewise.display import html
+from lanewise.display import html, tables
 from lanewise.kernels.timing import duration
 from lanewise.measuring.measurements import Measurement, with_prefix
 
@@ -54,8 +54,7 @@ class Sweep:
 
     def __repr__(self) -> str:
         heading, rows = self._table()
-        widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
-        return "\n".join("  ".join(map(str.rjust, row, widths)) for row in (heading, *rows))
+        return tables.render([heading, *rows], pad=str.rjust)
 
     def _draw(self, axes: Any, metric: str) -> None:
         from matplotlib.ticker import EngFormatter, NullLocator

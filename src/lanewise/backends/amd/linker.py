@@ -5,12 +5,11 @@ from __future__ import annotations
 import importlib.util
 import os
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from lanewise.backends import tools
 from lanewise.diagnostics import CompileError
 
 
@@ -33,10 +32,4 @@ def _command() -> list[str]:
 def link(generate: Callable[[], bytes]) -> bytes:
     """The object is asked for only once a linker has been found."""
     command = [*_command(), "-shared", "--no-undefined", "kernel.o", "-o", "kernel.hsaco"]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.o").write_bytes(generate())
-        done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
-        if done.returncode:
-            details = done.stderr.decode(errors="replace").strip()
-            raise CompileError(f"{command[0]} could not link the kernel:\n{details}")
-        return Path(folder, "kernel.hsaco").read_bytes()
+    return tools.run("link the kernel", {"kernel.o": generate()}, command, made="kernel.hsaco")

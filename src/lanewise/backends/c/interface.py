@@ -64,15 +64,6 @@ def _element_type(dtype: DType) -> str:
     return "void" if dtype.narrow_float or dtype.kind == "c" else _number_type(dtype)
 
 
-def leaves(item: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
-    """The parts of a function's result, each with a name."""
-    if isinstance(item, list | dict):
-        for key, each in item.items() if isinstance(item, dict) else enumerate(item):
-            yield from leaves(each, f"{path}_{key}")
-    elif item is not None and item != Fixed(None):
-        yield path, item
-
-
 class Entry:
     """One case of one function. Its arrays are the caller's arguments, and then the results."""
 
@@ -80,7 +71,7 @@ class Entry:
         self.name, self.function = name, function
         self.arrays: list[ArrayParameter] = []
         self.positions: dict[int, int] = {}  # From an argument's position to its array's.
-        self.results: dict[str, int] = {}  # The same from the name of a result.
+        self.results: dict[int, int] = {}  # The same from a result's.
         self._names, self._parameters, self._notes = Names(), list[str](), list[str]()
         self._views: list[str] = []
         self._values: dict[int, list[str]] = {}
@@ -127,7 +118,7 @@ class Entry:
 
     def _add_results(self, package: Package) -> None:
         seen: dict[Any, str] = {}
-        for name, item in leaves(self._case.result):
+        for position, (name, item) in enumerate(self._case.results()):
             if isinstance(item, Fixed):
                 self._notes.append(f"{name} is always {item.value!r}")
             elif isinstance(item, Passed):
@@ -141,15 +132,14 @@ class Entry:
             else:
                 seen[type(item), item] = name
                 made = package.arrays[item.number] if isinstance(item, Baked) else item
-                self.results[name] = self._add_array(
+                self.results[position] = self._add_array(
                     ArrayParameter(name, made.dtype, made.shape, True)
                 )
 
     def outputs(self, case: Case) -> Iterator[tuple[Temporary | Baked, int]]:
         """What `case` leaves in the arrays that are results."""
-        for name, item in leaves(case.result):
-            if name in self.results:
-                yield item, self.results[name]
+        results = case.results()
+        return ((results[position][1], at) for position, at in self.results.items())
 
     def _expression(self, number: Number) -> str:
         if isinstance(number, Passed):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lanewise.backends.c.interface import Entry
@@ -13,39 +12,14 @@ from lanewise.backends.exports import Baked, Case, Launch, Passed, Routine, Temp
 _ALIGNMENT = 256
 
 
-def chain(routine: Routine | None) -> Iterator[Routine]:
-    while routine:
-        yield routine
-        routine = routine.otherwise
-
-
-def programs_of(launch: Launch) -> list[int]:
-    routines = *chain(launch.by_grid), *chain(launch.by_extent)
-    return [number for each in routines for number in each.variants]
-
-
-def _bytes(temporary: Temporary) -> int:
-    return math.prod(temporary.shape) * temporary.dtype.itemsize
-
-
-def _lifetimes(case: Case) -> dict[Temporary, tuple[int, int]]:
-    """The first and the last launch that use each."""
-    found: dict[Temporary, tuple[int, int]] = {}
-    for step, launch in enumerate(case.launches):
-        for source, _ in launch.addresses.values():
-            if isinstance(source, Temporary):
-                found[source] = found.get(source, (step,))[0], step
-    return found
-
-
 def _offsets(lifetimes: dict[Temporary, tuple[int, int]]) -> dict[Temporary, int]:
     """Each takes the lowest gap among those that are alive when it is first used."""
     offsets: dict[Temporary, int] = {}
     for temporary, (first, _) in lifetimes.items():
         start = 0
         for other in sorted(offsets, key=offsets.__getitem__):
-            if lifetimes[other][1] >= first and offsets[other] < start + _bytes(temporary):
-                start = max(start, -(-(offsets[other] + _bytes(other)) // _ALIGNMENT) * _ALIGNMENT)
+            if lifetimes[other][1] >= first and offsets[other] < start + temporary.nbytes:
+                start = max(start, -(-(offsets[other] + other.nbytes) // _ALIGNMENT) * _ALIGNMENT)
         offsets[temporary] = start
     return offsets
 
@@ -61,7 +35,7 @@ class Plan:
         outputs = list(entry.outputs(case))
         self._results = {item: at for item, at in outputs if isinstance(item, Temporary)}
         self._copies = [(baked[item.number], at) for item, at in outputs if isinstance(item, Baked)]
-        self._lifetimes = _lifetimes(case)
+        self._lifetimes = case.lifetimes()
         self._offsets = _offsets(
             {each: span for each, span in self._lifetimes.items() if each not in self._results}
         )
@@ -70,7 +44,7 @@ class Plan:
         """The launches, the constants that are results, and the bytes of scratch memory."""
         launches = map(self._launch, range(len(self._case.launches)), self._case.launches)
         copies = (braces(*each) for each in self._copies)
-        scratch = max((at + _bytes(each) for each, at in self._offsets.items()), default=0)
+        scratch = max((at + each.nbytes for each, at in self._offsets.items()), default=0)
         counted = self._data.counted
         return (
             f"{counted('lanewise_launch', launches)}, {counted('lanewise_copy', copies)}, {scratch}"
@@ -93,7 +67,7 @@ class Plan:
         for word, passed in launch.shapes.items():
             fills.append(braces(word, "LANEWISE_FROM_SHAPE", entry.positions[passed.position], 0))
         zeros = (
-            braces(self._offsets[each], _bytes(each))
+            braces(self._offsets[each], each.nbytes)
             for each, (first, _) in self._lifetimes.items()
             if each.zeroed and first == step
         )
@@ -102,9 +76,13 @@ class Plan:
             len(launch.words),
             data.counted("lanewise_fill", fills),
             data.counted("lanewise_span", zeros),
-            data.counted("lanewise_routine", map(self._routine, chain(launch.by_grid))),
-            data.counted("lanewise_routine", map(self._routine, chain(launch.by_extent))),
+            self._routines(launch.by_grid),
+            self._routines(launch.by_extent),
         )
+
+    def _routines(self, first: Routine | None) -> str:
+        rows = map(self._routine, first.chain() if first else ())
+        return self._data.counted("lanewise_routine", rows)
 
     def _routine(self, routine: Routine) -> str:
         programs = self._data.words(self._programs[each] for each in routine.variants)

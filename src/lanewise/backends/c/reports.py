@@ -19,13 +19,7 @@ _SPEC = re.compile(r"([<>]?)([-+ ]?)(0?)(\d{0,3})(\.\d{1,2})?([dxXoeEfFgG]?)")
 
 class _Text(messages.Text):
     def number(self, field: Field, spell: Any) -> dict[str, Any]:
-        dtype = np.dtype(field.scalar_type)
-        if dtype.kind not in "biuf" or (dtype.kind == "f" and dtype.itemsize < 4):
-            raise CompileError(
-                f"C cannot show this {dtype.name}.",
-                "Convert it with float(), or give its .real and .imag.",
-                self.site.location,
-            )
+        dtype = self.dtype_of(field, "C")
         longest = messages.longest_single(spell) if dtype == np.float32 else None
         return {"word": next(self.words), "dtype": dtype, "longest": longest or 0}
 

@@ -38,6 +38,12 @@ def location_in(code: CodeType, offset: int, caller: Location | None) -> Locatio
     return Location(source, span, caller)
 
 
+def location_of(function: object) -> Location | None:
+    """Where it is defined, if it is a plain function."""
+    code = getattr(function, "__code__", None)
+    return location_in(code, 0, None) if code else None
+
+
 class Input(NamedTuple):
     """An array that the kernels read from outside."""
 

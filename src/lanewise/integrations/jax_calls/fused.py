@@ -21,7 +21,7 @@ from lanewise.fusion.kernels import kernel_for
 from lanewise.fusion.plans import Plan, Step, form_of
 from lanewise.fusion.replays import Replay
 from lanewise.fusion.script import Script
-from lanewise.fusion.tracing.recording import Input, location_in
+from lanewise.fusion.tracing.recording import Input, location_of
 from lanewise.fusion.tracing.trace import Trace
 from lanewise.fusion.writing.source import Workspace
 from lanewise.integrations.jax_calls import primitive
@@ -52,9 +52,10 @@ class _Call:
 
     def __init__(self, fused: Fused, traced: Trace) -> None:
         self.strategy, self.options, self.place = fused.strategy, fused.options, fused.place
-        self.name, self.location = getattr(fused, "__name__", "function"), None
-        if code := getattr(fused.function, "__code__", None):
-            self.location = location_in(code, 0, None)
+        self.name, self.location = (
+            getattr(fused, "__name__", "function"),
+            location_of(fused.function),
+        )
         recording = copy.copy(traced.recording)
         recording.inputs = [e._replace(item=None, view=_dense(e.view)) for e in recording.inputs]
         self.traced, self.variables = traced._replace(recording=recording), list(recording.numbers)

@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import cast
 
-from lanewise.backends import messages
+from lanewise.backends import messages, tools
 from lanewise.backends.c import spelling
 from lanewise.backends.c.interface import Entry
 from lanewise.backends.c.sources import Sources, part
@@ -77,29 +74,23 @@ def _object(program: Program, symbol: str) -> bytes:
 
 def _compiler() -> list[str]:
     command = shlex.split(os.environ.get("CC") or "cc")
-    if not command or not shutil.which(command[0]):
+    if not command or not (program := shutil.which(command[0])):
         raise CompileError(
             "An export for the CPU needs a C compiler, and none was found.",
             "Install GCC or Clang, or name one in the environment variable CC.",
         )
-    return command
+    return [program, *command[1:]]
 
 
 def _merged(source: str, objects: Sequence[bytes]) -> bytes:
-    compiler, names = _compiler(), [f"kernel{number}.o" for number in range(len(objects))]
-    steps = (
-        ["-std=c99", "-O2", "-fPIC", "-c", "calls.c", "-o", "calls.o"],
-        ["-r", "-nostdlib", "calls.o", *names, "-o", "whole.o"],
+    compiler, kernels = _compiler(), {f"kernel{at}.o": each for at, each in enumerate(objects)}
+    return tools.run(
+        "make the object",
+        {"calls.c": source.encode(), **kernels},
+        [*compiler, "-std=c99", "-O2", "-fPIC", "-c", "calls.c", "-o", "calls.o"],
+        [*compiler, "-r", "-nostdlib", "calls.o", *kernels, "-o", "whole.o"],
+        made="whole.o",
     )
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in zip(["calls.c", *names], [source.encode(), *objects], strict=True):
-            Path(folder, name).write_bytes(content)
-        for step in steps:
-            done = subprocess.run([*compiler, *step], cwd=folder, capture_output=True, check=False)
-            if done.returncode:
-                log = done.stderr.decode(errors="replace").strip()
-                raise CompileError(f"{shlex.join(compiler)} could not make the object:\n{log}")
-        return Path(folder, "whole.o").read_bytes()
 
 
 def files(package: Package) -> Files:

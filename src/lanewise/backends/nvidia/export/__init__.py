@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from lanewise.backends.c import spelling
 from lanewise.backends.c.interface import Entry
-from lanewise.backends.c.plans import chain, programs_of
 from lanewise.backends.c.sources import Sources, part
 from lanewise.backends.c.spelling import braces, string
 from lanewise.backends.c.translating import translated
@@ -73,7 +72,7 @@ class _CudaSources(Sources):
     def plans(self, cases: Sequence[tuple[Package, Case]], entry: Entry) -> Iterator[str]:
         for image in self.images:
             for package, case in (each for each in cases if each[0] is image.package):
-                used = [number for launch in case.launches for number in programs_of(launch)]
+                used = list(_programs_of(case))
                 if not all(map(image.code, used)):
                     continue
                 numbers = [-1] * len(package.programs)
@@ -139,6 +138,12 @@ class _CudaSources(Sources):
         return "\n".join(lines)
 
 
+def _programs_of(case: Case) -> Iterator[int]:
+    for launch in case.launches:
+        for first in filter(None, (launch.by_grid, launch.by_extent)):
+            yield from (number for routine in first.chain() for number in routine.variants)
+
+
 def _is_portable(package: Package) -> bool:
     """The PTX of any other target runs only where its cubin does."""
     return not nvidia.Architecture.parse(package.target.name).suffix
@@ -146,7 +151,7 @@ def _is_portable(package: Package) -> bool:
 
 def _least_shared(package: Package, case: Case) -> int:
     """What a device must have for the last resort of every launch."""
-    last = (list(chain(launch.by_grid))[-1].variants[-1] for launch in case.launches)
+    last = (launch.by_grid.chain()[-1].variants[-1] for launch in case.launches)
     return max((package.footprints[number].shared_bytes for number in last), default=0)
 
 

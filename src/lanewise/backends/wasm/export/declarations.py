@@ -110,8 +110,7 @@ def _method(function: exports.Function, case: exports.Case, package: exports.Pac
             notes.insert(0, f"@param {name} {note}")
     if function.kind != "fused":
         parts.insert(0, f"{free_name('launch')}: {_geometry(function)}")
-    is_void = case.result is None or case.result == exports.Fixed(None)
-    result = "void" if is_void else _result_type(case.result, case, package)
+    result = _result_type(case.result, case, package) if case.returns else "void"
     lines = [*function.summary.replace("*/", "*\\/").splitlines(), *notes]
     comment = ["  /**", *(f"   * {line}".rstrip() for line in lines), "   */"] * bool(lines)
     # Unquoted, `new` would declare a constructor.

@@ -4,21 +4,13 @@ from __future__ import annotations
 
 import array
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lanewise.backends.wasm.export.kinds import array_class, is_number
 from lanewise.extend import CompileError, DType, exports
 
 _ALIGNMENT = 16
-
-
-def temporaries_in(item: Any) -> Iterator[int]:
-    if isinstance(item, exports.Temporary):
-        yield item.number
-    elif isinstance(item, dict | list):
-        for each in item.values() if isinstance(item, dict) else item:
-            yield from temporaries_in(each)
 
 
 class Description:
@@ -51,17 +43,13 @@ class Description:
 
     def _case(self, case: exports.Case) -> dict[str, Any]:
         launches = list(map(self._launch, case.launches))
-        last_uses = {
-            index: described
-            for launch, described in zip(case.launches, launches, strict=True)
-            for index in temporaries_in([source for source, _ in launch.addresses.values()])
-        }
-        for index in sorted(last_uses.keys() - set(temporaries_in(case.result))):
-            last_uses[index].setdefault("releases", []).append(index)
+        returned = [item for _, item in case.results()]
+        for temporary, (_, last) in case.lifetimes().items():
+            if temporary not in returned:
+                launches[last].setdefault("releases", []).append(temporary.number)
         found = {"parameters": list(map(self._parameter, case.parameters)), "launches": launches}
         overlaps = [{"written": a, "other": b, "copyWillDo": will} for a, b, will in case.overlaps]
-        returns = case.result is not None and case.result != exports.Fixed(None)
-        optional = {"overlaps": overlaps, "result": returns and self._result(case.result)}
+        optional = {"overlaps": overlaps, "result": case.returns and self._result(case.result)}
         return found | {key: item for key, item in optional.items() if item}
 
     def _parameter(self, parameter: exports.ArrayParameter | exports.NumberParameter) -> Any:
@@ -104,9 +92,8 @@ class Description:
                 return {"operation": operation, "operands": list(map(self._source, operands))}
             case exports.Baked(index):
                 return {"baked": self._place(self._package.arrays[index].content)}
-        index, dtype, shape, zeroed = source
-        found = {"temporary": index, "bytes": math.prod(shape) * dtype.itemsize}
-        return {**found, "zeroed": True} if zeroed else found
+        found = {"temporary": source.number, "bytes": source.nbytes}
+        return {**found, "zeroed": True} if source.zeroed else found
 
     def _result(self, item: Any) -> dict[str, Any]:
         if isinstance(item, list):

@@ -7,23 +7,17 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends.wasm.export.kinds import ARRAY_CLASSES
-from lanewise.extend import CompileError, Field, Site, messages
+from lanewise.extend import Field, Site, messages
 
-_STYLES = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
+_STYLES = {"b": "bool", "f": "float"}
 
 
 class _Text(messages.Text):
     def number(self, field: Field, spell: Any) -> dict[str, Any]:
-        dtype = np.dtype(field.scalar_type)
-        if dtype.kind not in _STYLES or (dtype.kind == "f" and dtype.itemsize < 4):
-            raise CompileError(
-                f"JavaScript cannot show this {dtype.name}.",
-                "Convert it with float(), or give its .real and .imag.",
-                self.site.location,
-            )
+        dtype = self.dtype_of(field, "JavaScript")
         read = f"get{ARRAY_CLASSES[dtype.name].removesuffix('Array')}"
         part: dict[str, Any] = {"word": next(self.words), "read": read}
-        if dtype.kind in "bf":
+        if dtype.kind in _STYLES:
             part["style"], self.is_formatted = _STYLES[dtype.kind], True
         if dtype == np.float32 and (longest := messages.longest_single(spell)):
             part |= {"isSingle": True, "longest": longest}
