@@ -42,6 +42,18 @@ def test_types_promote_as_in_torch(device):
     check(mixed, whole, (whole * 20).to(torch.uint8), whole.half() / 4, wide)
 
 
+def test_powers_have_torchs_special_cases(device):
+    def powers(x, whole):
+        return *(x**each for each in (0.5, -0.5, -1, -2)), whole[:, None] ** whole, 2**whole
+
+    x = torch.tensor([-0.0, 0.0, -torch.inf, torch.inf, -2, 3], device=device)
+    check(powers, x, torch.arange(-3, 4, device=device))
+
+
+def test_a_factor_with_no_axes_keeps_its_range():
+    check(lambda x, s: (x * s, x / s), torch.tensor([0.5, -0.01]).half(), torch.tensor(1e5))
+
+
 def test_results_have_eager_strides(device):
     images = torch.randn(2, 3, 4, 5, device=device).to(memory_format=torch.channels_last)
     check(lambda x: (x + 1, (x * 2).permute(3, 0, 2, 1)[1:], x.contiguous()), images)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lanewise.frontend.dtypes import FLOAT32, DType
 from lanewise.fusion.numpy_api import creation, elementwise
 from lanewise.fusion.tracing.scalars import is_scalar, plain
 from lanewise.fusion.writing.library import roughly
@@ -35,12 +36,19 @@ _LOG2_TAIL: tuple[float, ...] = (
 _LOG2_TAIL += (6.2580053e-05, -1.8809785e-06)
 
 
-def _in_result_type(names: str, function: Callable[..., Any]) -> None:
-    """Torch converts the operands of these to the type of the result."""
+def _in_result_type(names: str, function: Callable[..., Any], scales: bool = False) -> None:
+    """Torch converts the operands of these to the type of the result.
+
+    One that `scales` by a tensor with no axes does not, if that type is narrow.
+    """
+
+    def converted(item: Any, dtype: DType) -> Any:
+        is_factor = scales and dtype.narrow_float and not is_scalar(item) and not item.ndim
+        return typed(item, FLOAT32 if is_factor and item.element is not dtype else dtype)
 
     @operation(names, Sort.POINTWISE)
     def body(call: Call, *operands: Any, **keywords: Any) -> Any:
-        given = (None if each is None else typed(each, call.dtype) for each in operands)
+        given = (None if each is None else converted(each, call.dtype) for each in operands)
         if "alpha" in keywords:
             keywords["alpha"] = typed(keywords["alpha"], call.dtype)
         return function(*given, **keywords)
@@ -73,10 +81,25 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     return np.trunc(a / b) if a.element.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+# Torch has these special cases too. The roots differ from powers at -0 and -inf.
+_PLAIN_POWERS: dict[float, Callable[[Any], Any]] = {
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: np.sqrt,
+    -0.5: lambda x: 1 / np.sqrt(x),
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
 def _power(base: Any, exponent: Any) -> Any:
-    if type(exponent) in (int, float) and exponent in (2, 3):
-        return base * base if exponent == 2 else base * base * base
-    return np.power(base, exponent)
+    if type(exponent) in (int, float) and exponent in _PLAIN_POWERS:
+        return _PLAIN_POWERS[exponent](base)
+    if is_scalar(exponent) or exponent.element.kind != "i":
+        return np.power(base, exponent)
+    # NumPy refuses a negative power of an integer. Torch rounds it towards zero.
+    power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (base != 1) & (base != -1), 0, power)
 
 
 def _sigmoid(x: Any) -> Any:
@@ -117,8 +140,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sign": lambda x: (x > 0).astype(np.int8) - (x < 0).astype(np.int8),  # That of NaN is 0.
     "add.Tensor add.Scalar": _add,
     "sub.Tensor sub.Scalar": lambda a, b, alpha=1: np.subtract(a, scaled(b, alpha)),
-    "mul.Tensor mul.Scalar": np.multiply,
-    "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor": _divide,
     "pow.Tensor_Scalar pow.Scalar pow.Tensor_Tensor": _power,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": _erf,
@@ -132,6 +153,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 for _name, _function in _FUNCTIONS.items():
     _in_result_type(_name, _function)
+_in_result_type("mul.Tensor mul.Scalar", np.multiply, scales=True)
+_in_result_type(
+    "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor", _divide, scales=True
+)
 operation("prims::convert_element_type", Sort.POINTWISE)(lambda _, x, dtype: x)
 
 
