@@ -40,6 +40,7 @@ ROWS = {
     "channels": (lambda x: x - x.mean((0, 2), keepdims=True), (20, 9, 49), f32),
     "scan in trips": (lambda x: x.cumsum(1) / x.max(1, keepdims=True), (3, 20_000), f32),
     "scan down columns": (lambda x: x.cumsum(0), (700, 70), f32),
+    "scan down few columns": (lambda x: np.rint(x * x).cumsum(0), (9000, 3), np.float64),
     "scan in parts": (lambda x: np.rint(x * x).cumsum(), (300, 1001), np.float64),
     "transpose": (lambda x: x.T + x.reshape(130, 70), (70, 130), f16),
     "small products": (lambda x: x @ x.mT, (500, 3, 4), f32),
@@ -52,9 +53,37 @@ def test_rows(anywhere, name):
     check(anywhere, function, normal(*shape, dtype=dtype), roundings=16 if "scan" in name else 8)
 
 
+@pytest.mark.parametrize("processor", ["cpu", "wasm"])
+def test_a_long_sum_stays_accurate_on_few_cores(processor):
+    if processor == "wasm":
+        pytest.importorskip("wasmtime")
+    check(processor, lambda x: x.sum(1), np.full((40, 300_000), 0.1, f32), roundings=8)
+
+
 def test_a_scan_of_more_than_one_group_of_parts(hopper):
     x = integers(-5, 6, 16384 * 258 + 3, dtype=np.int32)
     assert only(check(hopper, lambda x: x.cumsum(dtype=np.int32), x)).parts > 256
+
+
+def test_a_scan_down_columns_of_more_than_one_group_of_parts(hopper):
+    x = integers(-5, 6, 256 * 35 + 3, 37, dtype=np.int32)
+    assert only(check(hopper, lambda x: x.cumsum(0, dtype=np.int32), x)).parts > 32
+
+
+AWKWARD = {
+    "odd": (lambda a, b: np.maximum(a @ b, 0), (67, 259), (259, 65)),
+    "stepped and misaligned": (lambda a, b: a[:, ::2] @ b[1:, 3:].T, (64, 512), (73, 259)),
+    "turned and converted": (lambda a, b: a.T @ (b * 8).astype(np.int8), (257, 67), (257, 65)),
+    "overwritten": (lambda a, b: np.matmul(a, b, out=a), (65, 257), (257, 257)),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_operands_are_copied_to_rows_that_load_ahead(hopper, name):
+    function, *shapes = AWKWARD[name]
+    plan = check(hopper, function, *(normal(*each, dtype=f16) for each in shapes))
+    (product,) = (each for each in plan.dispatches if each.strategy == "TileAndFuse")
+    assert "copy='plain'" not in str(product.compiled.schedule)
 
 
 @pytest.mark.parametrize("dtype", [f32, np.float64])

@@ -30,6 +30,7 @@ _WORDS_IN_A_WARP, _WARPS_IN_A_PROCESSOR = 1024, 32
 _WARPS_OF_CLUSTERS = 24  # Their threads hold twice as much, which just fits in 80 registers.
 _LARGE_TILE = 4096  # Eight warps are then as fast as four, and their code compiles sooner.
 _LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 4, 4
+_MOST_TRIPS = 64  # A running sum's error grows with them, and a processor's parts cost little.
 _LEAST_REALIGNED = 1024  # From there on, a tile has one row.
 _SMALL_JOB = 1 << 17  # With no more elements, a second kernel costs more than idle processors.
 
@@ -136,10 +137,9 @@ def _across_rows(
         height = covering(row.size, least, max(elements // 2 // covering(length), least))
         return Schedule((length, height), axes, resident=True)
     height = covering(row.size, most=((128, 32) if on_gpu else (1024, 64))[is_serial])
-    plain = Schedule((elements // height, height), axes)
-    return _in_trips(
-        dispatch, target, replace(plain, warps=8) if on_gpu and not is_serial else plain, 0
-    )
+    elements *= 2 if on_gpu and is_serial else 1
+    plain = Schedule((elements // height, height), axes, warps=8 if on_gpu else None)
+    return _in_trips(dispatch, target, plain, 0)
 
 
 def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -> Schedule | str:
@@ -156,6 +156,8 @@ def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -
     if scans:
         # Blocks of a processor do not run side by side, so they cannot wait for each other.
         can_wait = target.register_bytes and all(each.dtype.kind != "c" for each in scans)
-        alone = plain.tile[1 - along] == 1 and len(dispatch.columns) == 1
-        return replace(plain, parts=trips) if can_wait and alone and wanted > 1 else plain
+        is_worth_it = len(dispatch.columns) == 1 and wanted > 1
+        return replace(plain, parts=trips) if can_wait and is_worth_it else plain
+    if along and not target.register_bytes and any(e.dtype.kind in "fc" for e in dispatch.heavy):
+        wanted = max(wanted, cdiv(trips, _MOST_TRIPS))
     return replace(plain, parts=max(min(wanted, trips // _LEAST_TRIPS), 1))
