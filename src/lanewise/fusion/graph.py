@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from lanewise.diagnostics import CompileError, Location
@@ -174,6 +175,23 @@ class Graph:
         if not unique:
             self._known[key] = node
         return node
+
+    def replace_operands(self, operands: Callable[[Node], Sequence[Node]]) -> None:
+        """Each node takes these equivalents of its own. Any that are new go just before it."""
+        nodes, placed, locate = list(self.nodes), dict[Node, None](), self._locate
+
+        def place(node: Node) -> None:
+            for each in (each for each in node.operands if each not in placed):
+                place(each)
+            placed[node] = None
+
+        for node in nodes:
+            self._locate = partial(getattr, node, "location")
+            node.operands = tuple(operands(node))
+            place(node)
+        self.nodes, self._locate = list(placed), locate
+        for number, node in enumerate(self.nodes):
+            node.number = number
 
     def number(self, value: Any, dtype: DType, shape: Shape = ()) -> Node:
         detail = value if isinstance(value, Number) else Number(value)

@@ -14,6 +14,7 @@ from lanewise.fusion.frameworks import leading_framework
 from lanewise.fusion.graph import Kind, Liberties, Number
 from lanewise.fusion.kernels import kernel_for
 from lanewise.fusion.planning.expressions import Dispatch, Op
+from lanewise.fusion.planning.repacking import repack_operands
 from lanewise.fusion.planning.splitting import split
 from lanewise.fusion.planning.structure import Structure
 from lanewise.fusion.strategies.choice import LAST_RESORT, choose, keeps_on_chip
@@ -116,6 +117,8 @@ class Plan:
         recording, wanted = traced.recording, [*traced.results, *traced.updates]
         self.target = target
         views = [each.view._replace(borrowed=None) for each in recording.inputs]
+        if recording.graph.liberties.copies and target.register_bytes:
+            repack_operands(recording.graph, views)
         self.structure = Structure(recording.graph, wanted, views)
         for position in overlaps.overwritten(recording):
             self.structure.read_first(position)

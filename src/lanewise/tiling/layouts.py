@@ -23,7 +23,7 @@ Node = Value | Op  # An op stands for the layout that it works in.
 Rule = Callable[[TileLayout], TileLayout | None]
 VECTOR_BYTES = 16
 MOST_REGISTERS = 256
-_LANE_DIGITS = 5
+_LANE_DIGITS, _SECTOR_BYTES = 5, 32
 
 
 def dense_axis(array: Array) -> int | None:
@@ -145,11 +145,11 @@ class _Graph:
                         pending += [(follower, found)] * (found.registers <= MOST_REGISTERS)
 
 
-def _by_itself(node: Node, threads: int) -> TileLayout:
+def _by_itself(node: Node, threads: int, longest: int = VECTOR_BYTES) -> TileLayout:
     if isinstance(node, Op) and node.kind in (tile.LOAD, tile.STORE):
         array = window_of(node).array
         if (axis := dense_axis(array)) is not None:
-            return coalesced(shape_of(node), threads, axis, longest_run(array))
+            return coalesced(shape_of(node), threads, axis, min(longest_run(array), longest))
     return coalesced(shape_of(node), threads)
 
 
@@ -185,6 +185,16 @@ def coalesce_accesses(flow: Flow, layouts: dict[Node, TileLayout], threads: int,
                 layouts.update(dict.fromkeys((op, *op.results), own))
 
 
+def _blocked(layout: TileLayout, axis: int) -> TileLayout:
+    """Each thread's elements along `axis` are neighbours, unless that is the axis that lanes read along."""
+    count, rest = divmod(layout.shape[axis], layout.period(axis))
+    is_across = math.prod(layout.shape[axis + 1 :]) > 1 and layout.run(axis) == 1
+    if rest or not is_across:
+        return layout
+    wider = (d._replace(stride=d.stride * count) if d.axis == axis else d for d in layout.threads)
+    return TileLayout(layout.shape, tuple(wider))
+
+
 def assign(
     flow: Flow,
     fixed: Iterable[Mapping[Value, TileLayout]],
@@ -200,13 +210,24 @@ def assign(
     for seeds in fixed:
         graph.spread(seeds.items())
 
-    def rank(node: Node) -> tuple[int, bool, bool]:
-        is_access = isinstance(node, Op) and node.kind in (tile.LOAD, tile.STORE)
-        return -math.prod(shape_of(node)), not is_access, node not in preferred
+    accesses = {op for op in flow.tile_ops if op.kind in (tile.LOAD, tile.STORE)}
+    # The long runs of a narrow array would set the lanes of a wide one many sectors apart.
+    longest: dict[Shape, int] = {}
+    for op in accesses:
+        own = _SECTOR_BYTES // window_of(op).array.dtype.itemsize
+        longest[shape_of(op)] = min(longest.get(shape_of(op), own), own)
 
+    def rank(node: Node) -> tuple[int, bool, bool]:
+        return -math.prod(shape_of(node)), node not in accesses, node not in preferred
+
+    # A scan takes an exchange for each run that a thread has, so one run is the best.
+    scans = {shape_of(op): op.attributes["axis"] for op in flow.tile_ops if op.kind is tile.SCAN}
     for node in sorted(graph.edges, key=rank):
         if node not in graph.layouts:
-            graph.spread([(node, preferred.get(node) or _by_itself(node, threads))])
+            layout = preferred.get(node) or _by_itself(node, threads, longest.get(shape_of(node), 1))
+            if (axis := scans.get(layout.shape)) is not None:
+                layout = _blocked(layout, axis)
+            graph.spread([(node, layout)])
     # What a `for` gives are the very registers that it carries.
     for loop in (op for op in flow.ops if op.kind is core.FOR):
         for carried, result in zip(core.carried(loop), loop.results, strict=True):

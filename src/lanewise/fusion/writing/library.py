@@ -24,7 +24,8 @@ from lanewise.language.primitives import select
 from lanewise.language.tiles.elementwise import converted
 from lanewise.language.tiles.shaping import item
 
-_GROUP = 256  # So many blocks of a scan look at each other's totals.
+# So many blocks of a scan look at each other's totals, if that makes no more than so many in all.
+_GROUP, _TOTALS = 256, 1024
 _READY = 1 << 32
 _LARGEST_TF32 = (2 - 2**-10) * 2.0**127
 
@@ -234,22 +235,32 @@ def _awaited(words: Any, part: Any, wanted: Any, identity: Any) -> Any:
     return bits.astype(f"u{identity.itemsize}").view(identity.dtype)
 
 
-def scan_in_parts(operation: str, terms: Any, identity: Any, words: Any, part: Any) -> Any:
-    """The running totals of this part of a row, which has waited for the earlier ones.
+def _publish_at(words: Any, slot: Any, value: Any) -> None:
+    _publish(words[slot], value)
 
-    A part publishes its own total. The last of each group publishes the total of all up to itself
-    instead, so a part needs only that of the group before, and those of its own group.
+
+def scan_in_parts(
+    operation: str, terms: Any, axis: int, identity: Any, words: Any, part: Any
+) -> Any:
+    """The running totals of this part of some rows, which has waited for the earlier ones.
+
+    A part publishes its own totals. The last of each group publishes those of all up to itself
+    instead, so a part needs only those of the group before, and those of its own group.
     """
-    own, ends_group = number(collapse(operation, (terms,), 1)[0]), part % _GROUP == _GROUP - 1
+    count = terms.shape[1 - axis]
+    group = min(_GROUP, _TOTALS // count)
+    own, ends_group = collapse(operation, (terms,), axis), part % group == group - 1
+    rows = tile.arange(count).reshape(own[0].shape)
     if not ends_group:
-        _publish(words[part], own)
-    running = (terms.cumsum if operation == "sum" else terms.cumprod)(1, terms.dtype)
-    earlier = part - part % _GROUP - 1 + tile.arange(_GROUP)
-    totals = tile.map(_awaited, words, earlier, (earlier >= 0) & (earlier < part), identity)
-    before = number(collapse(operation, (totals,), 0)[0])
+        tile.map(_publish_at, words, part * count + rows, own[0])
+    running = (terms.cumsum if operation == "sum" else terms.cumprod)(axis, terms.dtype)
+    earlier = part - part % group - 1 + tile.arange(group).reshape((1, -1) if axis else (-1, 1))
+    wanted = (earlier >= 0) & (earlier < part)
+    totals = tile.map(_awaited, words, earlier * count + rows, wanted, identity)
+    before = collapse(operation, (totals,), axis)
     if ends_group:
-        _publish(words[part], combine(operation, (before,), (own,))[0])
-    return combine(operation, (before,), (running,))[0]
+        tile.map(_publish_at, words, part * count + rows, combine(operation, before, own)[0])
+    return combine(operation, before, (running,))[0]
 
 
 def _leading(value: Any) -> Any:

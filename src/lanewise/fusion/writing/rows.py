@@ -205,16 +205,11 @@ class Rows:
             return Value(source.changing(self._carried[scan]), space.shape, kind)
         text = f"{terms}.cum{operation}({self._along}, '{kind}')"
         if share := self._share:
-            flags = Workspace(
-                (share.groups, share.part_count, _halves([kind])), dtypes.UINT64, True
-            )
-            words, (identity,) = (
-                f"{source.argument(scan, flags)}[{share.group}]",
-                running.identities(),
-            )
-            text = (
-                f"library.scan_in_parts('{operation}', {terms}, {identity}, {words}, {share.part})"
-            )
+            slots = share.part_count * max(self._reduced)
+            flags = Workspace((share.groups, slots, _halves([kind])), dtypes.UINT64, True)
+            words = f"{source.argument(scan, flags)}[{share.group}]"
+            given = f"{terms}, {self._along}, {running.identities()[0]}, {words}, {share.part}"
+            text = f"library.scan_in_parts('{operation}', {given})"
         elif not self._once:
             text = source.changing(f"{self._carried[scan]} {sign} {text}")
             source.line(
