@@ -8,7 +8,7 @@ import pytest
 import lanewise as lw
 from lanewise import cuda, gpu
 from lanewise.cuda import numba as nb
-from lanewise.frontend import large_functions, tracer
+from lanewise.frontend import large_functions, limits
 from lanewise.types import float64
 
 
@@ -142,7 +142,7 @@ def test_large_functions_are_called_once_inlining_them_is_too_much(monkeypatch):
         own[:] = 0
         body(x[i], own, out[i])
 
-    monkeypatch.setattr(tracer, "STEP_LIMIT", 3000)
+    monkeypatch.setattr(limits, "STEPS", 3000)
     monkeypatch.setattr(large_functions, "_LARGE", 50)
     x, out = np.arange(12.0).reshape(4, 3), np.zeros((4, 1))
     expected, rows = out.copy(), x.copy()

@@ -6,14 +6,14 @@ import ast
 import enum
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lanewise.diagnostics import CompileError, NeedsConstant, SourceText
-from lanewise.frontend import either, hooks, inference, objects, recursion, statements
+from lanewise.frontend import either, hooks, inference, objects, recursion, shapes, statements
 from lanewise.frontend.context import DeadEnd, Macro
 from lanewise.frontend.frames import Closure, Frame
 from lanewise.frontend.hooks import Call
@@ -47,12 +47,17 @@ class Body(NamedTuple):
         )
 
 
-class Activation(NamedTuple):
+class Activation:
     """A call that is being inlined."""
 
-    body: Body
-    arguments: Bindings
-    returns: Join
+    def __init__(self, body: Body, arguments: Bindings, returns: Join) -> None:
+        self.body = body
+        self.arguments = arguments
+        self.returns = returns
+
+    @functools.cached_property
+    def key(self) -> Hashable:
+        return recursion.key_of(self.body, self.arguments)
 
 
 def is_library_function(item: Any) -> bool:
@@ -109,6 +114,7 @@ def call(tracer: Tracer, callee: Any, arguments: tuple[Any, ...], keywords: Bind
         body = body_of(tracer, callee)
         bound = bind(body, arguments, keywords, "" if written is callee else written.__name__)
         if not body.source.internal:
+            shapes.weigh(bound)
             recursion.keep_limits(tracer, body, bound)
         if recursion.must_outline(tracer, body, bound):
             return recursion.call_outlined(tracer, body, bound, inline)

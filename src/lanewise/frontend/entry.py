@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lanewise.diagnostics import CompileError, LanewiseError, LaunchError, Location, Span
 from lanewise.dialects import core, gpu
 from lanewise.frontend import annotations as annotated
-from lanewise.frontend import calls, statements
+from lanewise.frontend import calls, limits, statements
 from lanewise.frontend.context import ACTIVE, DeadEnd
 from lanewise.frontend.frames import Frame
 from lanewise.frontend.liveness import Scope
@@ -39,14 +39,6 @@ class Trace(NamedTuple):
 def extent(tracer: Tracer, axis: int) -> Value:
     name = f"extent.{'xyz'[axis]}"
     return tracer.recorder.parameter(launch_record.EXTENT + axis, I64, name, natural=True)
-
-
-def too_deep(location: Location | None) -> CompileError:
-    return CompileError(
-        "The kernel nests its calls, branches or expressions too deeply.",
-        "Flatten it, or raise Python's own limit with sys.setrecursionlimit().",
-        location,
-    )
 
 
 def trace(
@@ -92,7 +84,7 @@ def active(tracer: Tracer) -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        raise too_deep(build.location) from None
+        raise limits.too_deep(build.location) from None
     except LanewiseError as error:
         error.locate(build.location)
         raise

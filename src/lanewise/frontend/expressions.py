@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lanewise.diagnostics import CompileError, NeedsConstant
 from lanewise.diagnostics.sites import Formatted
-from lanewise.frontend import dtypes, messages, objects
-from lanewise.frontend.context import when_read
+from lanewise.frontend import dtypes, messages, objects, shapes
+from lanewise.frontend.context import DeadEnd, when_read
 from lanewise.frontend.frames import Closure, Frame, Stream
+from lanewise.frontend.joins import RESULT, Join
+from lanewise.frontend.liveness import Names
 from lanewise.frontend.operators import OPERATORS, operate, store
 from lanewise.frontend.optionals import unwrapped
 from lanewise.frontend.source import FunctionNode
@@ -29,6 +32,7 @@ from lanewise.ir import Constant, Value
 if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
 
+LONGEST_NESTED_CHAIN = 8  # Of `elif`s, or of conditional expressions.
 _CANNOT_UNPACK = " values cannot be unpacked into {} names"
 _REFUSED = {
     ast.Yield: "Generators are not supported. Return a tuple, or write the loop in the caller.",
@@ -172,7 +176,37 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
     return from_link(0, evaluate(frame, node.left))
 
 
+def first_that_holds(
+    frame: Frame, chain: Sequence[ast.If | ast.IfExp], names: Names, walk: Callable[[Any], Any]
+) -> Any:
+    """Each clause jumps to the end, so that neither this walk nor the IR nests deeply."""
+    before, end = frame.variables, Join(frame.tracer, names)
+    frame.variables = dict(before)
+
+    def take(arm: Any) -> None:
+        end.arrive({RESULT: walk(arm), **frame.bindings(names)})
+        raise DeadEnd
+
+    try:
+        for clause in chain:
+            test = condition(frame, clause.test)
+            frame.fork(test, frozenset(), partial(take, clause.body), lambda: None)
+        take(chain[-1].orelse)
+    except DeadEnd:
+        frame.at(chain[0])
+    merged = end.finish()
+    result = merged.pop(RESULT)
+    frame.variables = before | merged
+    return result
+
+
 def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+    chain = [node]
+    while isinstance(chain[-1].orelse, ast.IfExp):
+        chain.append(chain[-1].orelse)
+    if len(chain) > LONGEST_NESTED_CHAIN:
+        names = frame.scope.assigned_in(node)
+        return first_that_holds(frame, chain, names, partial(evaluate, frame))
     test = condition(frame, node.test)
     frame.at(node)
     arms = (lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
@@ -255,13 +289,20 @@ def _named(frame: Frame, node: ast.NamedExpr) -> Any:
     if frame.local_names is not frame.scope.names:
         refuse(frame, node, "Assign the name outside the comprehension.")
     item = evaluate(frame, node.value)
-    frame.variables[node.target.id] = item
+    _name_it(frame, node.target, item)
     return item
+
+
+def _name_it(frame: Frame, target: ast.Name, item: Any) -> None:
+    if type(item) is not Number and not frame.source.internal:
+        frame.at(target)
+        shapes.weigh(item)
+    frame.variables[target.id] = item
 
 
 def assign(frame: Frame, target: ast.expr, item: Any) -> None:
     if isinstance(target, ast.Name):
-        frame.variables[target.id] = item
+        _name_it(frame, target, item)
     elif isinstance(target, ast.Subscript):
         owner, index = subscript_parts(frame, target)
         store(frame, target, owner, index, item)

@@ -6,24 +6,21 @@ are long, are called often, and are walked again while the types of a loop settl
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lanewise.diagnostics import Location
+from lanewise.dialects.bodies import Body
 from lanewise.frontend import shapes
 from lanewise.frontend.values import Number
-from lanewise.ir import Builder, Constant, Op, Region, Value
+from lanewise.ir import Constant, Region, Value
 
 if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
 
 
 class Prototype(NamedTuple):
-    """The region takes the parts of the arguments, and has no terminator."""
-
-    region: Region
+    body: Body
     shape: Any  # Of the result.
-    results: Sequence[Value]
     steps: int
 
 
@@ -41,9 +38,9 @@ def call(tracer: Tracer, function: Any, arguments: tuple[Number, ...]) -> Any:
         prototype = tracer.prototypes[key] = _traced(tracer, function, shape)
     else:
         tracer.step(prototype.steps)
-    copies: dict[Any, Any] = dict(zip(prototype.region.arguments, operands, strict=True))
-    _copy(tracer.build, prototype.region, tracer.build.region, copies)
-    return shapes.rebuild(prototype.shape, (copies.get(each, each) for each in prototype.results))
+    body, build = prototype.body, tracer.build
+    results = body.copy(build, body.captured, operands, build.location)
+    return shapes.rebuild(prototype.shape, iter(results))
 
 
 def _traced(tracer: Tracer, function: Any, shape: Any) -> Prototype:
@@ -52,22 +49,4 @@ def _traced(tracer: Tracer, function: Any, shape: Any) -> Prototype:
         result = tracer.call(function, *shapes.rebuild(shape, iter(region.arguments)))
         returned = shapes.shape_of(result)
         results = shapes.flatten(result, returned)
-    return Prototype(region, returned, results, tracer.steps - before)
-
-
-def _copy(build: Builder, old: Region, new: Region, copies: dict[Any, Any]) -> None:
-    """`copies` has what stands for each value and each control op."""
-    for op in old.ops:
-        place = op.location and Location(op.location.source, op.location.span, build.location)
-        copy = Op(op.kind, [copies.get(v, v) for v in op.operands], dict(op.attributes), place)
-        new.ops.append(copy)
-        if "target" in op.attributes:
-            copy.attributes["target"] = copies[op.attributes["target"]]
-        if op.regions:
-            copies[op] = copy
-            copy.regions = [Region([Value(v.type) for v in each.arguments]) for each in op.regions]
-            for inner, own in zip(op.regions, copy.regions, strict=True):
-                copies.update(zip(inner.arguments, own.arguments, strict=True))
-                _copy(build, inner, own, copies)
-        for result in op.results:
-            copies[result] = copy.add_result(result.type)
+    return Prototype(Body(region, results), returned, tracer.steps - before)

@@ -34,7 +34,7 @@ class _Outline:
         self.result: Any = None
 
 
-def _key(body: Body, arguments: Bindings) -> tuple[Hashable, Any]:
+def key_of(body: Body, arguments: Bindings) -> tuple[Hashable, Any]:
     return body.identity, shapes.shape_of(dict(sorted(arguments.items())), loose=True)
 
 
@@ -63,8 +63,8 @@ def must_outline(tracer: Tracer, body: Body, arguments: Bindings) -> bool:
     active = [each for each in tracer.activations if each.body.node is body.node]
     if not active:
         return False
-    key = _key(body, arguments)
-    alike = [each.returns for each in active if _key(each.body, each.arguments) == key]
+    key = key_of(body, arguments)
+    alike = [each.returns for each in active if each.key == key]
     if key in tracer.outlines or len(alike) >= _UNROLLED_DEPTH:
         return True
     return any(join.edges or join.region is not tracer.build.region for join in alike)
@@ -77,7 +77,7 @@ def call_outlined(
     inline: Callable[[Tracer, Body, Bindings], Any],
 ) -> Any:
     build = tracer.build
-    key = _key(body, arguments)
+    key = key_of(body, arguments)
     outline = tracer.outlines.get(key)
     if outline is None:
         location = build.location

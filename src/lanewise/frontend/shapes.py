@@ -49,6 +49,7 @@ class Unbound:
 
 
 UNASSIGNED = Unbound()
+_NOT_CONTAINERS = frozenset({Number, Array, Tile, int, float})
 _MEMORIES = types.GLOBAL, types.SHARED, types.LOCAL  # As the fields of `Either`.
 
 
@@ -124,6 +125,15 @@ def fields(item: Any) -> Sequence[Any]:
     return (_open(item) or ((), ()))[1]
 
 
+def weigh(item: Any) -> None:
+    """Count the containers in `item` as steps. A name lets one hold another any number of times."""
+    pending = [item]
+    while pending:
+        if isinstance(item := pending.pop(), tuple | dict | slice) or is_record(item):
+            current().step(1 + len(inside := fields(item)) // 128)
+            pending += () if _NOT_CONTAINERS.issuperset(map(type, inside)) else inside
+
+
 def assemble(cls: Any, names: Sequence[Any], items: Sequence[Any]) -> Any:
     """A tuple, dataclass, slice or dict with these items. No code of the class runs."""
     if issubclass(cls, tuple):
@@ -145,12 +155,14 @@ def shape_of(item: Any, *, loose: bool = False) -> Any:
     if isinstance(item, Number):
         return item.type
     if isinstance(item, Array):
-        return ArrayShape(item.storage, item.pointer.type, shape_of(item.shape + item.strides))
+        layout = Composite(tuple, (), tuple(map(shape_of, item.shape + item.strides)))
+        return ArrayShape(item.storage, item.pointer.type, layout)
     if isinstance(item, Tile):
         return item.value.type
     if isinstance(item, Maybe):
         return MaybeShape(shape_of(item.item, loose=loose))
     if (opened := _open(item)) is not None:
+        current().step(1 + len(opened[1]) // 2)
         shapes = tuple(shape_of(each, loose=loose) for each in opened[1])
         return Composite(type_of(item), opened[0], shapes)
     if loose and isinstance(item, int | np.generic) and (sort := sort_of(item)) is not None:

@@ -10,18 +10,20 @@ from typing import Any
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
-from lanewise.frontend import loops, objects
+from lanewise.frontend import limits, loops, objects
 from lanewise.frontend.context import DeadEnd
 from lanewise.frontend.expressions import (
+    LONGEST_NESTED_CHAIN,
     assign,
     closure,
     condition,
     evaluate,
+    first_that_holds,
     refuse,
     subscript_parts,
 )
 from lanewise.frontend.frames import Frame
-from lanewise.frontend.joins import RESULT, Join
+from lanewise.frontend.joins import RESULT
 from lanewise.frontend.liveness import elif_chain
 from lanewise.frontend.operators import OPERATORS, operate, store
 from lanewise.frontend.values import Array, Either, Raised, describe
@@ -37,17 +39,23 @@ _REMEDIES = {
     ast.Match: "Use `if` and `elif`.",
     ast.With: "Write the body without it.",
 }
-_LONGEST_NESTED_CHAIN = 8
 _DONE = object()
 
 
 def run(frame: Frame, body: Sequence[ast.stmt]) -> None:
-    frame.tracer.step(len(body))
-    for node in body:
-        if (runner := _RUNNERS.get(type(node))) is None:
-            refuse(frame, node, _REMEDIES.get(type(node), ""))
-        else:
-            runner(frame, node)
+    tracer, levels = frame.tracer, frame.tracer.levels
+    tracer.step(len(body))
+    if levels > limits.LEVELS and not frame.source.internal:
+        raise limits.too_deep()
+    tracer.levels += not frame.source.internal
+    try:
+        for node in body:
+            if (runner := _RUNNERS.get(type(node))) is None:
+                refuse(frame, node, _REMEDIES.get(type(node), ""))
+            else:
+                runner(frame, node)
+    finally:
+        tracer.levels = levels
 
 
 def _assign(frame: Frame, node: ast.Assign) -> None:
@@ -94,8 +102,9 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
 
 
 def _if(frame: Frame, node: ast.If) -> None:
-    if len(chain := elif_chain(node)) > _LONGEST_NESTED_CHAIN:
-        _flat_chain(frame, chain)
+    if len(chain := elif_chain(node)) > LONGEST_NESTED_CHAIN:
+        names = frame.scope.assigned_in(node) & frame.scope.liveness.after[node]
+        first_that_holds(frame, chain, names, partial(run, frame))
         return
     test = condition(frame, node.test)
     if isinstance(test, Constant):
@@ -105,27 +114,6 @@ def _if(frame: Frame, node: ast.If) -> None:
     if names:
         names &= frame.scope.liveness.after[node]
     frame.fork(test, names, lambda: run(frame, node.body), lambda: run(frame, node.orelse))
-
-
-def _flat_chain(frame: Frame, chain: list[ast.If]) -> None:
-    """Each clause jumps to the end, so that neither this walk nor the IR nests deeply."""
-    names = frame.scope.assigned_in(chain[0]) & frame.scope.liveness.after[chain[0]]
-    before, end = frame.variables, Join(frame.tracer, names)
-    frame.variables = dict(before)
-
-    def take(body: Sequence[ast.stmt]) -> None:
-        run(frame, body)
-        end.arrive(frame.bindings(names))
-        raise DeadEnd
-
-    try:
-        for clause in chain:
-            test = condition(frame, clause.test)
-            frame.fork(test, frozenset(), partial(take, clause.body), lambda: None)
-        take(chain[-1].orelse)
-    except DeadEnd:
-        frame.at(chain[0])
-    frame.variables = before | end.finish()
 
 
 def _return(frame: Frame, node: ast.Return) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from lanewise.diagnostics import CompileError, Location
 from lanewise.diagnostics.sites import Failure, Site
 from lanewise.dialects import core
-from lanewise.frontend import calls, messages
+from lanewise.frontend import calls, limits, messages
 from lanewise.frontend.context import DeadEnd, Macro
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.frames import Frame
@@ -24,8 +24,6 @@ from lanewise.ir import Builder, OpKind, Region, Value
 from lanewise.ir.types import F64, TileType, Type
 from lanewise.passes import forbidden
 from lanewise.targets import Target
-
-STEP_LIMIT = 100_000
 
 
 class Language(NamedTuple):
@@ -89,12 +87,14 @@ class Tracer:
         self.required: dict[str, tuple[str, Location | None]] = {}
         self._everywhere: dict[Hashable, Value] = {}
         self.steps = 0
+        self.levels = 0  # How many of the user's bodies are being walked.
 
     def start_over(self) -> None:
         """Get ready to emit the kernel once more. Its reads and its parameters stay."""
         self.build.region = self.body = Region()
         self.prologue.region = Region()
         self._everywhere.clear()
+        self.prototypes.clear()
         self.steps = 0
 
     def _is_builtin(self, item: Any) -> bool:
@@ -132,12 +132,8 @@ class Tracer:
     def step(self, count: int = 1) -> None:
         """Count work, so that a kernel that unrolls without end is refused promptly."""
         self.steps += count
-        if self.steps > STEP_LIMIT:
-            raise CompileError(
-                f"The kernel is too large: over {STEP_LIMIT:,} statements and calls once its "
-                "helpers are inlined and its loops over tuples are unrolled.",
-                "Loop over a range or an array, which is compiled once.",
-            )
+        if self.steps > limits.STEPS:
+            raise limits.too_large()
 
     def walk(self, code: Callable[[], None]) -> None:
         """Run `code`. If that is too much to inline, run it again with real calls."""
@@ -145,7 +141,7 @@ class Tracer:
         try:
             code()
         except CompileError:
-            if self.steps <= STEP_LIMIT or not self.large_functions.kinds:
+            if self.steps <= limits.STEPS or not self.large_functions.kinds:
                 raise
             self.roll_back(mark)
             self.build.region, self.steps, self.large_functions.are_called = mark.region, 0, True

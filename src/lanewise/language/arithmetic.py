@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
-from lanewise.frontend import dtypes
+from lanewise.frontend import dtypes, limits
 from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import Macro, current, macro
 from lanewise.frontend.dtypes import WEAK, NumberType
@@ -37,8 +37,6 @@ from lanewise.language.conversions import as_number, convert, finished, truth, w
 from lanewise.language.primitives import apply, copied, float_flags
 from lanewise.language.registry import NUMBER_ATTRIBUTES, macro_for, register
 
-_LARGEST_CONSTANT_BITS = 1 << 16
-_LONGEST_SEQUENCE = 1 << 16
 Rule = Callable[[NumberType, Any, Any], Any]
 
 
@@ -54,9 +52,9 @@ def _fold(function: Callable[..., Any], left: Any, right: Any) -> Any:
             operator.lshift: left and right,
         }
         size = growth.get(function, left.bit_length() + right.bit_length())
-        if size > _LARGEST_CONSTANT_BITS:
+        if size > limits.INTEGER_BITS:
             raise CompileError(
-                f"This integer would have over {_LARGEST_CONSTANT_BITS} bits.", "Use a float."
+                f"This integer would have over {limits.INTEGER_BITS:,} bits.", "Use a float."
             )
     try:
         result = function(left, right)
@@ -66,27 +64,20 @@ def _fold(function: Callable[..., Any], left: Any, right: Any) -> Any:
     return None if turned_complex else result
 
 
-def _limit_length(length: int) -> None:
-    if length > _LONGEST_SEQUENCE:
-        raise CompileError(
-            f"A tuple or a string can have at most {_LONGEST_SEQUENCE:,} items.", "Use an array."
-        )
-
-
 def _is_vector(item: Any) -> bool:
     return isinstance(item, Array) and len(item.shape) == 1
 
 
 def _on_objects(function: Callable[..., Any], symbol: str, left: Any, right: Any) -> Any:
     if function is operator.add and all(isinstance(each, tuple | str) for each in (left, right)):
-        _limit_length(len(left) + len(right))
+        limits.require_length(len(left) + len(right))
         return evaluate_now(function, left, right)
     if function is operator.add and {type(left), type(right)} in ({Text}, {Text, str}):
         return Text([left, right])
     if function is operator.mul and any(isinstance(each, tuple | str) for each in (left, right)):
         items, count = (left, right) if isinstance(left, tuple | str) else (right, left)
         count = constant_int(count, "The number of repeats")
-        _limit_length(len(items) * count)
+        limits.require_length(len(items) * count)
         return evaluate_now(function, items, count)
     if is_constant(left) and is_constant(right):
         return evaluate_now(function, left, right)

@@ -112,6 +112,7 @@ def _pick(items: tuple[Any, ...], position: Any) -> Any:
         type_ = dtypes.WEAK[type(items[0])]
         if dtypes.of_numpy(data.dtype) is type_.dtype:
             return Number(type_, _look_up(data, type_.dtype.part, index))
+    tracer.step(len(items))
     try:
         shape = reduce(shapes.join, map(shapes.shape_of, items))
     except shapes.Mismatch as mismatch:

@@ -15,6 +15,7 @@ from lanewise.language.conversions import convert
 from lanewise.layout.tiles import moved_position
 from lanewise.tiling.flow import Flow
 
+_COPIES_IN_A_STEP = 8
 Place = tuple[Any, ...]  # Each is an int or a weak number.
 Item = tuple[Number, ...]  # An element of each of the tiles that are reduced together.
 Combine = Callable[[Item, Item], Item]
@@ -39,7 +40,9 @@ def run_body(op: Op, scalar: Callable[[Value], Value], elements: Sequence[Number
     """Emit the body of `op` for these elements. `scalar` gives what stands for a captured value."""
     captured = list(map(scalar, tile.scalars_of(op)))
     given = [part for element in elements for part in element.parts]
-    parts = iter(op.attributes["body"].copy(current().build, captured, given))
+    tracer, body = current(), op.attributes["body"]
+    tracer.step(1 + len(body.ops) // _COPIES_IN_A_STEP)
+    parts = iter(body.copy(tracer.build, captured, given))
     return [shapes.rebuild(NumberType(Tile(result).dtype), parts) for result in op.results]
 
 
@@ -96,12 +99,39 @@ class Formulas:
         return self.results(value.op, place)[value.op.results.index(value)]
 
     def results(self, op: Op, place: Place) -> list[Number]:
+        """A chain of tiles may be long, and may use each many times, so this does not recurse."""
+        found: dict[object, list[Number]] = {}
+        pending = [(op, place, self._sources(op, place), list[Number]())]
+        while pending:
+            op, place, sources, elements = pending[-1]
+            if len(elements) == len(sources):
+                results = found[_key(op, place)] = self._worked_out(op, place, elements)
+                pending.pop()
+                continue
+            value, own = sources[len(elements)]
+            if value not in self._unheld or value.op is None:
+                elements.append(self.element(value, own))
+            elif earlier := found.get(_key(value.op, own)):
+                elements.append(earlier[value.op.results.index(value)])
+            else:
+                pending.append((value.op, own, self._sources(value.op, own), []))
+        return results
+
+    def _sources(self, op: Op, place: Place) -> list[tuple[Value, Place]]:
         if op.kind in tile.VIEWS:
-            return [self.element(op.operands[0], source_place(op, place))]
+            return [(op.operands[0], source_place(op, place))]
+        return [(value, broadcast(place, Tile(value).shape)) for value in tile.tiles_of(op)]
+
+    def _worked_out(self, op: Op, place: Place, elements: list[Number]) -> list[Number]:
+        if op.kind in tile.VIEWS:
+            return elements
         if op.kind is tile.INDICES:
             return [convert(place[0], NumberType(dtypes.INT64))]
-        elements = [self.element(v, broadcast(place, Tile(v).shape)) for v in tile.tiles_of(op)]
         key = op, *(_identity(part) for each in elements for part in each.parts)
         if key not in self._known:
             self._known[key] = run_body(op, self._scalar, elements)
         return self._known[key]
+
+
+def _key(op: Op, place: Place) -> object:
+    return op, *(each.value if isinstance(each, Number) else each for each in place)

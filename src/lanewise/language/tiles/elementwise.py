@@ -11,6 +11,7 @@ import numpy as np
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import core
 from lanewise.dialects import tile as ops
+from lanewise.dialects.bodies import Body
 from lanewise.frontend import dtypes, shapes
 from lanewise.frontend.context import DeadEnd, current, macro
 from lanewise.frontend.dtypes import DType, NumberType
@@ -88,7 +89,7 @@ def _going_on_after_faults(region: Region, results: Sequence[Value]) -> Sequence
 
 def scalar_body(
     function: Callable[..., Any], kinds: Sequence[DType]
-) -> tuple[ops.Body, list[DType], bool]:
+) -> tuple[Body, list[DType], bool]:
     """`function` of one number of each kind, its results' types, and if they are a tuple."""
     types = [NumberType(kind) for kind in kinds]
     numbers = [Number(type_, *map(Value, shapes.ir_types(type_))) for type_ in types]
@@ -100,7 +101,7 @@ def scalar_body(
         items = given if isinstance(given, tuple) else () if given is None else (given,)
         results = [convert(item, NumberType(as_number(item)[1].dtype)) for item in items]
         parts = _going_on_after_faults(region, [part for each in results for part in each.parts])
-    body = ops.Body(region, parts)
+    body = Body(region, parts)
     if any(op.kind in ops.ALL or op.kind.effects & Effect.CONVERGENT for op in body.ops):
         raise CompileError("Code for one element cannot use tiles, or wait for other threads.")
     return body, [result.dtype for result in results], isinstance(given, tuple)

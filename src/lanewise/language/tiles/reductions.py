@@ -9,6 +9,7 @@ from typing import Any
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import tile as ops
+from lanewise.dialects.bodies import Body
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType
@@ -33,7 +34,7 @@ from lanewise.language.tiles.shaping import (
 )
 
 
-def _combiner(function: Any, tiles: Sequence[Tile]) -> ops.Body:
+def _combiner(function: Any, tiles: Sequence[Tile]) -> Body:
     kinds = [each.dtype for each in tiles]
     return scalar_body(lambda *numbers: current().call(function, *numbers), kinds * 2)[0]
 
