@@ -21,6 +21,12 @@ class Chooser:
     def chance(self, odds):
         return self.random.random() < odds
 
+    def thread_options(self):
+        """Those that change the code of a kernel, and not its meaning."""
+        options = {"merge": [None, None, 1, 2, 4, 4, 8, 16], "simd": ["threads"] * 5 + ["loops"]}
+        options["opt_level"] = [None] * 12 + [0, 1, 2, 3]
+        return {name: self.pick(values) for name, values in options.items()}
+
 
 def indented(lines):
     return ["    " + line for line in lines or ["pass"]]

@@ -11,11 +11,13 @@ import re
 import traceback
 from types import SimpleNamespace
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import lanewise as lw
 from lanewise import gpu
+from lanewise.passes import merging
 from tests.fuzz import expressions
 from tests.fuzz.expressions import INTEGERS, TYPES, Expressions, Term, kind, spelled
 from tests.fuzz.kit import LAYOUTS, define, indented, laid_out, require_surroundings_intact
@@ -26,10 +28,19 @@ BLOCKS = {
     2: [(8, 4), (16, 2), (32, 2), (4, 8), (1, 16), (5, 3), (32, 1)],
     3: [(8, 2, 2), (4, 4, 2), (16, 1, 2), (3, 2, 3), (1, 1, 8)],
 }
-EXTENTS = {1: (300,), 2: (50, 14), 3: (22, 6, 5)}
+EXTENTS = {
+    1: [(300,)] * 3 + [(1100,)],
+    2: [(50, 14), (140, 5), (9, 70)],
+    3: [(22, 6, 5), (40, 3, 9)],
+}
+# With these, a GPU makes the choices for small launches that it would for large ones.
+THRESHOLDS = {"_MANY_THREADS": 64, "_MANY_LOOPING_THREADS": 128, "_LONG_ROW": 48, "_MANY_ROWS": 4}
+NEIGHBOURS = ["{i}"] * 8 + ["{i} + 1", "{i} - 1", "{i} + 2", "{i} + 4", "{n} - {i}", "-1 - {i}"]
+NEIGHBOURS += ["max({i} - 1, 0)", "min({i} + 2, {n} - 1)", "({i} + 1) % {n}", "{i} // 2", "{i} ^ 1"]
+NEIGHBOURS += ["{i} & -4", "{i} % 3", "np.uint8({i} & 255)", "np.int32({i}) + 1", "0"]
 # Where a thread's element lies along an axis, and how long that axis has to be.
 POSITIONS = [("{i}", "{n}")] * 10 + [("{i} + 1", "{n} + 1"), ("{i} + 4", "{n} + 4")]
-POSITIONS += [("{n} - 1 - {i}", "{n}"), ("{i} - 1", "{n}"), ("3 * {i}", "3 * {n}")]
+POSITIONS += [("{n} - 1 - {i}", "{n}"), ("3 * {i}", "3 * {n}"), ("{i} - 1", "{n}")]
 ATOMICS = {"add": np.add, "min": np.minimum, "max": np.maximum}
 ATOMICS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
@@ -65,12 +76,14 @@ class Program(Expressions):
         self.steps += self.random.sample(extras, self.pick([0, 1, 2, 4])) * 2
         self.steps += [self.failure] * self.careless
         lines = self.framed([*self.block(2, self.pick([1, 2, 4])), *self.store(0)])
+        self.options = self.thread_options()
         parameters = ", ".join([*(each.name for each in self.arrays), *self.sizes, "s"])
         notes = [
             f"# {x.name}: {x.layout} {spelled(x.type)}[{', '.join(x.shape)}] {x.view}".rstrip()
             for x in self.arrays
         ]
-        self.source = "\n".join([*notes, *self.helpers, f"def kernel({parameters}):", *lines, ""])
+        head = [f"# {self.options}", *notes, *self.helpers, f"def kernel({parameters}):"]
+        self.source = "\n".join([*head, *lines, ""])
 
     def array(self, group, type_, shape, *rest):
         layout = self.pick(self.layouts)
@@ -80,8 +93,10 @@ class Program(Expressions):
 
     def own(self):
         """Add an owned array, and others that may be views of it."""
+        # If the array is too short, the thread that counts from its end meets another.
+        positions = POSITIONS[:-1] if self.careless else POSITIONS
         axes = [
-            [text.format(i=i, n=n) for text in self.pick(POSITIONS)]
+            [text.format(i=i, n=n) for text in self.pick(positions)]
             for i, n in zip(self.ids, self.sizes, strict=True)
         ][:: self.pick([self.order] * 5 + [-self.order])]
         index, shape = map(list, zip(*axes, strict=True))
@@ -122,6 +137,10 @@ class Program(Expressions):
         form = self.pick(ids[: 1 if self.frame == "over" else 2])
         lines = [f"{i} = {form.format(axis)}" for axis, i in enumerate(self.ids)]
         inside = " and ".join(f"{i} < {n}" for i, n in zip(self.ids, self.sizes, strict=True))
+        first = self.owned[0]
+        if first.shape == tuple(self.sizes[:: self.order]) and self.frame != "over":
+            if first.places == [list(self.ids[:: self.order])] and self.chance(0.5):
+                inside += f" and {first.places[0][0]} < len({first.name})"
         if self.frame == "guard":
             body = [f"if {inside}:", *indented(body)]
         elif self.frame == "return":
@@ -141,14 +160,15 @@ class Program(Expressions):
     def table(self):
         if len(self.tables) < 3 and (not self.tables or self.chance(0.4)):
             self.array(
-                self.tables, self.pick(self.types), [f"{n} + 2" for n in self.sizes[:: self.order]]
+                self.tables, self.pick(self.types), [f"{n} + 4" for n in self.sizes[:: self.order]]
             )
         return self.pick(self.tables)
 
     def neighbour(self):
-        offsets = ["", "", "", " + 1", " - 1", " + 2", *(f" + {k} % 3" for k in self.counters)]
-        offsets += [" + 3"] * self.careless
-        table, index = self.table(), [i + self.pick(offsets) for i in self.ids[:: self.order]]
+        forms = NEIGHBOURS + [f"{{i}} + {k} % 3" for k in self.counters] * 6
+        forms += ["{i} + 6", "{i} - {n} - 5"] * 2 * self.careless
+        pairs = list(zip(self.ids, self.sizes, strict=True))[:: self.order]
+        table, index = self.table(), [self.pick(forms).format(i=i, n=n) for i, n in pairs]
         return Term(f"{table.name}[{', '.join(index)}]", table.type)
 
     def index(self, size):
@@ -170,6 +190,9 @@ class Program(Expressions):
         if self.chance(0.06):
             return self.gather()
         numbers = [Term(self.pick([*self.ids, *self.counters]), int), Term("s", float)]
+        if self.frame != "over" and self.chance(0.3):
+            name = self.pick(["thread_id", "block_id", "block_dim", "global_size"])
+            numbers = [Term(f"gpu.{name}({self.pick(range(len(self.ids)))})", int)]
         makers = [self.element] * 3 + [self.neighbour] * 3 + [lambda: self.pick(numbers)]
         return self.pick(makers + [lambda: self.pick(self.variables)] * 4 * bool(self.variables))()
 
@@ -285,9 +308,9 @@ class Program(Expressions):
         chooser, rank = Expressions(-self.seed), len(self.ids)
         overlaps, block = chooser.chance(0.5), chooser.pick(BLOCKS[rank])
         for launch in range(chooser.pick([1, 2, 3])):
-            extent = [chooser.random.randint(1, most) for most in EXTENTS[rank]]
+            extent = [chooser.random.randint(1, most) for most in chooser.pick(EXTENTS[rank])]
             if chooser.chance(0.4):
-                extent = [-(-size // 8) * 8 for size in extent]
+                extent = [-(-size // 16) * 16 if size > 8 else size for size in extent]
             if launch and chooser.chance(0.15):
                 extent[chooser.pick(range(rank))] = 0
             grid = [
@@ -340,9 +363,10 @@ class Program(Expressions):
                 reports.add(f"{type(error).__name__}: {text}.*line {line},")
         return reports
 
+    @mock.patch.multiple(merging, **THRESHOLDS)
     def check(self, place):
         function = define(self.source, "kernel", {**expressions.IN_KERNELS, "gpu": gpu})
-        kernel = lw.kernel(function).on(place)
+        kernel = lw.kernel(function, **self.options).on(place)
         for (grid, block, extent), rest in self.launches():
             ours, theirs = (self.arguments(extent, *rest) for _ in range(2))
             what = f"In the launch {grid}, {block} over {extent}, with {rest}"
@@ -358,8 +382,8 @@ class Program(Expressions):
                     raise AssertionError(f"{what}, the faults are {reports}") from error
             else:
                 assert not reports, f"{what}, nothing reported {reports}"
-            # On a processor, a fault may end other threads too.
-            if not reports or place.partition(":")[0] not in ("cpu", "wasm"):
+            # A fault also ends the threads that are merged with it, or are lanes beside it.
+            if not reports or (self.options["merge"] == 1 and place not in ("cpu", "wasm")):
                 for array, actual, expected in zip(self.arrays, ours, theirs, strict=False):
                     expressions.require_same(actual, expected, f"{what}, {array.name}")
             for array, actual in zip(self.arrays, ours, strict=False):

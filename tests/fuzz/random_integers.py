@@ -32,6 +32,7 @@ class Program(Chooser):
         self.counters = []
         self.wild = self.pick([0, 0, 0.05, 0.2])
         self.source = self.function()
+        self.options = self.thread_options()
         self.layouts = [self.pick(["dense"] * 6 + LAYOUTS) for _ in "abm"]
 
     def atom(self):
@@ -130,7 +131,7 @@ class Program(Chooser):
         return "\n".join(["def body(i, a, b, m, n, w, own):", *indented(lines), ""])
 
     def check(self, place, count=5):
-        run = compiled(self.source).on(place)
+        run = compiled(self.source).with_options(**self.options).on(place)
         for grid, block, *arrays, n, w in launches(self.seed, count):
             arguments = *map(laid_out, arrays, self.layouts), n, w
             out = np.zeros(grid * block, np.int64)
@@ -147,12 +148,12 @@ def compiled(source):
     names = {name: getattr(operator, name) for name in UFUNCS}
     names |= {name: lambda x, to=to: int(to(np.int64(x))) for name, to in CASTS.items()}
     names |= {"gpu": gpu, "absolute": abs, "mix": lambda total, x: add(mul(total, 31), x)}
-    body = define(source, "body", names)
+    body, has_own = define(source, "body", names), "own[" in source
 
     @lw.kernel
     def run(a, b, m, n, w, out):
         i = gpu.global_id(0)
-        out[i] = body(i, a, b, m, n, int(w), gpu.local(4, np.int64))
+        out[i] = body(i, a, b, m, n, int(w), gpu.local(4, np.int64) if has_own else None)
 
     return run
 

@@ -31,10 +31,8 @@ class Program(Expressions):
         lines.append(f"return {', '.join(each.text for each in self.results)}")
         types = ", ".join(map(spelled, [*self.types, self.scalar]))
         head = f"def body(i, x0, x1, x2, s):  # int, {types}"
-        self.source = "\n".join([*self.helpers, head, *indented(lines), ""])
-        self.options = self.pick(
-            [{}, {}, {}, {"simd": "loops"}, {"opt_level": self.pick(range(4))}]
-        )
+        self.options = self.thread_options()
+        self.source = "\n".join([f"# {self.options}", *self.helpers, head, *indented(lines), ""])
 
     def atom(self):
         return self.pick(self.terms)
