@@ -60,14 +60,14 @@ def as_signature(given: Any) -> Signature:
             parsed = _evaluate(ast.parse(given.strip(), mode="eval").body)
         except (SyntaxError, TypeError, KeyError, ValueError, RecursionError) as error:
             raise TypeError(f"{given!r} is not a signature: {error}.") from None
-        given = parsed if isinstance(parsed, tuple | Signature) else given.encode()
-    if isinstance(given, Signature) or is_numbas(given, "Signature"):
-        returns = None if given.return_type is None else as_type(given.return_type)
-        return Signature(returns, tuple(map(as_type, given.args)))
-    if not isinstance(given, tuple):
-        shown = given.decode() if isinstance(given, bytes) else given
-        raise TypeError(f"{shown!r} is not a signature, such as 'void(float32[:], int32)'.")
-    return Signature(None, tuple(map(as_type, given)))
+    else:
+        parsed = given
+    if isinstance(parsed, Signature) or is_numbas(parsed, "Signature"):
+        returns = None if parsed.return_type is None else as_type(parsed.return_type)
+        return Signature(returns, tuple(map(as_type, parsed.args)))
+    if not isinstance(parsed, tuple):
+        raise TypeError(f"{given!r} is not a signature, such as 'void(float32[:], int32)'.")
+    return Signature(None, tuple(map(as_type, parsed)))
 
 
 def typeof(value: Any) -> Type:

@@ -10,15 +10,13 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.backends.sim.arithmetic import bits_of, narrow_dtype
+from lanewise.backends.sim.arithmetic import TF32_BITS, bits_of, narrow_dtype
 from lanewise.backends.sim.batch import Here
 from lanewise.backends.sim.instructions import runs
 from lanewise.backends.sim.lanes import Data
 from lanewise.backends.sim.threads import WHOLE_WARP
 from lanewise.dialects import amdgpu
 from lanewise.layout.instructions import MatrixInstruction
-
-_XF32_BITS = np.uint32(0xFFFFE000)  # It keeps 10 bits of the fraction, and does not round.
 
 
 @cache
@@ -49,7 +47,7 @@ def _operand(here: Here, role: str, registers: Sequence[Data], name: str) -> Dat
             f"{instruction.size} away does.",
             f"On this chip both halves of a wave must hold all of {role.upper()}.",
         )
-    cut = matrix & _XF32_BITS if instruction.rough else matrix
+    cut = matrix & TF32_BITS if instruction.rough else matrix
     return cut.view(narrow_dtype(name)).astype(np.float64)
 
 

@@ -15,28 +15,25 @@ import numpy as np
 
 from lanewise.backends.sim.fused import fma
 from lanewise.backends.sim.lanes import Data
-from lanewise.dialects import core, nvgpu, simd
+from lanewise.dialects import amdgpu, core, nvgpu, simd
+from lanewise.dialects.folding import PREDICATES
 from lanewise.ir import Constant, Op, OpKind, Value
 from lanewise.ir.types import Type, Vector
 
 Function = Callable[..., Data]
+TF32_BITS = np.uint32(
+    0xFFFFE000
+)  # A matrix unit keeps 10 bits of the fraction, and does not round.
 
-_PREDICATES: dict[str, Function] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
-_APPROXIMATIONS: dict[str, Function] = {
-    "ex2": np.exp2,
-    "lg2": np.log2,
+APPROXIMATIONS: dict[str, Function] = {
+    **dict.fromkeys(("ex2", "exp2"), np.exp2),
+    **dict.fromkeys(("lg2", "log2"), np.log2),
     "sin": np.sin,
     "cos": np.cos,
     "tanh": np.tanh,
     "rcp": np.reciprocal,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sqrt": np.sqrt,
+    **dict.fromkeys(("rsqrt", "rsq"), lambda x: 1 / np.sqrt(x)),
 }
 
 
@@ -172,7 +169,7 @@ def _half_fma(*operands: Data) -> Data:
     return (a * b + c).astype(np.float16).view(np.uint16)
 
 
-def _flushed(x: Data) -> Data:
+def flushed(x: Data) -> Data:
     return select(abs(x) < np.finfo(np.float32).tiny, np.copysign(np.float32(0), x), x)
 
 
@@ -183,10 +180,10 @@ def _high_word(x: Data) -> Data:
 
 
 def _approximate(op: Op) -> Function:
-    exact = _APPROXIMATIONS[op.attributes["function"]]
+    exact = APPROXIMATIONS[op.attributes["function"]]
     if op.result.type.bits == 64:
         return lambda x: _high_word(exact(_high_word(x)))
-    flush: Function = _flushed if op.attributes["flush"] else lambda x: x
+    flush: Function = flushed if op.attributes["flush"] else lambda x: x
     return lambda x: flush(exact(flush(x).astype(np.float64)).astype(np.float32))
 
 
@@ -240,13 +237,14 @@ _PLAIN: dict[OpKind, Function] = {
     simd.INSERT: _insert,
 }
 _BY_ATTRIBUTES: dict[OpKind, Callable[[Op], Function]] = {
-    core.COMPARE: lambda op: _PREDICATES[op.attributes["predicate"]],
+    core.COMPARE: lambda op: PREDICATES[op.attributes["predicate"]],
     core.CAST: _cast,
     core.BITCAST: _bitcast,
     core.WIDEN_FLOAT: _widen,
     core.NARROW_FLOAT: _narrow,
     core.OFFSET: _offset,
     core.DISPLACE: lambda op: functools.partial(operator.add, op.attributes["bytes"]),
+    amdgpu.WIDEN_FLOAT8: _widen,
     nvgpu.WIDEN_FLOAT8: _widen,
     nvgpu.NARROW_FLOAT8: _narrow,
     nvgpu.NARROW_PAIR: _narrow_pair,

@@ -14,7 +14,6 @@ import numpy as np
 from lanewise.backends.sim import accesses, clocks, mbarriers, memory, proxies, races, tensor_maps
 from lanewise.backends.sim.atomics import COMBINERS
 from lanewise.backends.sim.batch import Batch, Here, Launch, source_of
-from lanewise.backends.sim.clocks import Clock, agent_of, time_of
 from lanewise.backends.sim.instructions import runs
 from lanewise.backends.sim.lanes import WARP, Data, Lanes
 from lanewise.backends.sim.memory import Globals, Shared, Span
@@ -126,10 +125,6 @@ def _far(here: Here, box: Box, size: int) -> list[Span]:
     return memory.global_spans(here, addresses, lanes, size, size) if len(lanes) else []
 
 
-def _clock(stamp: int) -> Clock:
-    return clocks.at_time(agent_of(stamp), time_of(stamp))
-
-
 def _receivers(here: Here, mask: Sequence[Data]) -> list[int]:
     """The ranks that a multicast goes to. -1 stands for wherever the addresses point."""
     count = here.batch.launch.cluster_blocks
@@ -165,7 +160,7 @@ def _load(everyone: Here, *operands: Data) -> None:
             races.store(here, span, data.view(accesses.raw(_CHUNK)), stamp)
             batch.part(Visits).add(int(span.offsets[0]) // batch.part(Shared).stride, stamp)
             barrier.copying = True
-            barrier.update(_clock(stamp), bytes_due=-data.nbytes)
+            barrier.update(clocks.covering(stamp), bytes_due=-data.nbytes)
 
 
 def _groups(batch: Batch) -> dict[int, list[list[tuple[int, int]]]]:
@@ -212,5 +207,5 @@ def _wait(here: Here) -> None:
     for lane, groups in _with_stores(here):
         covered = groups[: -1 - here.op.attributes["pending"]]
         if last := next(filter(None, reversed(covered)), None):
-            known = clocks.join(map(_clock, last[-1][:sides]))
+            known = clocks.join(map(clocks.covering, last[-1][:sides]))
             here.batch.part(Ordering).acquire(np.array([lane]), known)

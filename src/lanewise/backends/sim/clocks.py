@@ -58,6 +58,10 @@ def join(clocks: Iterable[Clock]) -> Clock:
     return Clock(agents[order[starts]], np.maximum.reduceat(times[order], starts))
 
 
+def covering(stamp: int) -> Clock:
+    return at_time(agent_of(stamp), time_of(stamp))
+
+
 def at_time(agents: Data, time: int) -> Clock:
     agents = np.atleast_1d(agents)
     return Clock(agents, np.full(len(agents), time))

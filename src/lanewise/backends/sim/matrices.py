@@ -13,7 +13,7 @@ import numpy as np
 from lanewise.backends.sim import accesses, clocks, matrix_units, memory, proxies
 from lanewise.backends.sim.accumulators import Warpgroups
 from lanewise.backends.sim.batch import Batch, Here
-from lanewise.backends.sim.clocks import agent_of, time_of
+from lanewise.backends.sim.clocks import time_of
 from lanewise.backends.sim.instructions import runs
 from lanewise.backends.sim.lanes import WARP, WARPGROUP, Data
 from lanewise.backends.sim.memory import Shared, Span
@@ -130,8 +130,6 @@ def _commit(here: Here) -> None:
 def _wait(here: Here) -> None:
     for lanes, groups in _warpgroups(here):
         if stamp := max(groups[: -1 - here.op.attributes["pending"]][-1:], default=0):
-            here.batch.part(Ordering).acquire(
-                lanes, clocks.at_time(agent_of(stamp), time_of(stamp))
-            )
+            here.batch.part(Ordering).acquire(lanes, clocks.covering(stamp))
             complete = here.batch.part(Warpgroups).complete
             complete[lanes] = np.maximum(complete[lanes], time_of(stamp))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.frontend import dtypes
+from lanewise.backends.sim.arithmetic import TF32_BITS, narrow_dtype
 from lanewise.layout import swizzles
 from lanewise.layout.fragments import layout_of
 
@@ -22,18 +22,16 @@ _ELEMENTS = {
     **{"f16": "float16", "bf16": "bfloat16", "tf32": "float32", "f32": "float32", "f64": "float64"},
     **{"s8": "int8", "u8": "uint8", "s32": "int32", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"},
 }
-_TF32_BITS = np.uint32(0xFFFFE000)
 
 
 def _dtype(name: str) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(dtypes.BY_NAME[_ELEMENTS[name]].scalar_type)
-    return dtype
+    return narrow_dtype(_ELEMENTS[name])
 
 
 def _values(raw: Register, name: str) -> Register:
     """The elements whose bytes lie along the last axis, as float64."""
     raw = np.ascontiguousarray(raw)
-    elements = raw.view(np.uint32) & _TF32_BITS if name == "tf32" else raw
+    elements = raw.view(np.uint32) & TF32_BITS if name == "tf32" else raw
     return elements.view(_dtype(name)).astype(np.float64)
 
 
