@@ -213,9 +213,8 @@ def test_a_kernel_that_arrives_again_is_the_same_unless_its_globals_differ():
     assert (launch(first)()[0], launch(other)()[0]) == (1, 2)
 
 
-def test_arrays_that_it_holds_arrive_afresh():
-    count = np.zeros(1, np.int32)
-
+@pytest.mark.parametrize("count", [np.zeros(1, np.int32), bytearray(1)], ids=type)
+def test_arrays_that_it_holds_arrive_afresh(count):
     @lw.kernel
     def counting(x):
         count[0] += 1

@@ -140,3 +140,14 @@ def test_a_bad_description(changes, message):
     with pytest.raises(lw.CompileError, match=message) as caught:
         lw.torch_operator(kit.scaled_product, **{"outputs": {"y": "x"}, "over": 1, **changes})
     assert "def scaled_product(" in str(caught.value)
+
+
+def test_names_outside_ascii(random):
+    @lw.kernel
+    def größe(λ, ÿ, ω: float = 2.0):
+        ÿ[lw.gpu.global_id(0)] += ω * λ[lw.gpu.global_id(0)]
+
+    x, y = random(5), random(5)
+    expected = y + 2 * x
+    lw.torch_operator(größe, updates=["ÿ"], over=5)(x, y)
+    close(y, expected)

@@ -48,6 +48,11 @@ def _spelt(default: Any) -> str:
     return repr(default)
 
 
+def _in_ascii(name: str) -> str:
+    """A schema takes no other letters, so each becomes its code point."""
+    return "".join(each if each.isascii() else f"u{ord(each):04x}" for each in name)
+
+
 def _torch_dtype(dtype: Any) -> torch.dtype:
     found: torch.dtype = (
         dtype if isinstance(dtype, torch.dtype) else getattr(torch, dtypes.parse(dtype).name)
@@ -97,7 +102,7 @@ class _Operator:
         for name, type_ in reversed(self.types.items()):
             may_default &= name in self.defaults
             default = f"={_spelt(self.defaults[name])}" if may_default else ""
-            arguments.insert(0, f"{type_} {name}{default}")
+            arguments.insert(0, f"{type_} {_in_ascii(name)}{default}")
         results = ", ".join(["Tensor"] * len(self.description.outputs))
         return f"({', '.join(arguments)}) -> ({results})"
 
@@ -244,7 +249,7 @@ def torch_operator(
     schema = operator.schema()
     name = name or _free_name(described, description, schema)
     made: Any = torch.library.custom_op(
-        name, operator.run, mutates_args=described.updates, schema=schema
+        name, operator.run, mutates_args=list(map(_in_ascii, described.updates)), schema=schema
     )
     made.register_fake(operator.fake)
     if not described.updates:

@@ -7,6 +7,7 @@ which any pickler can carry. It holds no compiled code, so it suits any device.
 
 from __future__ import annotations
 
+import array
 import hashlib
 import io
 import pickle
@@ -20,12 +21,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from lanewise.compiler.cache import fork_safe
+from lanewise.forks import fork_safe
 from lanewise.frontend import annotations as annotated
 from lanewise.frontend import bytecode, dtypes, references, source
 from lanewise.kernels.placing import Shipped
 
 _MOST_REMEMBERED = 128
+_ARRAYS = np.ndarray, np.void, bytearray, array.array
 _arrived: OrderedDict[bytes, Shipped] = OrderedDict()
 _lock = fork_safe(threading.Lock())
 _unfinished: ContextVar[list[tuple[Shipped, tuple[Any, ...]]]] = ContextVar("lanewise unpickling")
@@ -34,13 +36,15 @@ _unfinished: ContextVar[list[tuple[Shipped, tuple[Any, ...]]]] = ContextVar("lan
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     has_arrays = False
 
+    def persistent_id(self, item: Any) -> None:
+        """It only watches. Unlike `reducer_override`, it is shown a bytearray too."""
+        self.has_arrays |= isinstance(item, _ARRAYS) or hasattr(type(item), "__dlpack__")
+
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, Shipped):
             if (getattr(item, "_unbound", None) or item)._global_name():
                 return NotImplemented
             return object.__new__, (type(item),), item._parts(), None, None, _finish_later
-        if isinstance(item, np.ndarray | np.void) or hasattr(type(item), "__dlpack__"):
-            self.has_arrays = True
         usual = super().reducer_override(item)
         is_global = usual is NotImplemented and isinstance(item, type | FunctionType)
         if not is_global and references.is_ours(item) and (found := references.reference_to(item)):
