@@ -13,6 +13,7 @@ from lanewise.backends.nvidia.outputs import NvidiaOutputs
 from lanewise.backends.nvidia.overlays import OVERLAYS
 from lanewise.backends.protocols import Backend, Cached, Linkage, Program, Request
 from lanewise.ir import Op
+from lanewise.passes.survey import is_mostly_polynomials
 from lanewise.targets import Target, nvidia, target
 from lanewise.version import __version__
 
@@ -39,7 +40,8 @@ class NvidiaBackend(Backend):
         # A load from an array that is taken for constant could move above the wait for its writer.
         unaliased = {} if options.dependent else request.unaliased
         emitter = NvidiaEmitter(target, unaliased, geometry, options, linked)
-        brief = passes.is_unrolled(request, final)
+        # LLVM can do little with strict floats, and takes as long as ptxas to find that out.
+        brief = passes.is_unrolled(request, final) or is_mostly_polynomials(final)
         outputs = NvidiaOutputs(lambda: emitter.module(final), request, brief)
         program = passes.program(request, final, geometry, outputs)
         maps = tensor_maps.among(program.parameters)
