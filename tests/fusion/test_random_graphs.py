@@ -10,7 +10,7 @@ def test_against_numpy(place, seed):
     Program(seed).check(place)
 
 
-@pytest.mark.parametrize("seed", range(100, 140))
+@pytest.mark.parametrize("seed", range(85, 125))
 def test_the_chosen_strategies_and_the_last_resort_agree_with_numpy(hopper, seed):
     program = Program(seed)
     for program.strategy in (None, "Distribute"):

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -53,6 +54,7 @@ def main():
         import lanewise as lw
 
         options.places = [*lw.available_places(), "wasm", *SIMULATED]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     results, status = recorded(options.log), 0
     with tempfile.TemporaryDirectory() as cache, open(options.log or os.devnull, "a", 1) as log:
         os.environ["LANEWISE_CACHE_DIR"] = cache

@@ -64,7 +64,7 @@ class Program(Expressions):
         self.order = self.pick([1, -1, -1])  # Whether x runs along the first axis or the last.
         self.types = self.pick([[self.pick(USUAL_TYPES)], USUAL_TYPES, TYPES])
         self.layouts = self.pick([["dense"], ["dense"], ["dense", "offset"], LAYOUTS])
-        self.careless = self.chance(0.15)
+        self.careless, self.windows = self.chance(0.15), self.pick([0, 0, 0, 0.2])
         self.arrays, self.owned, self.tables, self.tallies = [], [], [], {}
         self.variables, self.counters, self.helpers = [], [], []
         self.names = itertools.count()
@@ -186,7 +186,31 @@ class Program(Expressions):
         ]
         return Term(f"{table.name}[{', '.join(index)}]", table.type)
 
+    def window(self):
+        """A number from a view of a table, whose bounds are known only at run time."""
+
+        def bound():
+            return self.pick(["", "", "2", "-3", "i % 7", "i % 9 - 6", "nx - i", "i + 3", "i"])
+
+        def part():
+            return f"{bound()}:{bound()}:{self.pick(['', '', '2', '-1', '-3', 'i % 3 * 3 - 2'])}"
+
+        table, rank = self.table(), len(self.ids)
+        view = table.name
+        for _ in range(self.pick([1, 2])):
+            view += f"[{', '.join(part() for _ in range(self.random.randint(1, rank)))}]"
+            view += self.pick(["", "", "", ".T", "[None][0]", "[..., None].swapaxes(0, -1)[0]"])
+        name, view = f"look{next(self.names)}", f"{view}[{':3, ' * rank}]"
+        forms = ["len(v)", "v.size", "v.flat[-1]", "v.flat[v.size // 2]", "np.count_nonzero(v)"]
+        forms += ["v.any()", f"v[{'-1, ' * rank}]"] + ["v.sum()"] * (table.type is not lw.bfloat16)
+        forms += ["v.max()", "v.argmin()"] * (kind(table.type) != "c")
+        result = f"np.float64(np.real({self.pick(forms)}))"
+        self.helpers += [f"def {name}(v):", f"    return {result} if v.size else np.float64(0)"]
+        return Term(f"{name}({view})", np.float64)
+
     def atom(self):
+        if self.chance(self.windows):
+            return self.window()
         if self.chance(0.06):
             return self.gather()
         numbers = [Term(self.pick([*self.ids, *self.counters]), int), Term("s", float)]

@@ -1,7 +1,7 @@
 """Random array programs, as source text.
 
-Their values are small whole numbers, so that every order of summing gives
-the very same result, and any difference from NumPy is a fault.
+Their floats are small whole numbers, infinities or NaN, so that every order of summing gives the
+very same result, and any difference from NumPy is a fault.
 """
 
 import math
@@ -10,7 +10,8 @@ import re
 import numpy as np
 
 import lanewise as lw
-from tests.fuzz.kit import LAYOUTS, Chooser, laid_out, require_surroundings_intact
+from tests.fuzz import expressions
+from tests.fuzz.kit import LAYOUTS, Chooser, Unfit, laid_out, require_surroundings_intact
 
 SIZES = [1, 2, 3, 4, 6, 7, 12, 20, 33, 130]
 LARGE_SIZES = [1, 2, 5, 16, 64, 136, 300, 1100, 9000, 40_000]
@@ -25,6 +26,11 @@ class Program(Chooser):
         super().__init__(seed)
         self.sizes = self.pick([SIZES] * 7 + [[0, *SIZES[:5]], LARGE_SIZES])
         self.types = self.pick([[self.pick(TYPES[:4])], [self.pick(TYPES)], TYPES])
+        self.wild = self.chance(0.3)  # Whether integers have any bits, or floats are not finite.
+        if self.wild:
+            integers = [each.__name__ for each in expressions.INTEGERS]
+            self.types = self.random.sample(self.pick([integers, ["float16", *TYPES[:2]]]), 2)
+        self.aliases = {}
         self.layouts = self.pick([["dense", "dense", "fortran"], LAYOUTS])
         self.strategy = self.pick([None] * 5 + ["Distribute"])
         self.most, self.numbers = 20_000 + 10 * max(self.sizes), np.random.default_rng(seed)
@@ -42,26 +48,47 @@ class Program(Chooser):
                     f"# {n}: {how} {x.dtype}{list(x.shape)}\n"
                     for n, (x, how) in self.inputs.items()
                 ),
+                *(f"# {name} is {view}\n" for name, view in self.aliases.items()),
                 f"def program(two, {', '.join(self.inputs)}):\n",
                 *(f"    {line}\n" for line in lines),
             ]
         )
 
     def check(self, place):
-        exec(self.source, scope := {"np": np})
+        exec(self.source, model := {"np": np, "conv2d": _conv2d})
+        exec(self.source, scope := {"np": np, "conv2d": lw.conv2d})
         fused = lw.fuse(scope["program"], strategy=self.strategy).on(place)
         # The second call is a replay, with another number.
         for two in [2, 1][: 1 + (self.seed % 4 == 0)]:
-            ours, theirs = ([laid_out(*each) for each in self.inputs.values()] for _ in range(2))
+            ours, theirs = self._arguments(), self._arguments()
             try:
-                expected = scope["program"](two, *theirs)
+                with np.errstate(all="ignore"):
+                    expected = model["program"](two, *theirs)
             except IndexError:
-                np.testing.assert_raises(lw.KernelError, fused, two, *ours)
-                return
-            for found, exact in zip([*fused(two, *ours), *ours], [*expected, *theirs], strict=True):
+                expected = None
+            try:
+                results = fused(two, *ours)
+            except lw.KernelError:
+                if expected is None:
+                    return
+                raise
+            except lw.CompileError as error:
+                if re.search("the two share memory|have no order", str(error)):
+                    raise Unfit from error
+                raise
+            assert expected is not None, "A bad index was not reported."
+            for found, exact in zip([*results, *ours], [*expected, *theirs], strict=True):
                 np.testing.assert_array_equal(found, exact, strict=True)
-            for each in ours:
-                require_surroundings_intact(each)
+            for name, array in zip(self.inputs, ours, strict=True):
+                if name not in self.aliases:
+                    require_surroundings_intact(array)
+
+    def _arguments(self):
+        made = {}
+        for name, recipe in self.inputs.items():
+            view = self.aliases.get(name)
+            made[name] = eval(view, dict(made)) if view else laid_out(*recipe)
+        return list(made.values())
 
     def _shape(self):
         while True:
@@ -81,8 +108,18 @@ class Program(Chooser):
         dtype = np.dtype(self.pick(self.types))
         low, high = {"u": (0, 4), "b": (0, 2)}.get(dtype.kind, (-3, 4))
         real, imaginary = self.numbers.integers(low, high, (2, *shape))
-        name = self._add(np.array(real + 1j * imaginary if dtype.kind == "c" else real, dtype))
+        array = np.array(real + 1j * imaginary if dtype.kind == "c" else real, dtype)
+        if self.wild and dtype.kind != "f":
+            array = expressions.samples(self.numbers, shape, dtype.type, wild=True)
+        elif self.wild and array.size:
+            for _ in range(self.pick([0, 1, 3])):
+                array.flat[self.random.randrange(array.size)] = self.pick([np.nan, np.inf, -np.inf])
+        name = self._add(array)
         self.values[name] = laid_out(*self.inputs[name])
+        if self.chance(0.04) and shape:
+            view = name + self.pick(["", ".T", "[::-1]", "[1:]"])
+            other = self._add(value := eval(view, dict(self.values)))
+            self.values[other], self.aliases[other] = value, view
         return name
 
     def _indices(self, shape, size):
@@ -132,6 +169,8 @@ class Program(Chooser):
         def assignment():
             key = self._slices(shape)
             value = self._like(eval(f"x[{key}]", {"x": self.values[x]}).shape)
+            if self.values[x].dtype.kind in "iu" and self.values[value].dtype.kind in "fc":
+                value = f"abs({value} % 5)"  # NumPy does not say what others become.
             return f"{x}[{key}] {pick(['=', '+=', '-='])} {pick([value, value, '2'])}"
 
         def joining():
@@ -158,6 +197,14 @@ class Program(Chooser):
             widths = [(pick([0, 1, 5]), pick([0, 2])) for _ in shape]
             mode = pick(["constant", "constant", "edge", "reflect", "wrap"])
             return f"np.pad({x}, {widths}, {mode!r})"
+
+        def convolution():
+            images = f"{x}[{'None, ' * (4 - rank)}]" if rank < 4 else x
+            channels = (1, 1, *shape)[-3]
+            groups = pick([n for n in (1, 1, 2, 3, channels) if channels % n == 0])
+            filters = groups * pick([1, 2, 8]), channels // groups, pick([1, 2, 3]), pick([1, 3])
+            steps = pick([1, 1, 2]), pick([0, 1, 2]), pick([1, 1, 2]), groups
+            return f"conv2d({images}, {self._input(filters)}, *{steps})"
 
         def bad_lookup():
             bad = self._add(np.array([0, pick([shape[axis], -shape[axis] - 1]), -1]))
@@ -209,6 +256,7 @@ class Program(Chooser):
         ]
         matrices = [
             attention,
+            *[convolution] * (rank <= 4 and size <= 5000),
             lambda: f"np.{pick(['tril', 'triu', 'trace'])}({x}, {pick([0, 1, -2])})",
             lambda: f"{x}[{(i := self._indices((5,), min(shape[:2])))}, {i}[::-1]]",
         ]
@@ -222,7 +270,8 @@ class Program(Chooser):
             return  # Reductions refuse to order complex numbers.
         is_statement = (text.startswith(f"{x}[") and "= " in text) or "out=" in text
         line = text if is_statement else f"{name} = np.asarray({text})"
-        scope = {"np": np, "two": 2} | {n: x for n, (x, _) in self.inputs.items()} | self.values
+        scope = {"np": np, "conv2d": _conv2d, "two": 2}
+        scope |= {name: array for name, (array, _) in self.inputs.items()} | self.values
         if is_statement and max(map(_magnitude, self.values.values())) > LARGEST / 2:
             return
         try:
@@ -244,7 +293,16 @@ class Program(Chooser):
 
 
 def _magnitude(array):
-    return abs(array.astype(complex)).max(initial=0)
+    """Integers may be of any size, since they wrap alike in any order."""
+    return 0 if array.dtype.kind in "biu" else abs(array[np.isfinite(array)]).max(initial=0)
+
+
+def _conv2d(x, w, stride, padding, dilation, groups):
+    x, spans = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * 2), np.subtract(w.shape[2:], 1)
+    windows = np.lib.stride_tricks.sliding_window_view(x, spans * dilation + 1, (2, 3))
+    windows = windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
+    parts = zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
+    return np.concatenate([np.einsum("ncyxij,ocij->noyx", *each) for each in parts], 1)
 
 
 def _broadcasts(shape, wanted):
