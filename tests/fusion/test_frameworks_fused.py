@@ -52,6 +52,19 @@ def test_a_gradient_is_never_lost(torch):
         fused(x)
 
 
+def test_a_change_to_one_of_many_tensors_is_noticed(torch):
+    total = lw.fuse(lambda *terms: sum(terms))
+    *others, last = (torch.tensor(normal(3, 3, seed=k)) for k in range(9))
+    for changed in (last, last.T, last.double(), last[:1], last):
+        torch.testing.assert_close(total(*others, changed), sum(others) + changed)
+    with pytest.raises(lw.LanewiseError):
+        total(*others, torch._neg_view(last))
+    with torch.no_grad():
+        total(*others, last.requires_grad_())
+    with pytest.raises(lw.LaunchError, match="grad"):
+        total(*others, last)
+
+
 def test_cupy(cuda):
     cupy = pytest.importorskip("cupy")
     fused = lw.fuse(model)

@@ -18,6 +18,8 @@ from lanewise.fusion.tracing.recording import Input
 from lanewise.runtime import arrays, gradients
 from lanewise.runtime.arrays import View
 
+_MANY_TENSORS, _BEYOND_OFFSETS = 8, 1 << 42
+
 
 class Framework:
     """Arrays of no framework that we know. Its subclasses are quicker.
@@ -109,17 +111,12 @@ class _NumPy(Framework):
 
 class _Torch(Framework):
     keeps_order = True
+    known_alike = ""  # With this variable true, the tensor needs no check of its own.
 
-    def check(self, given: Input) -> str:
-        torch, name, item, variable = (
-            sys.modules["torch"],
-            self.script.name,
-            given.item,
-            given.variable,
-        )
-        keep = "To keep the gradient, call it in a torch.autograd.Function."
-        gradients.refuse_followed(given.name, item, "a fused function", keep)
-        self.script.require(
+    def _likeness(self, given: Input) -> str:
+        torch, name = sys.modules["torch"], self.script.name
+        item, variable = given.item, given.variable
+        return (
             f"{variable}.shape == {tuple(item.shape)} and {variable}.stride() == {item.stride()} "
             f"and {variable}.dtype is {name(item.dtype)} and {variable}.get_device() == "
             f"{item.get_device()} and not {variable}.is_neg() "
@@ -129,9 +126,16 @@ class _Torch(Framework):
             + f" and not {variable}.is_conj()"
             * item.is_complex()
         )
+
+    def check(self, given: Input) -> str:
+        item, variable = given.item, given.variable
+        keep = "To keep the gradient, call it in a torch.autograd.Function."
+        gradients.refuse_followed(given.name, item, "a fused function", keep)
+        self.script.require(" or ".join(filter(None, (self.known_alike, self._likeness(given)))))
         address = self.script.variable(self.address(variable))
         if item.numel():  # One whose storage has been freed has its offset for an address.
-            self.script.require(f"{address} > {variable}.storage_offset() * {item.element_size()}")
+            offset = f"{variable}.storage_offset() * {item.element_size()}"
+            self.script.require(f"{address} > {_BEYOND_OFFSETS} or {address} > {offset}")
         return address
 
     def note_write(self, given: Input) -> None:
@@ -200,6 +204,41 @@ def framework_of(script: Script, given: Input) -> Framework:
     if kind is None and (isinstance(given.item, np.ndarray) or not is_foreign):
         return _NumPy(script, given)
     return (kind or Framework)(script, given)
+
+
+def _compared_together(script: Script, tensors: Sequence[Input]) -> str:
+    """A variable that is true only if all are as they were.
+
+    Dynamo's guard is ten times as quick as Python, but also fails for what does not matter here.
+    """
+    torch, items = sys.modules["torch"], [each.item for each in tensors]
+    try:
+        guards = torch._C._dynamo.guards.TensorGuards(
+            *items,
+            dynamic_dims_sizes=[list(each.shape) for each in items],
+            dynamic_dims_strides=[list(each.stride()) for each in items],
+        )
+    except (AttributeError, TypeError):  # It is not a public class.
+        return ""
+    conditions = [
+        f"{script.name(guards.check)}({', '.join(each.variable for each in tensors)})",
+        f"{script.name(torch.autograd.forward_ad)}._current_level < 0",
+    ]
+    if any(each.requires_grad for each in items):
+        conditions.append(f"not {script.name(torch.is_grad_enabled)}()")
+    return script.variable(" and ".join(conditions))
+
+
+def frameworks_of(script: Script, inputs: Sequence[Input]) -> list[Framework]:
+    """Those that check the arrays of a call."""
+    found, torch = [framework_of(script, each) for each in inputs], sys.modules.get("torch")
+    plain = (torch.Tensor, torch.nn.Parameter) if torch else ()
+    tensors = [e for e in found if isinstance(e, _Torch) and type(e.example.item) in plain]
+    if len(tensors) >= _MANY_TENSORS:
+        variable = _compared_together(script, [each.example for each in tensors])
+        for each in tensors:
+            each.known_alike = variable
+    return found
 
 
 def leading_framework(script: Script, inputs: Sequence[Input]) -> Framework:

@@ -11,7 +11,7 @@ from lanewise.backends.protocols import Device, DeviceWithMemory, Gpu
 from lanewise.diagnostics import LaunchError
 from lanewise.frontend.dtypes import UINT8, DType
 from lanewise.fusion import overlaps, packing
-from lanewise.fusion.frameworks import framework_of, leading_framework
+from lanewise.fusion.frameworks import frameworks_of, leading_framework
 from lanewise.fusion.graph import Kind, Number, Shape
 from lanewise.fusion.kernels import kernel_for
 from lanewise.fusion.planning.expressions import Buffer
@@ -49,6 +49,7 @@ class _Writer:
 
     def check_inputs(self) -> None:
         script, recording, addresses = self.script, self.traced.recording, []
+        frameworks = frameworks_of(script, self.inputs)
         for position, (given, storage) in enumerate(
             zip(self.inputs, recording.storages, strict=True)
         ):
@@ -56,7 +57,7 @@ class _Writer:
                 self.memory[position] = self._constant(given)
                 addresses.append("0")
                 continue
-            own = framework_of(script, given)
+            own = frameworks[position]
             addresses.append(address := own.check(given))
             if self.device.target.register_bytes:
                 script.require(f"{address} & 15 == {given.view.pointer & 15}")
