@@ -57,7 +57,7 @@ def test_a_change_to_one_of_many_tensors_is_noticed(torch):
     *others, last = (torch.tensor(normal(3, 3, seed=k)) for k in range(9))
     for changed in (last, last.T, last.double(), last[:1], last):
         torch.testing.assert_close(total(*others, changed), sum(others) + changed)
-    with pytest.raises(lw.LanewiseError):
+    with pytest.raises(lw.LaunchError, match="neg"):
         total(*others, torch._neg_view(last))
     with torch.no_grad():
         total(*others, last.requires_grad_())
