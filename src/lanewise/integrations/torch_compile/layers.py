@@ -25,7 +25,8 @@ operation("bmm mv dot")(lambda _, a, b: a @ b)
 
 
 @operation("baddbmm")
-def _biased_product(_: Call, bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+def _biased_product(call: Call, bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    beta, alpha = typed(beta, call.dtype), typed(alpha, call.dtype)
     product = scaled(a @ b, alpha)
     return product if beta == 0 else product + scaled(bias, beta)
 

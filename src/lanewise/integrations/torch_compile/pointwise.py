@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from lanewise.frontend.dtypes import FLOAT32, DType
+from lanewise.frontend import dtypes
+from lanewise.frontend.dtypes import DType
 from lanewise.fusion.numpy_api import creation, elementwise
 from lanewise.fusion.tracing.scalars import is_scalar, plain
 from lanewise.fusion.writing.library import roughly
@@ -44,7 +45,7 @@ def _in_result_type(names: str, function: Callable[..., Any], scales: bool = Fal
 
     def converted(item: Any, dtype: DType) -> Any:
         is_factor = scales and dtype.narrow_float and not is_scalar(item) and not item.ndim
-        return typed(item, FLOAT32 if is_factor and item.element is not dtype else dtype)
+        return typed(item, dtypes.FLOAT32 if is_factor and item.element is not dtype else dtype)
 
     @operation(names, Sort.POINTWISE)
     def body(call: Call, *operands: Any, **keywords: Any) -> Any:
@@ -78,7 +79,10 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
         return np.floor_divide(a, b)
     if rounding_mode is None:
         return np.divide(a, b)
-    return np.trunc(a / b) if a.element.kind == "f" else (a - np.fmod(a, b)) // b
+    if a.element.kind != "f":
+        return (a - np.fmod(a, b)) // b
+    # A narrow quotient is rounded before it is cut, and never by an approximate division.
+    return np.trunc(typed(typed(a, dtypes.accumulator(a.element)) / b, a.element))
 
 
 # Torch has these special cases too. The roots differ from powers at -0 and -inf.
