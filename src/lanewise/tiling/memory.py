@@ -1,6 +1,6 @@
 """Emits the ops of tiles for a processor, where one thread works through tiles in memory.
 
-Each op is a nest of loops that LLVM vectorises. A map with one use runs in the loops of that use.
+Each op is a nest of loops that LLVM vectorises. A map runs in the loops of its uses, if it can.
 """
 
 from __future__ import annotations
@@ -31,16 +31,15 @@ from lanewise.tiling.formulas import (
     combiner,
     free_tiles,
     in_a_tree,
-    is_pure_map,
     run_body,
 )
+from lanewise.tiling.fusing import READ_EACH_ONCE, fused_maps, held_sources
 from lanewise.tiling.hazards import Hazards
 from lanewise.tiling.layouts import dense_axis, shape_of
 from lanewise.tiling.rewriting import TeamRewriter
 from lanewise.tiling.team import Team, all_of, either, in_prologue, repeat
 
 _SMALL_TILE, _STACK_BYTES = 4096, 1 << 16
-_READ_EACH_ONCE = (tile.MAP, tile.VISIT, tile.STORE, tile.SCAN)
 _FOLDS = 8  # How many parts of an axis a reduction combines in one nest of loops.
 
 
@@ -74,7 +73,7 @@ class MemoryRewriter(TeamRewriter):
     def __init__(self, flow: Flow, hazards: Hazards, team: Team, vectors: Vectors) -> None:
         super().__init__(flow, hazards, team)
         self._vectors, self._unheld = vectors, free_tiles(flow)
-        self._unheld |= {op.result for op in flow.tile_ops if self._runs_in_its_use(op)}
+        self._unheld |= fused_maps(flow)
         self._is_stable = hazards.is_stable
         self._stack = _STACK_BYTES  # What is left of it.
         self._arrays: dict[Value, Array] = {}
@@ -95,13 +94,6 @@ class MemoryRewriter(TeamRewriter):
             for carried, result in zip(core.carried(op), op.results, strict=True):
                 if is_tile(result):
                     self._arrays[result] = self._homes[result] = self.array(carried)
-
-    def _runs_in_its_use(self, op: Op) -> bool:
-        if not is_pure_map(op) or len(op.results) != 1 or len(set(self.flow.users[op.result])) > 1:
-            return False
-        use = self.flow.users[op.result][0]
-        nearby = self.flow.region[use] is self.flow.region[op]
-        return nearby and use.kind in _READ_EACH_ONCE and shape_of(use) == shape_of(op)
 
     def _by_one_thread(self, emit: Callable[[Op], None]) -> Callable[[Op], None]:
         def handler(op: Op) -> None:
@@ -153,14 +145,29 @@ class MemoryRewriter(TeamRewriter):
         moves = [(old, to) for old, to in moves if self._arrays.get(old) is not to]
         changed = {to for _, to in moves}
 
+        def is_overwritten_first(old: Value) -> bool:
+            """An element may be read from the very place that the same nest of loops writes."""
+            return any(
+                self._arrays[each] not in changed or Tile(each).shape != Tile(old).shape
+                for each in held_sources(old, self._unheld)
+                if self._homes.get(each) in changed
+            )
+
+        def move_all(nest: Sequence[tuple[Value, Array]], place: Place) -> None:
+            formulas = self._formulas()
+            for to, number in [(to, formulas.element(old, place)) for old, to in nest]:
+                _write(to, place, number)
+
         def move() -> None:
-            for number, (old, to) in enumerate(moves):
-                if self._homes.get(old) in changed:  # It may be overwritten before it is read.
+            nests: dict[tuple[int, ...], list[tuple[Value, Array]]] = {}
+            for old, to in moves:
+                if is_overwritten_first(old):
                     stand_in = Value(old.type)
                     self._copy(old, self.array(stand_in))
-                    moves[number] = stand_in, to
-            for old, to in moves:
-                self._copy(old, to)
+                    old = stand_in
+                nests.setdefault(Tile(old).shape, []).append((old, to))
+            for shape, nest in nests.items():
+                for_each(shape, partial(move_all, nest))
 
         if moves:
             self.team.once(move)
@@ -268,7 +275,7 @@ class MemoryRewriter(TeamRewriter):
         is_plain = (
             dense_axis(array) == len(array.shape) - 1 and array.storage.unit == array.dtype.itemsize
         )
-        only_read = all(use.kind in (*_READ_EACH_ONCE, tile.REDUCE, tile.RESHAPE) for use in users)
+        only_read = all(use.kind in (*READ_EACH_ONCE, tile.RESHAPE) for use in users)
         return is_plain and only_read and self.team.size == 1 and self._is_stable(op)
 
     def load(self, op: Op) -> None:

@@ -42,7 +42,7 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule:
     terms = (term for each in dispatch.accesses for term in each.address.terms)
     looked_up = {axis for term in terms if isinstance(term, Lookup) for axis in term.axes}
     elements, most, warps = _ELEMENTS, _ROW, 4
-    if looked_up and axes[0] not in looked_up and axes[0].size >= _ROW:
+    if looked_up and axes[0] not in looked_up and axes[0].size >= (_ROW if on_gpu else _SQUARE):
         axes = [axis for axis in axes if axis not in looked_up]  # Each block then copies a run.
         elements = covering(axes[0].size, most=_ELEMENTS)
         warps = elements // _ROW

@@ -31,6 +31,7 @@ _WARPS_OF_CLUSTERS = 24  # Their threads hold twice as much, which just fits in 
 _LARGE_TILE = 4096  # Eight warps are then as fast as four, and their code compiles sooner.
 _LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 4, 4
 _MOST_TRIPS = 64  # A running sum's error grows with them, and a processor's parts cost little.
+_SUMS_OF_A_CPU = 64  # The words that its registers carry along a short row.
 _LEAST_REALIGNED = 1024  # From there on, a tile has one row.
 _SMALL_JOB = 1 << 17  # With no more elements, a second kernel costs more than idle processors.
 
@@ -84,6 +85,10 @@ def _along_rows(
         height = max(usual // covering(width), 1) if rows else 1
         return Schedule((height, width), numbers(dispatch, rows, columns), realigned=slack > 0)
 
+    is_short = _SUMS_OF_A_CPU < length * words <= _LARGE_TILE
+    if is_short and not (on_gpu or dispatch.is_chain or is_scan):
+        # Only whole tiles are read in place, so the one at the end of a row should be small.
+        return Schedule((1, _SUMS_OF_A_CPU // words), numbers(dispatch, rows, columns))
     if fits and length <= (_PART_OF_A_ROW // words if dispatch.is_chain or is_scan else usual):
         held = replace(tiled(width_for(length)), resident=True)
         is_large = on_gpu and not is_scan and held.tile[1] * words >= _LARGE_TILE
@@ -136,7 +141,7 @@ def _across_rows(
     if columns == dispatch.columns and length * least <= room:
         height = covering(row.size, least, max(elements // 2 // covering(length), least))
         return Schedule((length, height), axes, resident=True)
-    height = covering(row.size, most=((128, 32) if on_gpu else (1024, 64))[is_serial])
+    height = covering(row.size, most=((128, 32) if on_gpu else (256, 64))[is_serial])
     elements *= 2 if on_gpu and is_serial else 1
     plain = Schedule((elements // height, height), axes, warps=8 if on_gpu else None)
     return _in_trips(dispatch, target, plain, 0)

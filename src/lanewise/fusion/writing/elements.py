@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.diagnostics import Location, SourceText, Span
 from lanewise.frontend import dtypes
-from lanewise.frontend.dtypes import DType
+from lanewise.frontend.dtypes import FLOAT8, DType
 from lanewise.fusion.patterns import COMPARISONS
 from lanewise.fusion.planning.expressions import (
     HEAVY,
@@ -51,16 +51,16 @@ def is_compiled_in(operand: Expression, function: Any = None) -> bool:
 class Elements:
     """`heavy` has the writer of each heavy op."""
 
-    def __init__(self, source: Source, vectors: bool) -> None:
-        self.source, self.positions = source, Positions(source, self.value)
-        self.memory = Memory(source, self.positions, self.value, vectors)
+    def __init__(self, source: Source, on_gpu: bool) -> None:
+        self.source, self.positions, self.on_gpu = source, Positions(source, self.value), on_gpu
+        self.memory = Memory(source, self.positions, self.value, on_gpu)
         self._fills: dict[Expression, float] = {}
         self.heavy: dict[Op, Callable[[Expression, Space], Value]] = {}
 
     def prefer_fill(self, operand: Expression | None, fill: float) -> None:
         """If `operand` is loaded, what lies outside is loaded as `fill`, and then needs no mask."""
         load = uncast(operand) if operand else None
-        if load and load.op is Op.LOAD and load.dtype.kind == "f" and load.dtype.itemsize > 1:
+        if load and load.op is Op.LOAD and load.dtype.kind in "fiu" and load.dtype not in FLOAT8:
             self._fills.setdefault(load, fill)
 
     def outside(self, expression: Expression, axes: Sequence[Axis]) -> float | None:

@@ -154,8 +154,13 @@ class Rows:
         return source.changing(f"{both}[0]")
 
     def _in_trips(self, group: Sequence[Reduction], stores: Sequence[Store]) -> Found:
-        """A product leaves no registers for a whole tile of sums, so each trip is collapsed."""
-        source, early = self._source, bool(self._schedule.depth)
+        """Each trip is collapsed if a product leaves no registers for a whole tile of sums.
+
+        So it is on a processor, where that takes only whole vectors and spares its memory.
+        """
+        is_plain = all(len(each.kinds) == 1 for each in group)
+        is_cheap = is_plain and self._along == 0 and not self._elements.on_gpu
+        source, early = self._source, bool(self._schedule.depth) or is_cheap
         shape, in_order = self._reduced if early else self._space.shape, len(self._sweep.axes) == 1
         sums = {
             each: source.changing(_tuple(f"tile.full({shape}, {x})" for x in each.identities()))
