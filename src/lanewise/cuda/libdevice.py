@@ -29,16 +29,7 @@ _Row = tuple[str, str, Any]  # A name, its signature and its meaning.
 
 
 def _fast(function: Any) -> Any:
-    @macro
-    def with_fastmath(*arguments: Any) -> Any:
-        tracer = current()
-        usual, tracer.options = tracer.options, tracer.options._replace(fastmath=True)
-        try:
-            return tracer.call(function, *arguments)
-        finally:
-            tracer.options = usual
-
-    return with_fastmath
+    return macro(lambda *arguments: primitives.roughly(function, *arguments))
 
 
 def _in_double(function: Any, *order: int) -> Any:

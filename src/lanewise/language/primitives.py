@@ -145,6 +145,17 @@ def copied(function: Callable[..., Any], *arguments: Number) -> Any:
 
 
 @macro
+def roughly(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` under `fastmath`, and so with the hardware's approximations."""
+    tracer = current()
+    usual, tracer.options = tracer.options, tracer.options._replace(fastmath=True)
+    try:
+        return tracer.call(function, *arguments)
+    finally:
+        tracer.options = usual
+
+
+@macro
 def like(model: Any, value: Any) -> Any:
     """`value` in the type of `model`."""
     return current().call(type_of(model), value)

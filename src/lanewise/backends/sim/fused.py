@@ -11,29 +11,17 @@ from fractions import Fraction
 import numpy as np
 
 from lanewise.backends.sim.lanes import Data
+from lanewise.language.math.double_word import exact_sum, three_terms
 
-_SPLITTER = 2.0**27 + 1
 _SAFE = 2.0**400  # Between this and its inverse, no part of a product overflows or underflows.
 
 
-def _exact_sum(a: Data, b: Data) -> tuple[Data, Data]:
-    total = a + b
-    of_b = total - a
-    return total, (a - (total - of_b)) + (b - of_b)
-
-
 def _sum_to_odd(a: Data, b: Data) -> Data:
-    total, lost = _exact_sum(a, b)
+    total, lost = exact_sum(a, b)
     inexact = abs(lost) > 0  # Not for NaN, which is what an infinite total leaves.
     bits = total.view(np.int64)
     rounded_away = inexact & ((bits ^ lost.view(np.int64)) < 0)
     return ((bits - rounded_away) | inexact).view(np.float64)
-
-
-def _halves(x: Data) -> tuple[Data, Data]:
-    scaled = _SPLITTER * x
-    high = scaled - (scaled - x)
-    return high, x - high
 
 
 def _by_fractions(a: float, b: float, c: float) -> float:
@@ -47,17 +35,14 @@ def _by_fractions(a: float, b: float, c: float) -> float:
 
 
 def _double(a: Data, b: Data, c: Data) -> Data:
-    product = a * b
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    rest = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
-    high, low = _exact_sum(c, product)
+    high, low, rest = three_terms(a, b, c)
     result = high + _sum_to_odd(low, rest)
     usual = (abs(c) < _SAFE**2) & (np.minimum(abs(a), abs(b)) > 1 / _SAFE)
     usual &= np.maximum(abs(a), abs(b)) < _SAFE
     if usual.all():
         return result
     exact_product = (a == 0) | (b == 0) | ~np.isfinite(a) | ~np.isfinite(b)
-    result = np.where(exact_product, product + c, result)
+    result = np.where(exact_product, a * b + c, result)
     if (extreme := np.flatnonzero(~usual & ~exact_product)).size:
         columns = (each.ravel()[extreme].tolist() for each in np.broadcast_arrays(a, b, c))
         result.flat[extreme] = list(map(_by_fractions, *columns))

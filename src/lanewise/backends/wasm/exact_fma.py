@@ -13,28 +13,14 @@ import numpy as np
 
 from lanewise.extend import double_word
 
-_SPLITTER = 2.0**27 + 1
 _LARGE, _SMALL = 2.0**990, 2.0**-900  # Between these, no step overflows or loses bits.
 _NEGLIGIBLE = 120  # So many octaves below the other term, only a term's sign matters.
 exact_sum = double_word.exact_sum
 
 
-def _halves(x: Any) -> Any:
-    scaled = x * _SPLITTER
-    high = scaled - (scaled - x)
-    return high, x - high
-
-
-def three_terms(a: Any, b: Any, c: Any) -> Any:
-    """Numbers whose sum is a * b + c, the largest first, unless a step overflows or underflows."""
-    product, (a_high, a_low), (b_high, b_low) = a * b, _halves(a), _halves(b)
-    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    return *exact_sum(c, product), lost
-
-
 def _two_terms(a: Any, b: Any, c: Any) -> Any:
     """Two numbers whose sum rounds as a * b + c does."""
-    head, tail, lost = three_terms(a, b, c)
+    head, tail, lost = double_word.three_terms(a, b, c)
     rest, error = exact_sum(tail, lost)
     bits = rest.view(np.int64)
     odd = (bits + ((bits ^ error.view(np.int64)) >> 63)) | 1

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.wasm.exact_fma import three_terms
 from lanewise.extend import (
     Overlays,
     coefficients,
     current,
+    double_word,
     error_function,
     exponential,
     formats,
@@ -56,7 +56,7 @@ def _with_exact_product(a: Any, b: Any, c: Any) -> Any:
     a, b, c = [np.float64(real(each)) for each in (a, b, c)]
     if real is np.float32:
         return np.float32(a * b + c)
-    head, tail, lost = three_terms(a, b, c)
+    head, tail, lost = double_word.three_terms(a, b, c)
     total = head + (tail + lost)
     return primitives.select(math.isfinite(total), total, a * b + c)
 

@@ -20,6 +20,7 @@ from lanewise.ir import Constant, types
 from lanewise.language import indexing
 from lanewise.language.collectives import larger, smaller
 from lanewise.language.conversions import convert
+from lanewise.language.primitives import roughly as roughly
 from lanewise.language.primitives import select
 from lanewise.language.tiles.elementwise import converted
 from lanewise.language.tiles.shaping import item
@@ -75,17 +76,6 @@ def checked(index: Any, wanted: Any, axis: int, shape: Any, location: Any) -> An
         return indexing.checked(element, shape, axis)
 
     return cast(tile.map(_if_wanted, wanted, check, index), "int64")
-
-
-@macro
-def roughly(function: Any, value: Any) -> Any:
-    """With the hardware's approximation, if it has one."""
-    tracer = current()
-    exact, tracer.options = tracer.options, tracer.options._replace(fastmath=True)
-    try:
-        return tracer.call(function, value)
-    finally:
-        tracer.options = exact
 
 
 def _scale_for(divisor: Any) -> Any:

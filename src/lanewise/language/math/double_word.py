@@ -30,6 +30,19 @@ def exact_product(a: Float, b: Float) -> Pair:
     return product, fma(a, b, -product)
 
 
+def _halves(x: Float) -> Pair:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def three_terms(a: Float, b: Float, c: Float) -> tuple[Float, Float, Float]:
+    """float64s whose sum is a * b + c, the largest first. It needs no fma, and none may be made."""
+    product, (a_high, a_low), (b_high, b_low) = a * b, _halves(a), _halves(b)
+    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    return *exact_sum(c, product), lost
+
+
 def pair_product(high: Float, low: Float, factor: Float) -> Pair:
     """(high + low) * factor."""
     product, error = exact_product(high, factor)
