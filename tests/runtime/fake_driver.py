@@ -1,6 +1,7 @@
 """Stands in for libcuda and libamdhip64, with C functions that decode what they are given."""
 
 import ctypes
+import functools
 import inspect
 import sys
 import types
@@ -11,6 +12,7 @@ import numpy as np
 from lanewise.backends.amd import driver as hip_driver
 from lanewise.backends.amd import hip_library
 from lanewise.backends.nvidia import driver as cuda_driver
+from lanewise.fusion import kernels as fused_kernels
 from lanewise.runtime import places
 from tests.runtime.code_objects import kernels_of, read_code_object
 
@@ -77,7 +79,7 @@ class FakeDriver:
         self.current_stream = types.SimpleNamespace(ptr=0)  # That of CuPy.
         self.on_launch = lambda launch: 0  # It may play the kernel's part, and gives a status.
         self.total_bytes = 0  # With none to share out, pools keep nothing.
-        self.streams, self.log = {}, []
+        self.streams, self.log, self.unloaded = {}, [], set()
         self._callbacks = []
 
     def install(self, monkeypatch):
@@ -91,6 +93,9 @@ class FakeDriver:
         for driver in (cuda_driver.DRIVER, hip_driver.DRIVER):
             monkeypatch.setattr(driver, "_started", None)
         monkeypatch.setattr(places, "_devices", {})
+        # Fused functions share kernels, which must not take one driver's handles to another.
+        unshared = functools.cache(fused_kernels._kernel.__wrapped__)
+        monkeypatch.setattr(fused_kernels, "_kernel", unshared)
         return self
 
     def __getattr__(self, name):
@@ -172,6 +177,11 @@ class FakeDriver:
         self.log.append("synchronize")
         return 0
 
+    def _unload(self, module):
+        self.log.append("unload")
+        self.unloaded.add(module)
+        return 0
+
     def _per_processor(self, threads, shared):
         return min(2048 // threads, 32, self.shared_bytes // max(shared, 1))
 
@@ -196,6 +206,7 @@ class FakeCuda(FakeDriver):
     _cuMemcpyHtoDAsync_v2 = FakeDriver._copy
     _cuMemHostAlloc = _cuMemAllocManaged = FakeDriver._allocate
     _cuMemFreeHost = FakeDriver._free
+    _cuModuleUnload = FakeDriver._unload
     _cuMemGetInfo_v2 = FakeDriver._memory_info
     _cuMemsetD8Async = FakeDriver._fill
     _cuMemGetAddressRange_v2 = FakeDriver._allocation_range
@@ -219,8 +230,8 @@ class FakeCuda(FakeDriver):
         return _give(flags, 0, c_uint) or _give(active, 1, c_int)
 
     def _cuModuleLoadData(self, result, code):
-        self.modules.append(text := ctypes.string_at(code))
-        return _give(result, 1 + self.modules.index(text))
+        self.modules.append(ctypes.string_at(code))
+        return _give(result, len(self.modules))
 
     _cuModuleLoadDataEx = _cuModuleLoadData
 
@@ -266,6 +277,8 @@ class FakeCuda(FakeDriver):
         return 0
 
     def _launch(self, function, sizes, shared, stream, parameters, attributes):
+        if function in self.unloaded:
+            return INVALID_VALUE
         if 2 in attributes:
             most = PROCESSORS * self._per_processor(int(np.prod(sizes[3:])), shared)
             if np.prod(sizes[:3]) > most:

@@ -1,13 +1,21 @@
 """Ctrl-C stops whatever takes long, and the process stays usable.
 
-Each test runs a script, so that a failure is a time-out and no stray signal reaches pytest.
+Most tests run a script, so that a failure is a time-out and no stray signal reaches pytest.
 """
 
+import gc
 import importlib.util
+import os
+import sys
 import textwrap
+import weakref
 
+import numpy as np
 import pytest
-from launch_kit import run_script
+from launch_kit import REPEATS, run_script
+
+import lanewise as lw
+from lanewise import gpu
 
 PRELUDE = """
 import os, signal, threading, time
@@ -148,6 +156,111 @@ def test_only_a_handler_that_raises_stops_a_launch_and_only_the_main_thread_s(pa
         thread.join()
         assert x[2] == other[2] == 7
     """)
+
+
+def test_at_any_point_of_compiling_and_tuning(passes):
+    """The interrupt is raised by a trace function, so that it lands where the seed says."""
+    passes(
+        """
+        import gc, itertools, random, sys
+
+        def made(number):
+            @lw.autotune(STEP=[1, 2])
+            @lw.kernel
+            def add(x, STEP: lw.Const[int]):
+                x[gpu.global_id(0)] += number * STEP // STEP
+
+            return add[1, 4]
+
+        def stopped_at(call, wanted):
+            calls = itertools.count()
+
+            def on_call(frame, *_):
+                is_ours = "lanewise" in frame.f_code.co_filename and frame.f_lasti < 10
+                if is_ours and next(calls) == wanted:
+                    raise KeyboardInterrupt
+
+            sys.settrace(on_call)
+            try:
+                call()
+            except KeyboardInterrupt:
+                return None
+            finally:
+                sys.settrace(None)
+            return next(calls)
+
+        made(2)(np.zeros(4))
+        total = stopped_at(lambda: made(3)(np.zeros(4)), -1)
+        for number, wanted in enumerate(random.Random(0).sample(range(total // 2), 8), 4):
+            launch, x = made(number), np.zeros(4)
+            assert stopped_at(lambda: launch(x), wanted) is None
+            assert gc.isenabled() and not x.any()
+            other = threading.Thread(target=launch, args=(x,))  # No lock is left held.
+            other.start()
+            other.join()
+            assert x.tolist() == [number] * 4
+    """,
+        LANEWISE_PROGRESS="0",
+    )
+
+
+def test_tuning_that_would_never_end(passes):
+    passes("""
+        @lw.autotune(STEP=[1, 2])
+        @lw.kernel
+        def counts(x, n, STEP: lw.Const[int]):
+            x[0], value = 1, x[1]
+            for _ in range(n):
+                value = value * 3 + STEP
+            x[1] = value
+
+        x = np.zeros(2, np.int64)
+        interrupt(lambda: counts[1, 1](x, FOREVER), lambda: x[0])
+        assert not x.any() and not counts.results
+    """)
+
+
+def test_llvm_is_killed_in_the_middle_of_a_huge_kernel(passes):
+    passes(
+        """
+        from lanewise.llvm import parallel, workers
+
+        @lw.kernel
+        def one(x):
+            x[0] = 1
+
+        started, parallel._HUGE = [], 1
+        workers._SCRIPT = workers._SCRIPT.replace("try:", "try:\\n        while True: pass")
+        send = workers.Worker._send
+        workers.Worker._send = lambda self, what: (send(self, what), started.append(self))
+        x = np.zeros(1)
+        interrupt(lambda: one[1, 1](x), lambda: len(started) == 2)
+        assert started[0].has_ended
+        parallel._HUGE = FOREVER
+        one[1, 1](x)
+        assert x[0] == 1
+    """,
+        LANEWISE_CACHE_DIR=os.devnull,
+    )
+
+
+def test_no_python_runs_when_a_kernel_is_dropped():
+    """Python would discard a Ctrl-C that landed there."""
+    scope, ran = {"gpu": gpu}, []
+    exec("def fill(x):\n    x[gpu.global_id(0)] = 1", scope)
+    kernel = lw.kernel(scope.pop("fill"), decompiles=True)
+    for _ in range(REPEATS):
+        kernel[1, 4](np.zeros(4))
+    gc.collect()
+    alive = weakref.ref(kernel.function.__code__)
+    sys.setprofile(lambda frame, event, _: event == "call" and ran.append(frame.f_code))
+    try:
+        del kernel
+        gc.collect()
+    finally:
+        sys.setprofile(None)
+    assert alive() is None
+    assert not [code for code in ran if "hypothesis" not in code.co_filename]
 
 
 PLACES = ["cpu", "sim:sm_90a", *["wasm"] * bool(importlib.util.find_spec("wasmtime"))]

@@ -163,6 +163,7 @@ class Loaded(NamedTuple):
     reports: bool
     prints: bool
     linked_shared_bytes: int = 0  # The static arrays of linked code, which come on top.
+    claim: Any = None  # What keeps its code loaded.
 
 
 class Device(ABC):

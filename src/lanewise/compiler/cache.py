@@ -3,6 +3,8 @@
 A key holds the whole input of the step whose output it names, so an entry is never stale. An entry
 is its checksum and its bytes, and appears by an atomic rename. The cache is split into shards, each
 trimmed to its share of the size limit when it is written to, so no step scans all of it.
+
+Entries are machine code, so one that anybody else could have written is never loaded.
 """
 
 from __future__ import annotations
@@ -10,13 +12,15 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import stat
 import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from lanewise.diagnostics import CompileError
+from lanewise.forks import fork_safe
 
 _DEFAULT_LIMIT = 1 << 30
 _SHARDS = 256
@@ -24,18 +28,8 @@ _LEAST_SHARE = 4 << 20
 _CHECKSUM_BYTES = 16
 _REMEMBERED = 512
 
-_Lock = TypeVar("_Lock", "threading.Lock", "threading.RLock")
 _recent: OrderedDict[str, bytes] = OrderedDict()
 _counts = {"compiled": 0, "loaded": 0}
-
-
-def fork_safe(lock: _Lock) -> _Lock:
-    """Make a fork wait for `lock`, so that no child finds it held by a thread that it lacks."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-        )
-    return lock
 
 
 _lock = fork_safe(threading.Lock())
@@ -57,7 +51,15 @@ def directory() -> str:
     if chosen := os.environ.get("LANEWISE_CACHE_DIR"):
         return os.path.expanduser(chosen)
     usual = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}.get(sys.platform, "~/.cache")
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual), "lanewise")
+    if (parent := os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)) != usual:
+        return os.path.join(parent, "lanewise")
+    import tempfile  # The user has no home, as in many containers.
+
+    return os.path.join(tempfile.gettempdir(), f"lanewise-{_user()}")
+
+
+def _user() -> int:
+    return os.geteuid() if hasattr(os, "geteuid") else 0
 
 
 def _limit() -> int:
@@ -74,9 +76,22 @@ def _checksum(name: str, data: bytes) -> bytes:
     return hashlib.blake2b(data, digest_size=_CHECKSUM_BYTES, key=name.encode()).digest()
 
 
+def _open(path: str, flags: int) -> int:
+    """Opening a pipe that stands in an entry's place would otherwise wait for good."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0), 0o600)
+
+
+def _could_be_ours(status: os.stat_result) -> bool:
+    others_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and os.name == "posix"
+    is_private = status.st_uid == _user() and not others_write
+    return is_private and stat.S_ISREG(status.st_mode) and status.st_size <= _limit()
+
+
 def _read(path: str) -> bytes | None:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=_open) as file:
+            if not _could_be_ours(os.fstat(file.fileno())):
+                return None
             checksum, data = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
         return None
@@ -96,7 +111,7 @@ def _write(path: str, data: bytes) -> None:
         try:
             os.makedirs(root, 0o700, exist_ok=True)
             os.makedirs(shard, 0o700, exist_ok=True)
-            with open(temporary, "xb") as file:
+            with open(temporary, "xb", opener=_open) as file:
                 file.write(contents)
             os.replace(temporary, path)
         except OSError:  # A cache that cannot be written only costs time.

@@ -15,7 +15,7 @@ import sys
 import tokenize
 import weakref
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -47,7 +47,6 @@ def definition_of(function: FunctionType) -> Definition:
 def definition_in(code: CodeType, scope: dict[str, Any]) -> Definition:
     if id(code) not in _definitions:
         _definitions[id(code)] = Definition(code, scope)
-        weakref.finalize(code, _definitions.pop, id(code), None).atexit = False
     return _definitions[id(code)]
 
 
@@ -81,6 +80,8 @@ class Definition:
     """The source of one code object. It is parsed on first use."""
 
     def __init__(self, code: CodeType, scope: dict[str, Any]) -> None:
+        # Its callback runs no Python, in which a Ctrl-C would be lost.
+        self._original = weakref.ref(code, partial(_definitions.pop, id(code)))
         self._code = code.replace()  # A copy, so that the original can be collected.
         self._modules = [name for name in code.co_names if isinstance(scope.get(name), ModuleType)]
         self._loader = scope.get("__loader__")

@@ -9,9 +9,9 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from lanewise.backends.protocols import Device, Loaded
-from lanewise.compiler.cache import fork_safe
 from lanewise.compiler.pipeline import Compiled, Job
 from lanewise.diagnostics import CompileError, LaunchError, Location, Span
+from lanewise.forks import fork_safe
 from lanewise.frontend import annotations as annotated
 from lanewise.frontend.captures import Kept
 from lanewise.frontend.options import Options

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import os
 from typing import Any
 
 from lanewise.diagnostics import CompileError
+from lanewise.forks import in_each_child
 from lanewise.llvm import machine
 from lanewise.llvm.workers import Died, Unavailable, Worker
 
@@ -78,10 +78,7 @@ def _close_all() -> None:
         _idle.pop().close()
 
 
+@in_each_child
 def _after_fork() -> None:
     while _idle:
         _idle.pop().disown()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

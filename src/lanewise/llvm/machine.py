@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 
 VERSION = llvmlite.__version__
 _lock = threading.Lock()  # A target machine serves one compilation at a time.
-_loaded: list[Any] = []  # Code stays for good: a thread may be running it at any time.
+_loaded: list[Any] = []
 _library_numbers = itertools.count()
 
 
@@ -63,12 +63,7 @@ def _listed_passes(names: str) -> Any:
     return passes
 
 
-def _optimized(text: str, machine: Machine) -> tuple[Any, Any]:
-    generator = _target_machine(machine)
-    heading = f'target triple = "{machine.triple}"\ntarget datalayout = "{generator.target_data}"\n'
-    # A context of its own, since a context never frees the types and constants that it has seen.
-    module = llvm.parse_assembly(heading + text, llvm.create_context())
-    module.verify()
+def _optimize(module: Any, generator: Any, machine: Machine) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=machine.level)
     tuning.loop_unrolling = machine.unroll
     tuning.loop_interleaving = tuning.loop_vectorization = machine.vectorize
@@ -76,19 +71,33 @@ def _optimized(text: str, machine: Machine) -> tuple[Any, Any]:
     builder = llvm.create_pass_builder(generator, tuning)
     passes = _listed_passes(machine.passes) if machine.passes else builder.getModulePassManager()
     passes.run(module, builder)
-    return generator, module
+    # llvmlite's own method is hidden by an empty one, and the passes hold about 100 KB.
+    llvm.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()
+
+
+def _generate(text: str, machine: Machine, emit: str) -> Any:
+    with _lock:
+        generator = _target_machine(machine)
+        heading = f'target triple = "{machine.triple}"\n'
+        heading += f'target datalayout = "{generator.target_data}"\n'
+        # A context of its own, since a context never frees the types and constants that it has
+        # seen. It is closed here, since Python discards a Ctrl-C that lands in a finaliser.
+        with (
+            llvm.create_context() as context,
+            llvm.parse_assembly(heading + text, context) as module,
+        ):
+            module.verify()
+            _optimize(module, generator, machine)
+            return getattr(generator, emit)(module)
 
 
 def assembly(text: str, machine: Machine) -> str:
-    with _lock:
-        generator, module = _optimized(text, machine)
-        return str(generator.emit_assembly(module))
+    return str(_generate(text, machine, "emit_assembly"))
 
 
 def object_code(text: str, machine: Machine) -> bytes:
-    with _lock:
-        generator, module = _optimized(text, machine)
-        return bytes(generator.emit_object(module))
+    return bytes(_generate(text, machine, "emit_object"))
 
 
 @cache
@@ -97,11 +106,19 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler()
 
 
-def load(code: bytes, symbols: Sequence[str]) -> list[int]:
-    """Link an object against this process, and give the address of each of `symbols`."""
+def link(code: bytes, symbols: Sequence[str]) -> Any:
+    """Link an object against this process, until the result is closed or dropped.
+
+    The result has the address of each of `symbols`, by name.
+    """
     with _lock:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in symbols:
             builder.export_symbol(name)
-        _loaded.append(builder.link(_linker(), f"lanewise{next(_library_numbers)}"))
-        return [_loaded[-1][name] for name in symbols]
+        return builder.link(_linker(), f"lanewise{next(_library_numbers)}")
+
+
+def load(code: bytes, symbols: Sequence[str]) -> list[int]:
+    """Link an object for good, and give the address of each of `symbols`."""
+    _loaded.append(library := link(code, symbols))
+    return [library[name] for name in symbols]

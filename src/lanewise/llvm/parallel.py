@@ -1,7 +1,8 @@
-"""Lets several threads run LLVM at once.
+"""Lets several threads run LLVM at once, and lets Ctrl-C stop it.
 
 llvmlite has one lock for all calls. So a thread that has a large module to compile, and finds LLVM
-busy, hands it to another process. That takes about 50 ms to start.
+busy, hands it to another process. That takes about 50 ms to start. A huge module always goes
+there, since a call of LLVM cannot be interrupted, and a process can be killed.
 """
 
 from __future__ import annotations
@@ -11,11 +12,12 @@ from typing import Any
 
 from lanewise.llvm import machine
 
-_WORTH_A_PROCESS = 30_000  # Characters of LLVM's text.
+# In characters of LLVM's text, of which it compiles about a million in a second.
+_WORTH_A_PROCESS, _HUGE = 30_000, 1_000_000
 
 
 def _generate(name: str, text: str, chip: machine.Machine) -> Any:
-    if machine._lock.locked() and len(text) >= _WORTH_A_PROCESS:
+    if len(text) >= (_WORTH_A_PROCESS if machine._lock.locked() else _HUGE):
         from lanewise.llvm.workers import Died, Unavailable, Worker
 
         # Whatever goes wrong there, this process can do the work, or raise the proper error.

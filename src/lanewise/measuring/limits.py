@@ -16,8 +16,9 @@ import numpy as np
 
 from lanewise import tile
 from lanewise.backends.protocols import Device, DeviceWithMemory, Gpu
-from lanewise.compiler.cache import cached, fork_safe
+from lanewise.compiler.cache import cached
 from lanewise.diagnostics import CompileError, LaunchError
+from lanewise.forks import fork_safe
 from lanewise.frontend import dtypes
 from lanewise.frontend.annotations import Const
 from lanewise.frontend.dtypes import DType

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _REASON = "Lanewise launches this by itself. lanewise.torch_operator() puts a kernel in the graph."
-_waiting: weakref.WeakSet[Any] = weakref.WeakSet()
+_waiting: set[weakref.ref[Any]] = set()  # A Ctrl-C could be lost in a WeakSet's callback.
 
 
 def _never_inlined(function: _Function) -> _Function:
@@ -29,16 +29,16 @@ def _hide_waiting() -> None:
     if not _waiting or not hasattr(frames, "set_code_exec_strategy"):
         return
     with_callees = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for function in list(_waiting):
+    for function in filter(None, [each() for each in list(_waiting)]):
         # A copy, since torch.compiler.reset() clears the marks of code that it has met.
         function.__code__ = function.__code__.replace()
         frames.set_code_exec_strategy(function.__code__, with_callees)
-        _waiting.discard(function)
+        _waiting.discard(weakref.ref(function))
 
 
 def hidden(function: _Function) -> _Function:
     """For a function that must be quick. It is hidden by the time a `hiding` one has run."""
-    _waiting.add(_never_inlined(function))
+    _waiting.add(weakref.ref(_never_inlined(function), _waiting.discard))
     _hide_waiting()
     return function
 

@@ -122,6 +122,10 @@ def launch_on_gpu(address: Integer, words: Any, stream: Integer, locked: bool = 
         places[position] = address_of(words) + 8 * parameters[position]
     if context[0] != table.context:
         foreign(table.set_context, np.int32, table.context)
+    if stream and table.pinned and not memory(table.pinned)[0]:  # Stream 0 is never captured.
+        capturing = local(1, np.int32)
+        if foreign(table.is_capturing, np.int32, stream, capturing) or capturing[0]:
+            memory(table.pinned)[0] = 1
     sent = foreign(table.send, int, table.trip, words, stream) if table.trip else 0
     status = int(table.trip != 0 and sent == 0)
     if table.plans and not status:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from lanewise.backends.protocols import Device, Driver
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, LanewiseError, LaunchError
+from lanewise.forks import in_each_child
 from lanewise.targets import registry
 from lanewise.targets.built_in import HOST
 from lanewise.targets.plugins import NumberedPlace, Place, Reference, resolve
@@ -222,12 +223,9 @@ def _last_reports() -> None:
             print(f"KernelError: {error}", file=sys.stderr)
 
 
+@in_each_child
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     for name in [name for name, each in _devices.items() if not each.sees_host_memory]:
         del _devices[name]
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -8,12 +8,12 @@ been built, so even a `kernel[...]` that was stored earlier becomes fast.
 from __future__ import annotations
 
 import ctypes
-import os
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from lanewise.backends.python_api import api_address, api_function
+from lanewise.forks import in_each_child
 
 _VARARGS, _ONE_ARGUMENT, _FASTCALL_WITH_KEYWORDS = 0x1, 0x8, 0x82
 _MOST_SHORTCUTS = 64
@@ -80,17 +80,15 @@ class Repeater(_Shortcuts):
             self._sightings.pop(dropped.kind, None)
         self.shortcuts = (shortcut, *self.shortcuts[: _MOST_SHORTCUTS - 1])
         _LAUNCH[1] = shortcut.launcher
-        _with_shortcuts.add(self)
+        _with_shortcuts.add(weakref.ref(self, _with_shortcuts.discard))
 
 
-_with_shortcuts: weakref.WeakSet[Repeater] = weakref.WeakSet()
+# A WeakSet's callback is in Python, which discards a Ctrl-C that lands there.
+_with_shortcuts: set[weakref.ref[Repeater]] = set()
 
 
+@in_each_child
 def _after_fork() -> None:
     """A child has neither its parent's GPU context nor the pinned memory of the doorbell."""
-    for repeater in list(_with_shortcuts):
+    for repeater in filter(None, [each() for each in list(_with_shortcuts)]):
         repeater.forget()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

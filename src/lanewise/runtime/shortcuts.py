@@ -32,7 +32,7 @@ from lanewise.runtime import (
 )
 from lanewise.runtime.binding import Binding, number_bytes
 from lanewise.runtime.configuration import KnownStream, stream_handle
-from lanewise.runtime.repeater import Shortcut, api_address
+from lanewise.runtime.repeater import Shortcut
 from lanewise.runtime.tables import ATTRIBUTE_NAMES, MOST_ROWS, Fetch, Reader, Row, Table
 
 _GENERAL_FETCHES = {
@@ -93,7 +93,7 @@ def _never_changes(read: Read, owner: Any) -> bool:
 class _Writer:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.kept: list[object] = []
+        self.kept: list[object] = [launch.kernel]
         self.rows: list[Row] = []
         self._row_of: dict[Read, int] = {}
         self._settled: set[Read] = set()  # Those that give the same object at every launch.

@@ -49,6 +49,8 @@ class Table(NamedTuple):
     merged_lanes: Any = 1
     merged_step: Any = 0
     widest: Any = 2**62  # The most threads along x that one call of `launch` takes.
+    is_capturing: Any = 0
+    pinned: Any = 0  # The word of a `modules.Claim`.
     faults: Any = 0
     output: Any = 0
     doorbell: Any = 0  # A word that holds the doorbell's address, since that may change.

@@ -10,12 +10,12 @@ does too, and only Python's own import locks can be taken in any order.
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lanewise.diagnostics import CompileError
+from lanewise.forks import fork_safe
 from lanewise.targets import built_in
 from lanewise.targets.plugins import Plugin, resolve
 
@@ -32,11 +32,7 @@ class Entry(NamedTuple):
 _loaded: dict[tuple[str, str], Entry] = {}
 _registered: list[Entry] = []
 _scanned: list[tuple[str, str]] | None = None
-_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_lock = fork_safe(threading.Lock())
 
 
 def _load(name: str, reference: str) -> Entry:

@@ -45,6 +45,8 @@ class HipDevice(GpuDevice):
     def _load_module(self, code: bytes) -> int:
         try:
             return self._fetch("hipModuleLoadData", code)
+        except MemoryError:
+            raise
         except DriverError as error:
             raise LaunchError(
                 f"{self.name} did not load the code for {self.target}. {error.message}",
@@ -100,4 +102,4 @@ class HipDevice(GpuDevice):
     def shortcut(self, kernel: Loaded) -> Mapping[str, Any] | None:
         if kernel.program.cooperative:  # Its state depends on the stream.
             return None
-        return {**self._plain_shortcut(), "widest": _WIDEST}
+        return {**self._plain_shortcut(kernel), "widest": _WIDEST}

@@ -35,6 +35,7 @@ class HipDriver(Driver):
         get_limit="hipDeviceGetLimit",
         set_limit="hipDeviceSetLimit",
         synchronize="hipDeviceSynchronize",
+        unload_module="hipModuleUnload",
         find_function="hipModuleGetFunction",
         function_attribute="hipFuncGetAttribute",
         occupancy="hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",

@@ -20,9 +20,12 @@ from lanewise.backends import channels
 from lanewise.backends.gpu.drivers import Driver, DriverError, Numbers, OutOfMemory
 from lanewise.backends.gpu.graphs import Graph
 from lanewise.backends.gpu.stopwatch import Stopwatch
+from lanewise.backends.modules import Modules
 from lanewise.backends.protocols import Gate, Gpu, Loaded, Program
 from lanewise.diagnostics import KernelError, LaunchError
 from lanewise.targets import Target, launch_record
+
+_WORTH_A_WAIT = 16  # So many dropped modules are unloaded without waiting for a `synchronize`.
 
 
 class GpuDevice(Gpu):
@@ -43,7 +46,7 @@ class GpuDevice(Gpu):
         self._processors = self._attribute(processors_attribute)
         self.model = f"{driver.name_of(self._handle)}, {self._processors} multiprocessors"
         self._lock = threading.RLock()
-        self._modules: dict[bytes, int] = {}  # Never unloaded, since a graph may hold a kernel.
+        self._modules = Modules(self._unload_module)
         self._borrowed: deque[tuple[int, Sequence[object]]] = deque()
         # A pointer, so that shortcuts written before the channel is opened come to see it.
         self._doorbell = ctypes.pointer(ctypes.c_int64())
@@ -115,18 +118,20 @@ class GpuDevice(Gpu):
             finally:
                 self._call(self._names.exchange_capture_mode, ctypes.byref(mode))
 
+    def _unload_module(self, module: int) -> None:
+        self._call(self._names.unload_module, module)
+
     def preload(self, code: bytes) -> None:
         # A driver may assemble here. No lock is held, so several threads can have it do so.
-        if code not in self._modules:
-            with self._setting_up():
-                self._modules.setdefault(code, self._load_module(code))
+        with self._setting_up():
+            self._modules.preload(code, self._load_module)
 
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
         kernel = self.loaded(None, program, shared_bytes)
         names, symbol = self._names, program.symbol.encode()
         with self._lock, self._setting_up():
-            self.preload(code)
-            function = self._fetch(names.find_function, self._modules[code], symbol)
+            claim = self._modules.claim(code, self._load_module)
+            function = self._fetch(names.find_function, claim.module, symbol)
             linked_shared = self._fetch(names.function_attribute, Numbers.STATIC_SHARED, function)
             self._prepare(function, program, linked_shared)
             if program.stack_bytes:
@@ -136,21 +141,22 @@ class GpuDevice(Gpu):
             if kernel.reports and not self._faults:
                 self._open_fault_channel()
             if kernel.prints and not self._output:
-                self._output = self.allocate(8 * channels.OUTPUT_ALLOCATION)
-                self._write(self._output, [0])
+                self._output = self._starting_with([0], channels.OUTPUT_ALLOCATION)
             threads = self._fetch(names.function_attribute, Numbers.MOST_THREADS, function)
         return kernel._replace(
-            handle=function, block_threads=threads, linked_shared_bytes=linked_shared
+            handle=function, block_threads=threads, linked_shared_bytes=linked_shared, claim=claim
         )
 
     def _open_fault_channel(self) -> None:
         self._doorbell.contents, on_device = self._driver.shared_word()
-        self._faults = self.allocate(8 * launch_record.FAULT_WORDS)
-        self._write(self._faults, [on_device, 0])
+        self._faults = self._starting_with([on_device, 0], launch_record.FAULT_WORDS)
 
     def _zeros(self, size: int) -> int:
-        address = self.allocate(size)
-        self._write(address, [0] * (size // 8))
+        return self._starting_with([0] * (size // 8), size // 8)
+
+    def _starting_with(self, words: Sequence[int], count: int) -> int:
+        """The address of `count` new words. If it fails halfway, nobody is left holding it."""
+        self._write(address := self.allocate(8 * count), words)
         return address
 
     def _write(self, address: int, words: Sequence[int]) -> None:
@@ -168,6 +174,11 @@ class GpuDevice(Gpu):
 
     def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
         words[launch_record.FAULTS], words[launch_record.OUTPUT] = self._faults, self._output
+        if stream and self.may_be_capturing(stream):
+            kernel.claim.pinned.value = 1
+        elif len(self._modules.dropped) >= _WORTH_A_WAIT:
+            with self._lock, self._current():
+                self._modules.unload_dropped(self.drain)
         with self._current():
             self._launch(kernel, words, stream)
 
@@ -187,8 +198,10 @@ class GpuDevice(Gpu):
         with self._current():
             return self._processors * self._fetch(query, kernel.handle, threads, shared)
 
-    def _plain_shortcut(self) -> dict[str, Any]:
+    def _plain_shortcut(self, kernel: Loaded) -> dict[str, Any]:
         return {
+            "is_capturing": self._driver.address_of(self._names.is_capturing),
+            "pinned": kernel.claim.pinned,
             "launch": self._driver.address_of(self._names.launch),
             "get_context": self._driver.address_of(self._names.get_context),
             "set_context": self._driver.address_of(self._names.set_context),
@@ -240,7 +253,7 @@ class GpuDevice(Gpu):
 
     def synchronize(self) -> None:
         with self._lock, self._current():
-            self._wait_with(self._names.synchronize)
+            self._modules.unload_dropped(lambda: self._wait_with(self._names.synchronize))
             self._return_borrowed()
             if not self._doorbell[0]:
                 return

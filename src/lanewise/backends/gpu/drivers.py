@@ -40,6 +40,7 @@ class Functions(NamedTuple):
     get_limit: str
     set_limit: str
     synchronize: str
+    unload_module: str
     find_function: str
     function_attribute: str
     occupancy: str

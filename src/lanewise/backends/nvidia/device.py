@@ -48,6 +48,8 @@ class CudaDevice(GpuDevice):
         values = (ctypes.c_uint64 * len(given))(*given.values())
         try:
             return self._fetch("cuModuleLoadDataEx", code, len(given), options, values)
+        except MemoryError:
+            raise
         except DriverError as error:
             from lanewise.backends.nvidia.assemblers import quote_lines
 
@@ -89,7 +91,7 @@ class CudaDevice(GpuDevice):
         return math.prod(cluster) * clusters
 
     def shortcut(self, kernel: Loaded) -> Mapping[str, Any]:
-        found = self._plain_shortcut()
+        found = self._plain_shortcut(kernel)
         if attributes := launch_config.attributes_of(kernel.program):
             found["launch"] = self._driver.address_of("cuLaunchKernelEx")
             found["launch_specially"] = launch_config.launch_natively

@@ -35,6 +35,7 @@ class CudaDriver(Driver):
         get_limit="cuCtxGetLimit",
         set_limit="cuCtxSetLimit",
         synchronize="cuCtxSynchronize",
+        unload_module="cuModuleUnload",
         find_function="cuModuleGetFunction",
         function_attribute="cuFuncGetAttribute",
         occupancy="cuOccupancyMaxActiveBlocksPerMultiprocessor",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends import channels
+from lanewise.backends.modules import Modules
 from lanewise.backends.protocols import Cached, Device, Loaded, Program
 from lanewise.backends.strands import pool, scheduler, signals
 from lanewise.backends.strands.outcomes import check_outcome
@@ -32,15 +33,17 @@ class HostDevice(Device):
     def __init__(self, place: Place, cached: Cached) -> None:
         super().__init__(place, cached)
         self._pool = pool.Pool(cached)
-        self._addresses: dict[bytes, int] = {}
+        self._libraries = Modules(lambda library: library.close())
 
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
-        if code not in self._addresses:
-            try:
-                (self._addresses[code],) = machine.load(code, [program.symbol])
-            except RuntimeError as error:  # A declared op may call what this process lacks.
-                raise CompileError(f"The kernel could not be linked: {error}") from None
-        return self.loaded(self._addresses[code], program, shared_bytes)
+        try:
+            claim = self._libraries.claim(code, lambda _: machine.link(code, [program.symbol]))
+        except RuntimeError as error:  # A declared op may call what this process lacks.
+            raise CompileError(f"The kernel could not be linked: {error}") from None
+        self._libraries.unload_dropped()
+        return self.loaded(claim.module[program.symbol], program, shared_bytes)._replace(
+            claim=claim
+        )
 
     def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
         faults = (ctypes.c_int64 * (launch_record.FAULT_WORDS + 1))()

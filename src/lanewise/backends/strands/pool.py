@@ -18,6 +18,7 @@ from lanewise.backends.python_api import api_function
 from lanewise.backends.strands import signals
 from lanewise.backends.strands.host_functions import load_native
 from lanewise.diagnostics import LaunchError
+from lanewise.forks import in_each_child
 from lanewise.language.atomics import (
     atomic_add,
     atomic_exchange,
@@ -137,8 +138,7 @@ class Pool:
         )(1, size)
         self._words = (ctypes.c_int64 * (size // 8)).from_address(self.address)
         self._forget_threads()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_threads)
+        in_each_child(self._forget_threads)
 
     def _forget_threads(self) -> None:
         ctypes.memset(self.address, 0, ctypes.sizeof(self._words))

@@ -7,7 +7,6 @@ there. If one raises, its exception is kept in the launch's **watch**, and all t
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 import threading
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends.python_api import api_address, api_function
+from lanewise.forks import in_each_child
 from lanewise.language.atomics import atomic_load
 from lanewise.language.native import foreign, memory
 from lanewise.language.primitives import Integer
@@ -70,9 +70,6 @@ def raise_kept(watch: Any) -> None:
         _restore(*watch[:INTERPRETER])
 
 
+@in_each_child
 def _after_fork() -> None:
     interpreter[_MAIN_THREAD] = threading.get_ident()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

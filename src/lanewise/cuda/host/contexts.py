@@ -247,6 +247,8 @@ _contexts: dict[Device, Context] = {}
 def context_at(place: str) -> Context:
     try:
         runtime = places.device(place)
+    except MemoryError:
+        raise
     except LaunchError as error:
         raise CudaSupportError(error.message, error.remedy) from None
     if runtime not in _contexts:

@@ -12,6 +12,7 @@ from lanewise.backends.protocols import Gpu
 from lanewise.cuda import config
 from lanewise.cuda.host.errors import CudaSupportError, NoGpuWarning
 from lanewise.diagnostics import LaunchError
+from lanewise.forks import in_each_child
 from lanewise.runtime import places
 from lanewise.targets.built_in import HOST
 
@@ -56,14 +57,11 @@ def _has_gpu() -> bool:
         raise CudaSupportError(error.message, f"{error.remedy} {elsewhere}".strip()) from None
 
 
+@in_each_child
 def _after_fork() -> None:
     """A child cannot use the driver that its parent started, and must find that out."""
     if _has_gpu.cache_info().currsize and _has_gpu():
         _has_gpu.cache_clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_available() -> bool:

@@ -19,8 +19,9 @@ from typing import Any
 import jax
 
 from lanewise.backends.strands.host_functions import load_native
-from lanewise.compiler.cache import cached, fork_safe
+from lanewise.compiler.cache import cached
 from lanewise.diagnostics import LaunchError
+from lanewise.forks import fork_safe, in_each_child
 from lanewise.integrations.jax_calls import abi, handler
 from lanewise.integrations.jax_calls.handler import Root
 
@@ -114,8 +115,8 @@ def _root() -> ctypes.Array[ctypes.c_int64]:
     python = ctypes.cast(callback, ctypes.c_void_p).value
     fields = Root(0, 0, 0, 0, python, version, ctypes.addressof(environment), ordinal_slot)
     atexit.register(_close, root := lasting_words(fields))
-    if hasattr(os, "register_at_fork"):  # A child has none of XLA's threads to wait for.
-        os.register_at_fork(after_in_child=lambda: root.__setitem__(handler.IN_PYTHON, 0))
+    # A child has none of XLA's threads to wait for.
+    in_each_child(lambda: root.__setitem__(handler.IN_PYTHON, 0))
     return root
 
 

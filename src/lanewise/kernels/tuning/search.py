@@ -11,8 +11,9 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from lanewise.backends.protocols import Gpu
-from lanewise.compiler.cache import cached, fork_safe
+from lanewise.compiler.cache import cached
 from lanewise.diagnostics import CompileError
+from lanewise.forks import fork_safe
 from lanewise.kernels.timing import duration, model_of
 from lanewise.kernels.tuning import contest, size_classes
 from lanewise.kernels.tuning.candidates import Settings, Space, spelled

@@ -58,6 +58,8 @@ class Trial:
     def noting_refusal(self) -> Iterator[None]:
         try:
             yield
+        except MemoryError:  # It says nothing about the candidate, and must not be remembered.
+            raise
         except (CompileError, LaunchError) as error:
             self.refusal = for_the_user(error, self.candidate.variants)
 
