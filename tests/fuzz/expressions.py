@@ -217,6 +217,8 @@ class Expressions(Chooser):
         form = self.form(ARITHMETIC, common)
         if common is bool or (common in EXOTIC and ("//" in form or "%" in form)):
             return None
+        if common is int and "<<" in form and second.literal and len(second.text) > 5:
+            return None  # Python would make an enormous integer.
         return self.applied(form, first, second, common=common)
 
     def ufunc(self, depth):

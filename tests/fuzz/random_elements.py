@@ -37,7 +37,14 @@ EXTENTS = {
 THRESHOLDS = {"_MANY_THREADS": 64, "_MANY_LOOPING_THREADS": 128, "_LONG_ROW": 48, "_MANY_ROWS": 4}
 NEIGHBOURS = ["{i}"] * 8 + ["{i} + 1", "{i} - 1", "{i} + 2", "{i} + 4", "{n} - {i}", "-1 - {i}"]
 NEIGHBOURS += ["max({i} - 1, 0)", "min({i} + 2, {n} - 1)", "({i} + 1) % {n}", "{i} // 2", "{i} ^ 1"]
-NEIGHBOURS += ["{i} & -4", "{i} % 3", "np.uint8({i} & 255)", "np.int32({i}) + 1", "0"]
+NEIGHBOURS += [
+    "{i} & -4",
+    "{i} % 3",
+    "cast(np.uint8, {i})",
+    "cast(np.int8, {i})",
+    "np.int32({i}) + 1",
+    "0",
+]
 # Where a thread's element lies along an axis, and how long that axis has to be.
 POSITIONS = [("{i}", "{n}")] * 10 + [("{i} + 1", "{n} + 1"), ("{i} + 4", "{n} + 4")]
 POSITIONS += [("{n} - 1 - {i}", "{n}"), ("3 * {i}", "3 * {n}"), ("{i} - 1", "{n}")]

@@ -9,6 +9,8 @@ from tests.fuzz.expressions import EXOTIC, STRONG, TYPES, Expressions, Term, kin
 from tests.fuzz.kit import define, indented
 
 THREADS = 75
+# `j` starts near one of these, so that it wraps between neighbouring threads in some type.
+EDGES = [0, 2**7, 2**8, 2**15, 2**16, 2**31, 2**32, -(2**31), 2**62]
 ACCUMULATORS = {"i": np.int32, "u": np.uint32, "f": np.float32}
 
 
@@ -18,8 +20,10 @@ class Program(Expressions):
         self.types = [self.pick([*TYPES, self.pick(EXOTIC)]) for _ in range(3)]
         self.scalar = self.pick([int, float, self.pick(TYPES)])
         self.terms = [Term(f"x{k}", each) for k, each in enumerate(self.types)]
-        self.terms += [Term("i", int), Term("s", self.scalar)]
-        self.helpers, self.results, lines = [], [], []
+        self.terms += [Term("i", int), Term("j", int), Term("s", self.scalar)]
+        self.helpers, self.results = [], []
+        self.start = self.pick(EDGES) + self.pick([-37, -20, 11])
+        lines = [f"j = {self.pick(['start', self.start])} + i * {self.pick([1, 1, -1, 2, 3])}"]
         makers = [self.assignment] * 3 + [self.branches, self.total, self.loop, self.call]
         for number in range(self.random.randint(3, 6)):
             while not (made := self.pick(makers)(f"v{number}")):
@@ -30,7 +34,7 @@ class Program(Expressions):
             self.results.append(result)
         lines.append(f"return {', '.join(each.text for each in self.results)}")
         types = ", ".join(map(spelled, [*self.types, self.scalar]))
-        head = f"def body(i, x0, x1, x2, s):  # int, {types}"
+        head = f"def body(i, start, x0, x1, x2, s):  # int, int, {types}"
         self.options = self.thread_options()
         self.source = "\n".join([f"# {self.options}", *self.helpers, head, *indented(lines), ""])
 
@@ -85,9 +89,10 @@ class Program(Expressions):
         body = define(self.source, "body", dict(expressions.IN_KERNELS))
 
         @lw.kernel(**self.options)
-        def run(x0, x1, x2, s, outputs):
+        def run(start, x0, x1, x2, s, outputs):
             i = gpu.global_id(0)
-            for out, result in zip(outputs, body(i, x0[i], x1[i], x2[i], s), strict=True):
+            results = body(i, start, x0[i], x1[i], x2[i], s)
+            for out, result in zip(outputs, results, strict=True):
                 out[i] = result
 
         generator = np.random.default_rng(self.seed)
@@ -98,7 +103,7 @@ class Program(Expressions):
             s = self.scalar(
                 expressions.samples(generator, (1,), STRONG.get(self.scalar, self.scalar), True)[0]
             )
-            rows = [model(i, *(x[i] for x in inputs), s) for i in range(THREADS)]
-            run.on(place).over(THREADS)(*inputs, s, outputs)
+            rows = [model(i, self.start, *(x[i] for x in inputs), s) for i in range(THREADS)]
+            run.on(place).over(THREADS)(self.start, *inputs, s, outputs)
             for number, (out, row) in enumerate(zip(outputs, zip(*rows, strict=True), strict=True)):
                 expressions.require_same(out, np.array(row, out.dtype), f"v{number}")
