@@ -1,5 +1,6 @@
 """Random divergent kernels, against a model in plain Python that walks them with a set of lanes."""
 
+import math
 import random
 
 import numpy as np
@@ -15,7 +16,8 @@ from lanewise import gpu
 
 @lw.kernel
 def random_kernel(out, sums):
-    t, staged = gpu.thread_id(0), gpu.shared(256, np.int64)
+    row = gpu.thread_id(2) * gpu.block_dim(1) + gpu.thread_id(1)
+    t, staged = row * gpu.block_dim(0) + gpu.thread_id(0), gpu.shared(256, np.int64)
     staged[t] = v = t
     gpu.barrier()
 """
@@ -41,7 +43,20 @@ WARP_OPS = {
         sum(1 << each for each in v if v[each] % 3 == v[lane] % 3) % 997
     ),
     "gpu.shuffle(v, gpu.trailing_zeros(gpu.ballot(True)))": lambda lane, v: v[min(v)],
+    "gpu.warp_min(np.float16(v))": lambda lane, v: min(v.values()),
+    "gpu.warp_sum(np.uint16(v))": lambda lane, v: sum(v.values()),
+    "gpu.warp_scan(np.float32(v), max)": lambda lane, v: max(v[e] for e in v if e <= lane),
+    "gpu.all(v % 9)": lambda lane, v: all(each % 9 for each in v.values()),
 }
+BLOCK_OPS = {
+    "gpu.block_sum(v)": lambda t, v: sum(v.values()),
+    "gpu.block_sum(np.complex64(v * 1j)).imag": lambda t, v: sum(v.values()),
+    "gpu.block_max(np.int16(v))": lambda t, v: max(v.values()),
+    "gpu.block_cumsum(np.float64(v), True)": lambda t, v: sum(v[e] for e in v if e < t),
+    "gpu.block_reduce((v, t), max)[1]": lambda t, v: max(v, key=lambda e: (v[e], e)),
+    "gpu.barrier_count(v % 3)": lambda t, v: sum(each % 3 > 0 for each in v.values()),
+}
+BLOCKS = [(40,), (64,), (100,), (130,), (32, 3), (16, 5), (7, 9), (4, 4, 5), (1, 70)]
 
 
 def statements(rng, depth, *, in_loop=False, together=True):
@@ -65,7 +80,8 @@ def statements(rng, depth, *, in_loop=False, together=True):
             rare = f"v % {rng.randint(5, 11)} == 1" if jump == "return" else test
             made.append(("if", rare, [*before, (jump,)], []))
         else:
-            made.append((kind, rng.choice([*WARP_OPS]) if kind == "warp" else rng.randint(1, 99)))
+            parts = {"warp": [*WARP_OPS], "block": [*BLOCK_OPS]}.get(kind, range(1, 100))
+            made.append((kind, rng.choice(parts)))
     return made
 
 
@@ -86,7 +102,7 @@ def source(block):
             text = {
                 "warp": "v = (v + np.int64({})) % 1009",
                 "mix": "v = (v * {} + t) % 1009",
-                "block": "v = (v + gpu.block_sum(v)) % 1009",
+                "block": "v = (v + np.int64({})) % 1009",
                 "atomic": "gpu.atomic_add(sums, 0, v)",
                 "lock": LOCKED,
                 "exchange": EXCHANGE,
@@ -137,7 +153,7 @@ class Model:
             elif kind == "mix":
                 self.v[t] = old[t] * part + t
             elif kind == "block":
-                self.v[t] += sum(old[each] for each in active)
+                self.v[t] += BLOCK_OPS[part](t, {each: old[each] for each in active})
             elif kind == "exchange":
                 self.v[t] += self.staged[(t + part) % len(old)]
             else:
@@ -149,12 +165,13 @@ class Program:
     def __init__(self, seed):
         rng = random.Random(seed)
         self.block = statements(rng, 2) + statements(rng, 2)
-        self.threads = rng.choice([40, 64, 100, 130])
+        self.shape = rng.choice(BLOCKS)
+        self.threads = math.prod(self.shape)
         self.source = HEAD + "\n".join(indented([*source(self.block), "out[t] = v"])) + "\n"
 
     def check(self, place):
         model = Model(self.threads, places.device(place).target.warp_size)
         out, sums = np.zeros(self.threads, np.int64), np.array(model.sums)
         model.run(self.block, set(range(self.threads)), {})
-        define(self.source, "random_kernel", {}).on(place)[1, self.threads](out, sums)
+        define(self.source, "random_kernel", {}).on(place)[1, self.shape](out, sums)
         assert (out.tolist(), sums.tolist()) == (model.v, model.sums)

@@ -80,6 +80,7 @@ class Program(Expressions):
             self.own()
         self.steps = [self.store] * 5 + [self.assign] * 3 + [self.update, self.branch]
         extras = [self.loop, self.jump, self.atomic, self.tally, self.call, self.row, self.scratch]
+        extras += [self.flag, self.ticket]
         self.steps += self.random.sample(extras, self.pick([0, 1, 2, 4])) * 2
         self.steps += [self.failure] * self.careless
         lines = self.framed([*self.block(2, self.pick([1, 2, 4])), *self.store(0)])
@@ -292,12 +293,29 @@ class Program(Expressions):
         call = f"gpu.atomic_{name}({array.name}, ({index},), {self.value(array.type)})"
         return self.assign(depth, Term(call, array.type))
 
+    def common(self, type_):
+        """An array that all threads update."""
+        self.arrays.append(Array(f"a{len(self.arrays)}", type_, ("5",), "dense"))
+        return self.arrays[-1]
+
+    def flag(self, _):
+        """Threads may race to store the same bits."""
+        array, index = self.common(self.pick(self.types)), self.pick(["0", "nx % 5", "i % 5"])
+        test = self.pick([self.condition(), "i == 37", "i % 64 == 63"])
+        return [f"if {test}:", f"    {array.name}[{index}] = 1"]
+
+    def ticket(self, _):
+        """Whichever thread draws a number, each is drawn once."""
+        counter, seen = self.common(np.int32).name, self.common(np.int64).name
+        name = f"v{next(self.names)}"
+        draw = f"{name} = gpu.atomic_add({counter}, {self.pick(['0', 'i % 2'])}, 1)"
+        return [draw, f"gpu.atomic_add({seen}, {name} % 5, {name})"]
+
     def tally(self, _):
         if not self.tallies or self.chance(0.3):
             name = self.pick(["add", "add", *ATOMICS])
             type_ = self.pick(INTEGERS + [np.float32, np.float64] * 3 * (name == "add"))
-            self.arrays.append(Array(f"a{len(self.arrays)}", type_, ("5",), "dense"))
-            self.tallies[self.arrays[-1]] = name
+            self.tallies[self.common(type_)] = name
         array, name = self.pick(list(self.tallies.items()))
         value = self.value(array.type) if array.type in INTEGERS else self.of_type(np.int8, 0).text
         return [
