@@ -89,13 +89,13 @@ _RULES = (
 # What the rest of a family's instructions need, if no other member says more.
 _FAMILIES = {"wgmma": "wgmma_f16", "tcgen05": "tcgen05_alloc"}
 
-_COMMENT_OR_STRING = re.compile(r'"(?:\\.|[^"\\])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(r'"(?:\\.|[^"\\])*"?|(//[^\n]*|/\*.*?\*/)|/\*.*', re.DOTALL)
 _INSTRUCTION = re.compile(r"(?<![\w$.%])(?:[a-z][a-z0-9]*(?:\.[\w:]+)+|%[a-z_]*cluster\w*)")
 _COOPERATES = re.compile(r"(bar|barrier|shfl|vote|match|redux|elect|mbarrier)\.|.*\.sync\b")
 
 
 def without_comments(ptx: str) -> str:
-    return _COMMENT_OR_STRING.sub(lambda found: found[0] if found[0][0] == '"' else " ", ptx)
+    return _COMMENT_OR_STRING.sub(lambda found: " " if found[1] else found[0], ptx)
 
 
 def _instructions(ptx: str) -> set[str]:

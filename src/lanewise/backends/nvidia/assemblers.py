@@ -8,11 +8,11 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from lanewise.backends import tools
 from lanewise.backends.nvidia import binaries, toolkit
 from lanewise.backends.nvidia.binaries import Binary
 from lanewise.backends.nvidia.ptx_settings import Settings
@@ -53,8 +53,7 @@ def quote_lines(log: str, ptx: bytes) -> str:
 
 
 def _run_ptxas(program: str, ptx: bytes, architecture: str) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.ptx").write_bytes(ptx)
+    with tools.folder_with({"kernel.ptx": ptx}, "ptxas could not assemble the kernel") as folder:
         command = [program, f"-arch={architecture}", "-v", "kernel.ptx", "-o", "kernel.cubin"]
         command += Settings.of(ptx).flags
         environment = {"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ}

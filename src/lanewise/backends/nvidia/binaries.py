@@ -70,15 +70,20 @@ def _lto_ir(data: bytes) -> Image:
     return Image(LTO_IR, Architecture(tags[_LTO_NUMBER_TAG] // 10, suffix))
 
 
-def _fatbin(data: bytes, start: int) -> Iterator[Image]:
-    at = start + 16
-    end = at + struct.unpack_from("<Q", data, start + 8)[0]
-    if end > len(data):
-        raise struct.error
+def _fatbins(data: bytes) -> Iterator[list[Image]]:
+    end = 0
+    while (start := data.find(_FATBIN_MAGIC, end)) >= 0:
+        end = start + 16 + struct.unpack_from("<Q", data, start + 8)[0]
+        if end > len(data):
+            raise struct.error
+        yield list(_entries(data, start + 16, end))
+
+
+def _entries(data: bytes, at: int, end: int) -> Iterator[Image]:
     while at < end:
         kind, _, header, size = struct.unpack_from("<HHIQ", data, at)
         number, flags = struct.unpack_from("<I8xQ", data, at + 28)
-        if header < 48:
+        if header < 48 or at + header + size > end:
             raise struct.error
         if kind in _ENTRY_KINDS:
             suffix = "a" if flags & _SPECIFIC_FLAG else "f" if flags & _FAMILY_FLAG else ""
@@ -93,8 +98,7 @@ def inspect(data: bytes, origin: str) -> Binary:
         is_elf = data.startswith(b"\x7fELF")
         if is_elf and struct.unpack_from("<H", data, 18)[0] == _CUDA_MACHINE:
             return Binary(origin, CUBIN, data, [[_cubin(data)]])
-        starts = [found.start() for found in re.finditer(re.escape(_FATBIN_MAGIC), data)]
-        groups = [images for start in starts if (images := list(_fatbin(data, start)))]
+        groups = list(filter(None, _fatbins(data)))
     except struct.error:
         raise CompileError(
             f"{origin} is damaged: it ends before its headers say that it does."

@@ -31,6 +31,8 @@ def _read(item: LinkItem) -> CudaSource | PtxModule | Binary:
     if isinstance(item, CudaSource):
         return item
     try:
+        if Path(item).exists() and not Path(item).is_file():  # A pipe or a device may never end.
+            raise ValueError(f"{item} is not a regular file")
         data = Path(item).read_bytes()
     except (OSError, ValueError) as error:
         raise CompileError(f"The file to link cannot be read: {error}.") from None

@@ -53,8 +53,8 @@ def _checked_slots(item: Item, signature: Signature) -> Slots:
         raise CompileError(f"{item.name} is a variable in {item.origin}, not a function.")
 
     def sizes(results: list[Slot], parameters: list[Slot]) -> str:
-        taken = ", ".join(str(slot.size) for slot in parameters)
-        return f"takes ({taken}) bytes and returns {sum(slot.size for slot in results)}"
+        given, taken = (", ".join(str(s.size) for s in each) for each in (results, parameters))
+        return f"takes ({taken}) bytes and returns {given or 0}"
 
     actual, declared = sizes(*item.slots()), sizes(*slots_of(signature))
     if actual != declared:
@@ -155,6 +155,12 @@ class Linked:
         if item and item.body and (self._counts[extern] == 1 or item.body.count(";") <= _SMALL):
             inlined = ptx_inlining.inline(item.body, *slots, sizes)
         if inlined is None:
+            # The definition's own names could be any word of the call.
+            results, parameters = (
+                [slot._replace(name=ours.name) for slot, ours in zip(*pair, strict=True)]
+                for pair in zip(slots, slots_of(extern.signature), strict=True)
+            )
+            slots = results, parameters
             call = ptx_inlining.calling_body(extern.name, *slots)
             inlined = ptx_inlining.inline(call, *slots, sizes)
         assert inlined is not None

@@ -19,7 +19,7 @@ _ACCESS = re.compile(
     + NAME
     + r")\s*(?:\+\s*(?P<offset>\d+))?\s*\](?P<after>[^;]*);"
 )
-_OPCODE = re.compile(r"(?:^|[;{}:])\s*(?:@!?\S+\s+)?([a-z][a-z0-9]*)\b(?!\s*:)")
+_OPCODE = re.compile(r"(?:^|[;{}:])\s*(?:@!?[\w$%]+\s+)?([a-z][a-z0-9]*)\b(?!\s*:)")
 _ONLY_COMPUTES = frozenset(
     """abs add addc and bfe bfi bfind bmsk bra brev clz cnot copysign cos cvt div dp2a dp4a ex2 fma
     fns lg2 lop3 mad mad24 madc max min mov mul mul24 neg not or popc prmt rcp rem ret rsqrt sad
@@ -147,7 +147,8 @@ def inline(
     body: str, results: Sequence[Slot], parameters: Sequence[Slot], word_sizes: Sequence[int]
 ) -> Inlined | None:
     """None if the body needs its parameters to be in memory, or must not be copied."""
-    if STATIC_VARIABLE.search("{" + body):
+    # A register may be called %0, which in inline assembly means an operand.
+    if STATIC_VARIABLE.search("{" + body) or re.search(r"%\d", body):
         return None
     try:
         moved = _ACCESS.sub(_Rewriter(body, results, parameters, word_sizes), "{" + body + "}")

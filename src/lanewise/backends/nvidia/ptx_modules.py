@@ -20,10 +20,11 @@ _MENTION = re.compile(r"(?<![\w$.%])[A-Za-z_$][\w$]*(?![\w$.])")
 _LINE_DIRECTIVES = re.compile(
     r"\.(?:version\s+[\d.]+|target\s+\w+(?:\s*,\s*\w+)*|address_size\s+\d+|(?:file|loc)\s[^\n]*)"
 )
+_NO_TOKEN = re.compile(r"[^\t-\r -~]|\d{100}")
 # A variable that is declared in a function, and yet is one for all calls of it.
 STATIC_VARIABLE = re.compile(r"(?<=[;{}:])\s*(\.(?:shared|global|const)\s[^;]*;)")
 _HEADING = re.compile(
-    r"\.(func|entry)\s*(?:\.attribute\s*\(.*?\)\s*\)?\s*)?"
+    r"\.(func|entry)\s*(?:\.attribute\s*\([^)]{0,200}\)\s*\)?\s*)?"
     rf"(?:\(([^)]*)\))?\s*({NAME})\s*(?:\(([^)]*)\))?",
     re.DOTALL,
 )
@@ -120,7 +121,7 @@ class Item:
 
 def _split(text: str, origin: str) -> Iterator[str]:
     depth = start = 0
-    for mark in re.finditer(r'"(?:\\.|[^"\\])*"|[{};]', text):
+    for mark in re.finditer(r'"(?:\\.|[^"\\])*"?|[{};]', text):
         depth += {"{": 1, "}": -1}.get(mark[0], 0)
         if depth == 0 and mark[0] in "};":
             piece = text[start : mark.end()].strip()
@@ -148,14 +149,16 @@ def _hoist_variables(item: Item) -> list[Item]:
 class PtxModule:
     def __init__(self, text: str, origin: str) -> None:
         text = without_comments(text.removeprefix("\ufeff").rstrip("\0"))
-        version = re.search(r"\.version\s+(\d+)\.(\d+)", text)
-        target = re.search(r"\.target\s+(sm_\d+[af]?)", text)
+        version = re.search(r"\.version\s+(\d{1,2})\.(\d)\b", text)
+        target = re.search(r"\.target\s+(sm_\d{1,4}[af]?)\b", text)
         if not version or not target:
             raise CompileError(f"{origin} is not valid PTX: it has no .version or no .target.")
         self.origin = origin
         self.version = 10 * int(version[1]) + int(version[2])
         self.architecture = Architecture.parse(target[1])
-        pieces = _split(_LINE_DIRECTIVES.sub("", text), origin)
+        if odd := _NO_TOKEN.search(text := _LINE_DIRECTIVES.sub("", text)):
+            raise CompileError(f"{origin} is not valid PTX: it has {odd[0][:40]!a}.")
+        pieces = _split(text, origin)
         self.items = [item for piece in pieces for item in _hoist_variables(Item(piece, origin))]
 
     def export(self, names: Collection[str]) -> None:

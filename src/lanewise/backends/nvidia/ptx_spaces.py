@@ -16,7 +16,7 @@ from functools import partial
 from lanewise.backends.nvidia.ptx_modules import NAME, declared_registers
 
 _INSTRUCTION = re.compile(
-    r"(?<=[;{}:])\s*(?P<guard>@!?\S+\s+)?(?P<opcode>[a-z][\w.]*(?:::[\w.]+)*)"
+    r"(?<=[;{}:])\s*(?P<guard>@!?[\w$%]+\s+)?(?P<opcode>[a-z][\w.]*(?:::[\w.]+){0,9})"
     r"(?:\s+|(?=[{(%]))(?P<operands>[^;]*);"
 )
 _ACCESS = re.compile(r"(?:ld|st)(?:\.v[24])?\.[bsuf]\d+|atom\.[a-z]+\.[bsuf](?:32|64)")
@@ -64,13 +64,13 @@ def _keeps_offset(definition: Definition, is_offset: Holds) -> bool:
 
 def _keeps_space(is_offset: Holds, definition: Definition, has_space: Holds) -> bool:
     opcode, read = definition
-    if opcode in _ADDS:
+    if opcode in _ADDS and len(read) == 2:
         return any(has_space(a) and is_offset(b) for a, b in (read, read[::-1]))
-    if opcode.startswith(("mad.wide.", "mad.lo.s64")):
+    if opcode.startswith(("mad.wide.", "mad.lo.s64")) and len(read) == 3:
         return has_space(read[2]) and not any(map(has_space, read[:2]))
     if opcode.startswith("selp."):
         return all(map(has_space, read[:2]))
-    return opcode.startswith("mov.") and has_space(read[0])
+    return opcode.startswith("mov.") and len(read) == 1 and has_space(read[0])
 
 
 def _twin(register: str) -> str:
