@@ -28,6 +28,7 @@ SECTIONS = {
     "cpu_kernels": False,
     "wasm": False,
     "simulator": False,
+    "scaling": False,
     "memory": False,
     "leaks": False,
     "survey": False,

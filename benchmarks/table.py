@@ -40,3 +40,10 @@ def footprint(measure, used, most):
     scale, unit = (1e6, "MB") if most >= 1e5 else (1e3, "KB")
     amounts = f"{used / scale:.2f} {unit}", f"under {most / scale:g} {unit}"
     return _row(measure, amounts[0], "", "", amounts[1], "", verdict)
+
+
+def growth(measure, usual, large, most):
+    """The seconds for a usual and a large input, and the most that their ratio may be."""
+    verdict = "floor" if large <= most * usual else "**over the limit**"
+    ratios = f"{large / usual:.1f}x", f"under {most:g}x"
+    return _row(measure, _duration(large), f"usual size: {_duration(usual)}", *ratios, "", verdict)

@@ -18,7 +18,7 @@ from lanewise.compiler import collector, requirements
 from lanewise.compiler.cache import cached, uncached
 from lanewise.compiler.hooking import Hooking
 from lanewise.diagnostics import CompileError, PromotionWarning
-from lanewise.frontend import entry
+from lanewise.frontend import entry, limits
 from lanewise.frontend.captures import Kept
 from lanewise.frontend.options import Options
 from lanewise.frontend.reads import ArraySignature
@@ -80,6 +80,7 @@ class Compiled:
     """A kernel compiled for one target and one sort of arguments. It keeps no argument alive."""
 
     @collector.paused()
+    @limits.deep_stack()
     def __init__(self, job: Job) -> None:
         backend, self.options = backend_for(job.target), job.options
         tracer = Tracer(
@@ -103,7 +104,7 @@ class Compiled:
             self.program = backend.prepare(self._request(job, cache, module))
             self._hooks.in_place("after backend", self.program.module)
         except RecursionError:
-            raise entry.too_deep(trace.location) from None
+            raise limits.too_deep(trace.location) from None
         except CompileError as error:
             error.locate(trace.location if job.options.hooks else None)
             raise
@@ -192,12 +193,14 @@ class Compiled:
     @property
     def ir(self) -> str:
         """Our IR, as the front end made it."""
-        return show(self.stages["traced"])
+        with limits.deep_stack():
+            return show(self.stages["traced"])
 
     @contextmanager
     def _outputs(self) -> Iterator[Outputs]:
         try:
-            yield self.program.outputs
+            with limits.deep_stack():
+                yield self.program.outputs
         except CompileError as error:
             # What the compiler cannot see into is the likeliest cause of a tool's failure.
             error.locate(next((op.location for op in self.survey.opaque), self.trace.location))
@@ -211,7 +214,8 @@ class Compiled:
     @property
     def llvm(self) -> str:
         """The text that LLVM is given."""
-        return self.program.outputs.llvm
+        with self._outputs() as outputs:
+            return outputs.llvm
 
     @property
     def code(self) -> bytes:

@@ -54,6 +54,7 @@ class Activation:
         self.body = body
         self.arguments = arguments
         self.returns = returns
+        self.outlines: dict[Hashable, Any] = {}  # Those that serve only while this call lasts.
 
     @functools.cached_property
     def key(self) -> Hashable:

@@ -6,7 +6,7 @@ meets the limit, a second walk compiles each of those once for each shape of its
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +21,8 @@ from lanewise.passes.survey import cooperates, is_open_ended
 
 if TYPE_CHECKING:
     from lanewise.frontend.calls import Body
+    from lanewise.frontend.recursion import Inline
     from lanewise.frontend.tracer import Tracer
-
-    Inline = Callable[[Tracer, Body, Bindings], Any]
 
 _LARGE = 500  # In the tracer's steps. A call costs little beside a function of this size.
 

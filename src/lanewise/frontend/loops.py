@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from lanewise.diagnostics import NeedsConstant
@@ -18,7 +19,7 @@ from lanewise.frontend.expressions import assign, condition, evaluate
 from lanewise.frontend.frames import Frame, Jumps, Stream
 from lanewise.frontend.joins import Bindings, Join
 from lanewise.frontend.shapes import Composite, Fixed, Mismatch, Unbound
-from lanewise.frontend.values import Iteration, weak_int
+from lanewise.frontend.values import Iteration, Number, weak_int
 from lanewise.ir import Constant, Op, Region, Value
 from lanewise.ir.nodes import next_serial
 from lanewise.ir.types import I64
@@ -205,7 +206,8 @@ class _Loop:
             frame.at(self.node)
             op = start(shapes.flatten(entry, shape))
             with build.inside(op.regions[0]):
-                frame.variables = before | shapes.rebuild(shape, iter(core.carried(op)))
+                given = shapes.rebuild(shape, iter(core.carried(op)))
+                frame.variables = before | given
                 try:
                     trip(op)
                 except DeadEnd:
@@ -216,7 +218,7 @@ class _Loop:
                     build.emit(core.YIELD, shapes.flatten(last, shape))
                     return op, shape
             tracer.roll_back(mark)
-            shape = tracer.loop_shapes[key] = wider
+            shape = tracer.loop_shapes[key] = _along_copies(first, wider, given, last)
 
 
 def _input_shapes(frame: Frame, node: ast.For | ast.While) -> tuple[Any, ...]:
@@ -240,3 +242,41 @@ def _widen(first: Composite, shape: Composite, last: Bindings, serial: int) -> C
             return shapes.join(current, Fixed(Unbound(f"`{name}` is {mismatch}.")))
 
     return shape._replace(items=tuple(map(one, shape.names, first.items, shape.items)))
+
+
+def _along_copies(first: Composite, shape: Composite, given: Bindings, last: Bindings) -> Any:
+    """Widen each number that a trip only copies from another, as a delay line does.
+
+    Otherwise a type would take as many walks as the line has numbers to reach its end.
+    """
+    leaves = list(_numbers(shape, first, given, last))
+    types = {id(before): own for own, _, before, _ in leaves}
+    copies: dict[int, list[tuple[Any, int]]] = {}
+    for _, initial, before, after in leaves:
+        copies.setdefault(id(after), []).append((initial, id(before)))
+    pending = list(types)
+    while pending:
+        source = pending.pop()
+        for initial, copy in copies.get(source, ()):
+            with suppress(Mismatch):  # The next walk will explain it.
+                arriving = shapes.join(initial, types[source], accumulate=True)
+                if (wider := shapes.join(types[copy], arriving)) != types[copy]:
+                    types[copy] = wider
+                    pending.append(copy)
+
+    def widened(own: Any, item: Any) -> Any:
+        if isinstance(own, Composite) and len(inside := shapes.fields(item)) == len(own.items):
+            return own._replace(items=tuple(map(widened, own.items, inside)))
+        return types.get(id(item), own)
+
+    return widened(shape, given)
+
+
+def _numbers(shape: Any, first: Any, before: Any, after: Any) -> Iterator[tuple[Any, ...]]:
+    """For each carried number: its shapes now and on entry, and its values around a trip."""
+    if type(before) is Number:
+        yield shape, first, before, after
+    elif isinstance(shape, Composite) and isinstance(first, Composite):
+        inside = shape.items, first.items, shapes.fields(before), shapes.fields(after)
+        for parts in zip(*inside, strict=True) if len(set(map(len, inside))) == 1 else ():
+            yield from _numbers(*parts)

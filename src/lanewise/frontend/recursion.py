@@ -23,19 +23,27 @@ if TYPE_CHECKING:
     from lanewise.frontend.calls import Body
     from lanewise.frontend.tracer import Tracer
 
+    Inline = Callable[[Tracer, Body, Bindings], Any]
+
 # Recursion on constants is unrolled to this depth, which keeps the branching sort small enough.
 _UNROLLED_DEPTH = 10
 _DEPTH = "<depth>"
 
 
 class _Outline:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, depth: int) -> None:
         self.function = function
+        self.depth = depth  # How many calls were being inlined when it was begun.
         self.result: Any = None
 
 
 def key_of(body: Body, arguments: Bindings) -> tuple[Hashable, Any]:
     return body.identity, shapes.shape_of(dict(sorted(arguments.items())), loose=True)
+
+
+def _known(tracer: Tracer, key: Hashable) -> _Outline | None:
+    tables = tracer.outlines, *(each.outlines for each in tracer.activations)
+    return next((table[key] for table in tables if key in table), None)
 
 
 def keep_limits(tracer: Tracer, body: Body, arguments: Bindings) -> None:
@@ -65,7 +73,7 @@ def must_outline(tracer: Tracer, body: Body, arguments: Bindings) -> bool:
         return False
     key = key_of(body, arguments)
     alike = [each.returns for each in active if each.key == key]
-    if key in tracer.outlines or len(alike) >= _UNROLLED_DEPTH:
+    if _known(tracer, key) or len(alike) >= _UNROLLED_DEPTH:
         return True
     return any(join.edges or join.region is not tracer.build.region for join in alike)
 
@@ -74,11 +82,11 @@ def call_outlined(
     tracer: Tracer,
     body: Body,
     arguments: Bindings,
-    inline: Callable[[Tracer, Body, Bindings], Any],
+    inline: Inline,
 ) -> Any:
     build = tracer.build
     key = key_of(body, arguments)
-    outline = tracer.outlines.get(key)
+    outline = _known(tracer, key)
     if outline is None:
         location = build.location
         outline = _outline(tracer, body, key, inline)
@@ -91,38 +99,49 @@ def call_outlined(
     return shapes.rebuild(outline.result, iter(op.results))
 
 
-def _outline(
-    tracer: Tracer, body: Body, key: Any, inline: Callable[[Tracer, Body, Bindings], Any]
-) -> _Outline:
+def _outline(tracer: Tracer, body: Body, key: Any, inline: Inline) -> _Outline:
     name = body.source.function
-    outline = _Outline(Function(name, Region()))
-    # Through a closure the body may use values of its caller, and then it serves only the calls
-    # made from within itself. The same goes while an enclosing recursion is unsettled.
+    outline = _Outline(Function(name, Region()), len(tracer.activations))
     outer, tracer.outlines = tracer.outlines, {**tracer.outlines, key: outline}
-    unsettled = any(not each.function.body.terminated for each in outer.values())
+    unsettled = [each.depth for each in outer.values() if not each.function.body.terminated]
     try:
-        while True:
-            region = outline.function.body = Region(list(map(Value, shapes.ir_types(key[1]))))
-            with tracer.build.inside(region):
-                try:
-                    result = inline(tracer, body, shapes.rebuild(key[1], iter(region.arguments)))
-                except DeadEnd:
-                    if unsettled:  # It may return once an enclosing recursion is known to.
-                        return outline
-                    raise CompileError(
-                        f"`{name}` calls itself on every path.", "Give it a case that returns."
-                    ) from None
-                shape = shapes.shape_of(result)
-                shape = shapes.join(outline.result or shape, shape)
-                if shape == outline.result:
-                    outline.function.results = shapes.ir_types(shape)
-                    tracer.build.emit(core.RETURN, shapes.flatten(result, shape))
-                    closed = not isinstance(body.outer, Frame) and not shapes.escapes(key[1], -1)
-                    if closed and not unsettled:
-                        outer[key] = outline
-                    return outline
-                outline.result = shape
+        if not _settle(tracer, body, key[1], outline, inline) and not unsettled:
+            raise CompileError(
+                f"`{name}` calls itself on every path.", "Give it a case that returns."
+            )
     except shapes.Mismatch as mismatch:
         raise CompileError(f"The result of `{name}` is {mismatch}.") from None
     finally:
         tracer.outlines = outer
+    if not (unsettled or isinstance(body.outer, Frame) or shapes.escapes(key[1], -1)):
+        outer[key] = outline
+        return outline
+    # It relies on the values around a closure, or on this attempt at an enclosing recursion.
+    calls = tracer.activations[max(unsettled, default=0) :]
+    if first := next((each for each in calls if each.body.identity == body.identity), None):
+        first.outlines[key] = outline
+    return outline
+
+
+def _settle(
+    tracer: Tracer,
+    body: Body,
+    given: Any,
+    outline: _Outline,
+    inline: Inline,
+) -> bool:
+    """Whether it returns. If not, it may yet, once an enclosing recursion is known to."""
+    while True:
+        region = outline.function.body = Region(list(map(Value, shapes.ir_types(given))))
+        with tracer.build.inside(region):
+            try:
+                result = inline(tracer, body, shapes.rebuild(given, iter(region.arguments)))
+            except DeadEnd:
+                return False
+            shape = shapes.shape_of(result)
+            shape = shapes.join(outline.result or shape, shape)
+            if shape == outline.result:
+                outline.function.results = shapes.ir_types(shape)
+                tracer.build.emit(core.RETURN, shapes.flatten(result, shape))
+                return True
+            outline.result = shape

@@ -20,7 +20,7 @@ from lanewise.dialects import core
 from lanewise.frontend import dtypes
 from lanewise.frontend.calls import evaluate_now
 from lanewise.frontend.context import Macro, current
-from lanewise.frontend.dtypes import WEAK, NumberType
+from lanewise.frontend.dtypes import WEAK, DType, NumberType
 from lanewise.frontend.values import MAKE_CONSTANT, Method, Number, constant_int, known, number
 from lanewise.ir import OpKind, Value
 from lanewise.language import math as library
@@ -62,12 +62,19 @@ def _keep_rounded(value: Value) -> None:
         _keep_rounded(value.op.operands[0])
 
 
+def require_takes(name: str, dtype: DType) -> None:
+    """Refuse the few pairs of a function and a type that NumPy has and kernels lack."""
+    if dtype.narrow_float and name in ("nextafter", "spacing", "ulp"):
+        raise CompileError(f"{name}() does not take {dtype}.", "Step its bits, through .view().")
+    if dtype.kind == "c" and name == "rint":
+        raise CompileError(f"rint() does not take {dtype}.", "Round its .real and its .imag.")
+
+
 def evaluate(name: str, type_: NumberType, *items: Any) -> Any:
     """The function `name` in the float or complex type `type_`."""
     if name in _INSTRUCTIONS and type_.dtype.kind == "f":
         return apply(_INSTRUCTIONS[name], type_, *items)
-    if type_.dtype.narrow_float and name in ("nextafter", "spacing", "ulp"):
-        raise CompileError(f"{name}() does not take {type_}.", "Step its bits, through .view().")
+    require_takes(name, type_.dtype)
     operands = [working(item, NumberType(type_.dtype)) for item in items]
     for operand in operands:
         _keep_rounded(operand.value)

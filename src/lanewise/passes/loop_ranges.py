@@ -6,6 +6,7 @@ walks grows with the number of guesses, and not with a power of the depth.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,9 @@ from lanewise.passes.polynomials import Polynomial
 from lanewise.passes.range_rules import launch_quotient
 
 Disproved = set[tuple[Value, int]]
+# Along a chain of variables, each walk breaks the guesses of one more. After this many, those of
+# plain copies are dropped at once, and after twice as many all are.
+_PATIENCE = 5
 
 
 def _counter(ranges: Knowledge, op: Op) -> Polynomial | None:
@@ -104,7 +108,8 @@ def analyse_loop(
 
     for _, value, initial in carried:
         test(value, _invariants(initial.exact, initial.exact, None if trips is None else {}))
-    while True:
+    arguments = set(core.carried(op))
+    for walks in itertools.count(1):
         clauses = set(ranges.facts.clauses)
         for _, value, initial in carried:
             describe(value, value, initial, trips)
@@ -121,6 +126,10 @@ def analyse_loop(
         if all(settled):
             break
         ranges.facts.withdraw(clauses)
+        for position, value, _ in carried if walks >= _PATIENCE else ():
+            source = end.operands[position]
+            if walks >= 2 * _PATIENCE or (source is not value and source in arguments):
+                disproved.update((value, guess) for guess in range(6))
     for position, value, initial in carried if op.kind is core.FOR else ():
         describe(op.results[position], value, initial, None)
 

@@ -8,6 +8,7 @@ from lanewise.backends.amd.overlays import OVERLAYS
 from lanewise.backends.gpu import passes
 from lanewise.backends.protocols import Backend, Program, Request
 from lanewise.llvm import isolated
+from lanewise.passes.bundling import bundle_exits
 from lanewise.version import __version__
 
 
@@ -20,7 +21,7 @@ class AmdBackend(Backend):
 
     def prepare(self, request: Request) -> Program:
         target, options = request.target, request.options
-        geometry, final = passes.geometry_of(request), passes.final_module(request)
+        geometry, final = passes.geometry_of(request), bundle_exits(passes.final_module(request))
         words = launch_words(final, geometry, options)
         final.kernel.body.arguments += words.values()
         emitter = AmdEmitter(target, request.unaliased, geometry, options, words)

@@ -32,6 +32,7 @@ from lanewise.fusion.tracing.scalars import is_scalar
 from lanewise.fusion.tracing.values import Traced, fresh
 from lanewise.fusion.tracing.watching import original
 from lanewise.language.definition import LANGUAGE
+from lanewise.language.functions import require_takes
 from lanewise.language.tiles.elementwise import scalar_body
 from lanewise.runtime.arrays import signature_of
 from lanewise.targets.cpu import CPU
@@ -90,6 +91,7 @@ def apply(ufunc: Any, *items: Any, out: Any = None, dtype: Any = None, where: An
     if body is None or id(ufunc) not in LANGUAGE.implementations:
         raise unsupported(name)
     loop, count = _loop(ufunc, items, dtype), ufunc.nin
+    require_takes(name, loop[0])
     is_weak = (
         has_traced(items) and dtype is None and not out and all(type_of(e).weak for e in items)
     )

@@ -22,12 +22,23 @@ from lanewise.language.registry import (
     register,
 )
 from lanewise.language.tiles import memory, products, reductions, shaping
-from lanewise.language.tiles.elementwise import call_on_elements, converted, full
+from lanewise.language.tiles.elementwise import call_on_elements, converted, full, require_tile
 
 
 def _define(body: Callable[..., Any], *functions: Any) -> None:
     for function in functions:
         TILE_IMPLEMENTATIONS[id(function)] = Macro(body, getattr(function, "__name__", "it"))
+
+
+def _define_on_tile(body: Callable[..., Any], function: Any) -> None:
+    """A tile anywhere among the arguments leads here, and `body` needs the first to be one."""
+
+    @functools.wraps(body)
+    def checked(first: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        what = f"The first argument of {function.__name__}()"
+        return body(require_tile(first, what), *arguments, **keywords)
+
+    _define(checked, function)
 
 
 def _on_elements(function: Any) -> Callable[..., Any]:
@@ -121,7 +132,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "var": _in_kernel_code(_variance),
 }
 for _name in _METHODS.keys() - {"clip", "conjugate"}:
-    _define(_METHODS[_name], getattr(np, _name))
+    _define_on_tile(_METHODS[_name], getattr(np, _name))
 _METHODS["conj"], _METHODS["flatten"] = _METHODS["conjugate"], _METHODS["ravel"]
 _METHODS["item"] = lambda tile: conversions.item_of(shaping.item(tile))
 _METHODS["view"] = lambda tile, dtype: call_on_elements(conversions.view, tile, dtype)
@@ -138,22 +149,22 @@ TILE_ATTRIBUTES.update(
     size=lambda tile: math.prod(tile.shape),
 )
 for _name in ("ndim", "shape", "size"):
-    _define(TILE_ATTRIBUTES[_name], getattr(np, _name))
+    _define_on_tile(TILE_ATTRIBUTES[_name], getattr(np, _name))
 
 _define(_get_item, operator.getitem)
 _define(_set_item, operator.setitem)
 TAKE_TUPLES_OF_TILES.update(map(id, (operator.getitem, operator.setitem)))
 _define(lambda tile: tile.shape[0], len)
 _define(products.dot, operator.matmul, np.matmul)
-_define(reductions.largest, np.amax)
-_define(reductions.smallest, np.amin)
-_define(reductions.sort, np.sort)
-_define(shaping.broadcast_to, np.broadcast_to)
-_define(shaping.expand_dims, np.expand_dims)
-_define(shaping.flip, np.flip)
-_define(shaping.moveaxis, np.moveaxis)
-_define(_filled_like, np.full_like)
-_define(lambda tile, dtype=None: _filled_like(tile, 0, dtype), np.zeros_like)
-_define(lambda tile, dtype=None: _filled_like(tile, 1, dtype), np.ones_like)
+_define_on_tile(reductions.largest, np.amax)
+_define_on_tile(reductions.smallest, np.amin)
+_define_on_tile(reductions.sort, np.sort)
+_define_on_tile(shaping.broadcast_to, np.broadcast_to)
+_define_on_tile(shaping.expand_dims, np.expand_dims)
+_define_on_tile(shaping.flip, np.flip)
+_define_on_tile(shaping.moveaxis, np.moveaxis)
+_define_on_tile(_filled_like, np.full_like)
+_define_on_tile(lambda tile, dtype=None: _filled_like(tile, 0, dtype), np.zeros_like)
+_define_on_tile(lambda tile, dtype=None: _filled_like(tile, 1, dtype), np.ones_like)
 register(Macro(shaping.concatenate), np.concatenate)
 register(Macro(shaping.stack), np.stack)
