@@ -18,6 +18,7 @@ from lanewise.compiler import collector, requirements
 from lanewise.compiler.cache import cached, uncached
 from lanewise.compiler.hooking import Hooking
 from lanewise.diagnostics import CompileError, PromotionWarning
+from lanewise.dialects import gpu
 from lanewise.frontend import entry, limits
 from lanewise.frontend.captures import Kept
 from lanewise.frontend.options import Options
@@ -163,7 +164,12 @@ class Compiled:
     def _lower(self, job: Job, module: Module) -> Module:
         analyse = partial(Ranges, target=self.target, facts=self.facts, exact=job.exact_axes > 0)
         awaited = bool(self.schedule) or self.survey.is_awaited
-        return lower(*(persevere(module, analyse) if awaited else (module, analyse(module))))
+        module = lower(*(persevere(module, analyse) if awaited else (module, analyse(module))))
+        if job.options.warp_order and gpu.SHARED in self.survey.kinds:
+            from lanewise.passes.warp_order import order_within_warps
+
+            order_within_warps(module, self.survey)
+        return module
 
     def _request(self, job: Job, cache: Cached, module: Module) -> Request:
         module = self._hooks.at("before backend", module)

@@ -149,6 +149,7 @@ class Overloads(Variants):
         checks = self.checks_without_gpu and not isinstance(device, Gpu)
         options = job.options._replace(
             boundscheck=job.options.boundscheck or checks,
+            warp_order=not device.runs_ir,  # A simulator is there to show such races.
             frozen=functools.partial(captures.kept, place=device.name),
         )
         compiled = Compiled(job._replace(options=options, kept=kept, conform=conform))

@@ -40,4 +40,4 @@ def options_of(given: Mapping[str, Any]) -> Options:
         | {name: given.get(name) for name in ("overlays", "hooks")}
         | {"fastmath": bool(given.get("fastmath")), "boundscheck": given.get("boundscheck", debug)},
     )
-    return options._replace(hooks=(*options.hooks, rules.HOOKS), decompiles=True)
+    return options._replace(hooks=(*options.hooks, rules.HOOKS), decompiles=True, warp_order=True)

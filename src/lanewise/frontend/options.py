@@ -50,6 +50,7 @@ class Options(NamedTuple):
     exceptions: bool = True
     decompiles: bool = False  # A function with no source is compiled from its bytecode.
     optionals: bool = False  # A value may be None on some paths, and a number unassigned.
+    warp_order: bool = False  # A warp's lanes use shared memory in the order of the source.
     launch_bounds: tuple[int, ...] = ()
     opt_level: int | None = None  # LLVM's, from 0 to 3. With None, the back end chooses.
     max_registers: int | None = None
