@@ -8,7 +8,7 @@ takes lowered IR, and a kernel in which no load may see an unordered store stays
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from lanewise.dialects import core, gpu
@@ -76,7 +76,7 @@ class _Origins:
 def _may_differ_and_meet(first: _Origin, second: _Origin) -> bool:
     """Whether one lane's `first` may be another lane's `second`."""
     is_apart = first.array and second.array and first.array is not second.array
-    return not is_apart and first.number != second.number
+    return not is_apart and (first.number != second.number or first.number == _UNKNOWN)
 
 
 class _Search:
@@ -85,9 +85,11 @@ class _Search:
     With `every_sort` it orders any two accesses of which one writes, and else only loads.
     """
 
-    def __init__(self, body: Region, origins: _Origins, every_sort: bool) -> None:
+    def __init__(
+        self, body: Region, origin_of: Callable[[Value], _Origin], every_sort: bool
+    ) -> None:
         self.points: dict[Op, Region] = {}
-        self._origins, self._every_sort = origins, every_sort
+        self._origin_of, self._every_sort = origin_of, every_sort
         self._path: list[tuple[Op, Region]] = []
         self._at_end: dict[Op, set[_Access]] = {}  # What reaches the end of each control op.
         self._is_second_trip = False
@@ -138,7 +140,7 @@ class _Search:
         )
 
     def _access(self, op: Op, pending: _Pending) -> _Pending:
-        writes, pointer = op.kind is core.STORE, self._origins.of(op.operands[0])
+        writes, pointer = op.kind is core.STORE, self._origin_of(op.operands[0])
         if self._every_sort or not writes:
             rivals = (e for e in pending if (writes or e.writes) and e.met_at != e.depth)
             for depth in {e.depth for e in rivals if _may_differ_and_meet(e.pointer, pointer)}:
@@ -166,9 +168,11 @@ def _lanes_can_meet(module: Module, ops: Sequence[Op]) -> bool:
 def order_within_warps(module: Module, survey: Survey) -> None:
     """Change `module` in place, and tell `survey`."""
     body = module.kernel.body
-    origins = _Origins(body)
-    if _Search(body, origins, False).points and _lanes_can_meet(module, list(body.walk())):
-        for statement, region in _Search(body, origins, True).points.items():
+    if not _Search(body, lambda _: _Origin(_UNKNOWN), False).points:  # This settles most, quickly.
+        return
+    origin_of = _Origins(body).of
+    if _Search(body, origin_of, False).points and _lanes_can_meet(module, list(body.walk())):
+        for statement, region in _Search(body, origin_of, True).points.items():
             meeting = Op(gpu.SYNC_WARP, (), {}, statement.location)
             region.ops.insert(region.ops.index(statement), meeting)
         survey.kinds.add(gpu.SYNC_WARP)
