@@ -1,7 +1,17 @@
+import gc
+
 import pytest
 
 from lanewise.runtime import places
 from tests.machine import GPUS, torch_name, torch_on
+
+
+@pytest.fixture
+def quick_collections():
+    """The cycle collector sees only what the test makes, and so not all of torch and JAX."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Running out of a GPU's memory is a MemoryError, after which the same call can succeed."""
 
+import ctypes
 import functools
 import itertools
 
@@ -13,6 +14,7 @@ from lanewise import gpu
 from lanewise.runtime import places
 from tests.runtime.fake_driver import OUT_OF_MEMORY, DeviceArray, FakeCuda
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
 STREAM = 1 << 40
 NEED_MEMORY = (
     *("cuMemAlloc_v2", "cuMemHostAlloc", "cuMemAllocManaged", "cuModuleLoadDataEx"),
@@ -82,9 +84,9 @@ def running_out(wanted):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_at_each_call_of_the_driver(name, monkeypatch, capsys):
+def test_at_each_call_of_the_driver(name, monkeypatch):
     monkeypatch.setenv("LANEWISE_PLACE", "cuda")
-    for wanted in range(12):
+    for wanted in range(16):
         fake, call = running_out(wanted).install(monkeypatch), CALLS[name](wanted)
         try:
             call()
@@ -96,11 +98,9 @@ def test_at_each_call_of_the_driver(name, monkeypatch, capsys):
         fake.short.clear()
         call()
         device = places.device("cuda")
-        if device._faults:  # It has the doorbell's address, and no fault.
-            assert device._read(device._faults, 2) == [
-                np.ctypeslib.as_array(device._doorbell, (1,)).ctypes.data,
-                0,
-            ]
+        if (reports := device._reports).faults:  # It has the doorbell's address, and no fault.
+            doorbell = ctypes.addressof(reports.doorbell.contents)
+            assert device._words.read(reports.faults, 2) == [doorbell, 0]
 
 
 def test_on_a_real_gpu(torch_gpu, gpu_place):

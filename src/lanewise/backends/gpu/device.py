@@ -1,8 +1,4 @@
-"""What every real GPU does alike. A vendor's subclass says how it loads code and launches it.
-
-Threads report into device memory, and ring a doorbell in host memory. A launch reads the doorbell,
-so it learns of a report without waiting for the GPU, and a graph replay reports like any launch.
-"""
+"""What every real GPU does alike. A vendor's subclass says how it loads code and launches it."""
 
 from __future__ import annotations
 
@@ -14,11 +10,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
-from lanewise.backends import channels
 from lanewise.backends.gpu.drivers import Driver, DriverError, Numbers, OutOfMemory
 from lanewise.backends.gpu.graphs import Graph
+from lanewise.backends.gpu.reports import Reports, Words
 from lanewise.backends.gpu.stopwatch import Stopwatch
 from lanewise.backends.modules import Modules
 from lanewise.backends.protocols import Gate, Gpu, Loaded, Program
@@ -48,9 +42,8 @@ class GpuDevice(Gpu):
         self._lock = threading.RLock()
         self._modules = Modules(self._unload_module)
         self._borrowed: deque[tuple[int, Sequence[object]]] = deque()
-        # A pointer, so that shortcuts written before the channel is opened come to see it.
-        self._doorbell = ctypes.pointer(ctypes.c_int64())
-        self._stream = self._faults = self._output = 0
+        self._words = Words(self, driver)
+        self._reports = Reports(self._words, driver)
         self._ferry_busy, self._ferry_host, self._ferry_device = ctypes.c_int64(), 0, 0
         self._stopwatch = Stopwatch(driver)
 
@@ -138,42 +131,18 @@ class GpuDevice(Gpu):
                 frame = self._fetch(names.function_attribute, Numbers.LOCAL_BYTES, function)
                 if self._fetch(names.get_limit, Numbers.STACK_LIMIT) < frame + program.stack_bytes:
                     self._call(names.set_limit, Numbers.STACK_LIMIT, frame + program.stack_bytes)
-            if kernel.reports and not self._faults:
-                self._open_fault_channel()
-            if kernel.prints and not self._output:
-                self._output = self._starting_with([0], channels.OUTPUT_ALLOCATION)
+            self._reports.open_for(kernel)
             threads = self._fetch(names.function_attribute, Numbers.MOST_THREADS, function)
         return kernel._replace(
             handle=function, block_threads=threads, linked_shared_bytes=linked_shared, claim=claim
         )
 
-    def _open_fault_channel(self) -> None:
-        self._doorbell.contents, on_device = self._driver.shared_word()
-        self._faults = self._starting_with([on_device, 0], launch_record.FAULT_WORDS)
-
     def _zeros(self, size: int) -> int:
-        return self._starting_with([0] * (size // 8), size // 8)
-
-    def _starting_with(self, words: Sequence[int], count: int) -> int:
-        """The address of `count` new words. If it fails halfway, nobody is left holding it."""
-        self._write(address := self.allocate(8 * count), words)
-        return address
-
-    def _write(self, address: int, words: Sequence[int]) -> None:
-        # Not the default stream, which would wait for the others, and ruin a capture.
-        self._stream = self._stream or self._fetch(self._names.create_stream, Numbers.NON_BLOCKING)
-        data = np.array(words, np.uint64)
-        self.copy_in(address, data.ctypes.data, data.nbytes, self._stream)
-        self.wait(self._stream)
-
-    def _read(self, address: int, count: int) -> list[int]:
-        data = np.empty(count, np.int64)
-        self.copy_out(data.ctypes.data, address, data.nbytes, self._stream)
-        self.wait(self._stream)
-        return list(data.tolist())
+        return self._words.allocate(size // 8, [0] * (size // 8))
 
     def launch(self, kernel: Loaded, words: list[int], stream: int) -> None:
-        words[launch_record.FAULTS], words[launch_record.OUTPUT] = self._faults, self._output
+        words[launch_record.FAULTS] = self._reports.faults
+        words[launch_record.OUTPUT] = self._reports.output
         if stream and self.may_be_capturing(stream):
             kernel.claim.pinned.value = 1
         elif len(self._modules.dropped) >= _WORTH_A_WAIT:
@@ -207,9 +176,9 @@ class GpuDevice(Gpu):
             "set_context": self._driver.address_of(self._names.set_context),
             "context": self._context,
             "no_context": self._driver.no_context,
-            "faults": self._faults,
-            "output": self._output,
-            "doorbell": self._doorbell,
+            "faults": self._reports.faults,
+            "output": self._reports.output,
+            "doorbell": self._reports.doorbell,
         }
 
     def ferry(self, size: int) -> Mapping[str, Any] | None:
@@ -227,7 +196,7 @@ class GpuDevice(Gpu):
             "copy_in": address_of(names.copy_in),
             "copy_out": address_of(names.copy_out),
             "wait": address_of(names.wait_for_stream),
-            "doorbell": self._doorbell,
+            "doorbell": self._reports.doorbell,
             "report": self._report_trip,
         }
 
@@ -248,23 +217,16 @@ class GpuDevice(Gpu):
         return lambda stream: self.call(self._names.launch_graph, graph.handle, stream)
 
     def report(self, stream: int) -> None:
-        if self._doorbell[0] and not self.may_be_capturing(stream):  # Waiting would ruin that.
+        if self._reports.doorbell[0] and not self.may_be_capturing(
+            stream
+        ):  # Waiting would ruin that.
             self.synchronize()
 
     def synchronize(self) -> None:
         with self._lock, self._current():
             self._modules.unload_dropped(lambda: self._wait_with(self._names.synchronize))
             self._return_borrowed()
-            if not self._doorbell[0]:
-                return
-            self._doorbell[0] = 0
-            if self._output and (requested := self._read(self._output, 1)[0]):
-                records = self._read(self._output + 8, channels.words_to_read(requested))
-                self._write(self._output, [0])
-                channels.print_output(requested, records)
-            if error := channels.fault(self._read(self._faults, launch_record.FAULT_WORDS)):
-                self._write(self._faults + 8 * launch_record.CLAIMED, [0])
-                raise error
+            self._reports.deliver()
 
     def drain(self) -> None:
         self.call(self._names.synchronize)
