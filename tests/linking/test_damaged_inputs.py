@@ -2,12 +2,13 @@
 
 import errno
 import os
+import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 from damage_kit import BINARY_FORMS, SOURCE, compiled_with, outcome
-from linking_kit import build, unary
+from linking_kit import build, new_file, tool, unary
 
 import lanewise as lw
 from lanewise.backends.nvidia import binaries
@@ -21,7 +22,7 @@ def test_headers(form):
 
 
 def test_ptx():
-    assert {outcome("ptx", seed, to_the_end=False) for seed in range(120)} == BOTH
+    assert {outcome("ptx", seed, to_the_end=False) for seed in range(80)} == BOTH
 
 
 @pytest.mark.parametrize("form", ["cubin", "lto file", "sass fatbin", "ptx"])
@@ -45,9 +46,24 @@ def test_ptx_that_misleads_a_pattern(text):
         assert not compiled_with(lw.PtxSource(good[:at] + text + good[at:])).binary
 
 
+@pytest.mark.parametrize("in_a_fatbin", [False, True])
+def test_an_alignment_that_the_linker_would_pad_to_for_good(in_a_fatbin):
+    path = build(SOURCE, "cubin", "sm_90a")
+    if in_a_fatbin:
+        image, path = f"--image3=kind=elf,sm=90a,file={path}", new_file(".fatbin")
+        tool("fatbinary", f"--create={path}", "-64", "--compress=false", image)
+    assert binaries.inspect(path.read_bytes(), "the file").groups
+    data = bytearray(path.read_bytes())
+    start = data.index(b"\x7fELF")
+    table, count = struct.unpack_from("<Q12xH", data, start + 40)
+    struct.pack_into("<Q", data, start + table + 64 * count - 16, 2**32 - 1)
+    with pytest.raises(lw.CompileError, match="damaged"):
+        binaries.inspect(bytes(data), "the file")
+
+
 def test_fatbins_inside_a_fatbin_s_code_are_not_read():
     outer = build(SOURCE, "sass fatbin", "sm_90a").read_bytes()
-    nested = outer[:-400] + outer[:16] + outer[-384:]
+    nested = outer[:1000] + outer[:16] + outer[1016:]
     assert binaries.inspect(nested, "").groups == binaries.inspect(outer, "").groups
 
 

@@ -19,6 +19,7 @@ CUBIN, PTX, LTO_IR, FATBIN, OBJECT, ARCHIVE = range(1, 7)
 _LTO_MAGIC, _FATBIN_MAGIC = b"\xed\x43\x4e\x7f", b"\x50\xed\x55\xba\x01\x00\x10\x00"
 _CONTAINERS = (b"\x7fELF", OBJECT), (b"!<arch>", ARCHIVE), (_FATBIN_MAGIC, FATBIN)
 _CUDA_MACHINE = 190
+_WIDEST_ALIGNMENT = 1 << 21
 _ENTRY_KINDS = {1: PTX, 2: CUBIN, 8: LTO_IR}
 _LTO_NUMBER_TAG, _LTO_SPECIFIC_TAG = 1, 0x20
 _SPECIFIC_FLAG, _FAMILY_FLAG = 0x100000, 0x200000
@@ -45,12 +46,21 @@ class Binary(NamedTuple):
     groups: list[list[Image]]  # Each group has builds of the same code, of which one is linked.
 
 
-def _cubin(data: bytes) -> Image:
-    (flags,) = struct.unpack_from("<I", data, 48)
+def _check_sections(data: bytes) -> None:
+    """The linker pads to any alignment that it is told, however long that takes."""
     (table_start,) = struct.unpack_from("<Q", data, 40)
     entry_size, count = struct.unpack_from("<HH", data, 58)
     if table_start + entry_size * count > len(data):
         raise struct.error
+    for number in range(count):
+        (alignment,) = struct.unpack_from("<Q", data, table_start + entry_size * number + 48)
+        if alignment > _WIDEST_ALIGNMENT:
+            raise struct.error
+
+
+def _cubin(data: bytes) -> Image:
+    (flags,) = struct.unpack_from("<I", data, 48)
+    _check_sections(data)
     number = flags >> 8 & 0xFF if data[8] >= 8 else flags & 0xFF
     named = re.search(rb"-arch sm_%d([af])" % number, data)
     # From Blackwell on, the linker takes a cubin for an earlier chip only from within a fatbin.
@@ -85,6 +95,8 @@ def _entries(data: bytes, at: int, end: int) -> Iterator[Image]:
         number, flags = struct.unpack_from("<I8xQ", data, at + 28)
         if header < 48 or at + header + size > end:
             raise struct.error
+        if data.startswith(b"\x7fELF", at + header):  # Unless it is compressed.
+            _check_sections(data[at + header : at + header + size])
         if kind in _ENTRY_KINDS:
             suffix = "a" if flags & _SPECIFIC_FLAG else "f" if flags & _FAMILY_FLAG else ""
             yield Image(_ENTRY_KINDS[kind], Architecture(number, suffix))
@@ -100,9 +112,7 @@ def inspect(data: bytes, origin: str) -> Binary:
             return Binary(origin, CUBIN, data, [[_cubin(data)]])
         groups = list(filter(None, _fatbins(data)))
     except struct.error:
-        raise CompileError(
-            f"{origin} is damaged: it ends before its headers say that it does."
-        ) from None
+        raise CompileError(f"{origin} is damaged: its headers do not fit its contents.") from None
     kind = next((kind for magic, kind in _CONTAINERS if data.startswith(magic)), None)
     if kind is None or not groups:
         raise CompileError(
