@@ -15,6 +15,7 @@ import numpy as np
 from lanewise.backends.protocols import Device, Gpu, Loaded
 from lanewise.backends.python_api import api_address
 from lanewise.backends.strands.host_functions import load_native
+from lanewise.compiler import collector
 from lanewise.compiler.cache import cached
 from lanewise.diagnostics import KernelError, Location
 from lanewise.frontend.elements import Compound
@@ -70,6 +71,7 @@ class Launch(NamedTuple):
 
 
 @functools.cache
+@collector.paused()
 def _native_functions() -> list[int]:
     return load_native(cached, launcher.launch, launcher.attempt, readers.read)
 

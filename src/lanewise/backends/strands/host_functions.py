@@ -15,6 +15,9 @@ from lanewise.ir import OpKind
 from lanewise.llvm import machine, operations
 from lanewise.llvm.emitter import Emitter, Lowering
 
+# The usual pipeline takes over twice as long, and makes a launch no faster.
+_BRIEF_PASSES = "sroa simplify_cfg instruction_combine simplify_cfg"
+
 
 class HostEmitter(Emitter):
     lowerings: ClassVar[Mapping[OpKind, Lowering]] = operations.COMMON
@@ -33,7 +36,7 @@ def _our_source() -> bytes:
 
 def load_native(cached: Cached, *codes: Any, **constants: Any) -> list[int]:
     """The address of the C function for each of `codes`."""
-    host = machine.host()._replace(level=2, unroll=False)
+    host = machine.host()._replace(level=2, passes=_BRIEF_PASSES)
     names = [f"lanewise_{code.__name__}" for code in codes]
 
     def build() -> bytes:

@@ -157,7 +157,7 @@ class Pool:
                 start = api_function(
                     "PyThread_start_new_thread", ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void_p
                 )
+                words[DISPATCH] = entry  # First, so that after a Ctrl-C none is started twice.
                 for _ in range(helpers):
                     start(helper_entry, self.address)
-                words[DISPATCH] = entry
         return int(words[DISPATCH])

@@ -58,11 +58,12 @@ def look(address: Integer) -> Integer:
 interpreter = (ctypes.c_int64 * (_THREAD + len(_FUNCTIONS)))()
 interpreter[_THREAD:] = list(map(api_address, _FUNCTIONS))
 interpreter[_MAIN_THREAD] = threading.main_thread().ident or 0
+_Watch = ctypes.c_int64 * WATCH_WORDS
 _restore = api_function("PyErr_Restore", None, *[ctypes.c_void_p] * 3)
 
 
 def new_watch() -> Any:
-    return (ctypes.c_int64 * WATCH_WORDS)(0, 0, 0, ctypes.addressof(interpreter))
+    return _Watch(0, 0, 0, ctypes.addressof(interpreter))
 
 
 def raise_kept(watch: Any) -> None:
