@@ -1,5 +1,6 @@
 """Every test that takes `place` runs on each place that this machine has."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -54,6 +55,11 @@ def pytest_runtest_makereport(item, call):
     if report.failed and not HAS_LLD and "needs the linker lld" in str(call.excinfo.value):
         report.outcome, report.longrepr = "skipped", (*item.location[:2], "needs lld")
     return report
+
+
+def pytest_sessionfinish():
+    """A worker of xdist's interrupts itself if pytest's own last collection takes it over 5 s."""
+    gc.collect()
 
 
 def pytest_report_header():

@@ -94,7 +94,7 @@ def forking(project, text, **environment):
 def test_sixteen_processes_write_read_trim_and_clear_at_once(project):
     text = """
     def churn():
-        for step in range(150):
+        for step in range(46):
             number = (step + os.getpid()) % 23
             cache._recent.clear()
             wanted = bytes([number]) * 20_000

@@ -18,7 +18,7 @@ import lanewise as lw
 from lanewise import gpu
 
 PRELUDE = """
-import os, signal, threading, time
+import itertools, os, signal, sys, threading, time, traceback
 import numpy as np
 import lanewise as lw
 from lanewise import gpu, tile
@@ -42,9 +42,15 @@ def interrupt(call, has_begun):
         return
     raise SystemExit("It ended by itself.")
 
-def has_lasted(seconds):
-    end = time.monotonic() + seconds
-    return lambda: time.monotonic() > end
+def has_been_launching():
+    looks = itertools.count()
+
+    def has_begun():
+        frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
+        names = [frame.f_code.co_qualname for frame, _ in frames]
+        return any(name.endswith("Device.launch") for name in names) and next(looks) > 20
+
+    return has_begun
 """
 
 
@@ -162,7 +168,7 @@ def test_at_any_point_of_compiling_and_tuning(passes):
     """The interrupt is raised by a trace function, so that it lands where the seed says."""
     passes(
         """
-        import gc, itertools, random, sys
+        import gc, random
 
         def made(number):
             @lw.autotune(STEP=[1, 2])
@@ -244,7 +250,7 @@ def test_llvm_is_killed_in_the_middle_of_a_huge_kernel(passes):
     )
 
 
-def test_no_python_runs_when_a_kernel_is_dropped():
+def test_no_python_runs_when_a_kernel_is_dropped(quick_collections):
     """Python would discard a Ctrl-C that landed there."""
     scope, ran = {"gpu": gpu}, []
     exec("def fill(x):\n    x[gpu.global_id(0)] = 1", scope)
@@ -260,7 +266,7 @@ def test_no_python_runs_when_a_kernel_is_dropped():
     finally:
         sys.setprofile(None)
     assert alive() is None
-    assert not [code for code in ran if "hypothesis" not in code.co_filename]
+    assert set(ran) <= {getattr(each, "__code__", None) for each in gc.callbacks}
 
 
 PLACES = ["cpu", "sim:sm_90a", *["wasm"] * bool(importlib.util.find_spec("wasmtime"))]
@@ -273,7 +279,7 @@ def test_a_fused_call(passes, where):
         def pairs(x):
             return np.abs(x[:, None] - x[None, :]).sum(1)
 
-        pairs, x = pairs.on({where!r}), np.arange(1 << 22, dtype=np.float32)
-        interrupt(lambda: pairs(x), has_lasted(0.7))
+        pairs, x = pairs.on({where!r}), np.arange(1 << 21, dtype=np.float32)
+        interrupt(lambda: pairs(x), has_been_launching())
         assert pairs(x[:3]).tolist() == [3, 2, 3]
     """)

@@ -354,6 +354,8 @@ def test_launches_leak_nothing(torch):
         for _ in range(times // 10):
             with pytest.raises(lw.KernelError):
                 failing[1, 1](y, where)
+        # NumPy's `item` looks a method up by a new string each time, which this cache keeps.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         return [*map(sys.getrefcount, watched)], sys.getrefcount(None), sys.getrefcount(False)
 
@@ -361,15 +363,13 @@ def test_launches_leak_nothing(torch):
     assert is_native(lambda: mix[1, 8](a, x, y[::-1], pair, name))
     tracemalloc.start()
     try:
-        run(500)  # A cache that replaces an untraced entry would seem to have grown.
-        settled = tracemalloc.get_traced_memory()[0]
-        after = run(2000)
-        grown = tracemalloc.get_traced_memory()[0] - settled
+        after = run(1000)
+        grown = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
     assert after[0] == before[0]
     assert np.allclose(after[1:], before[1:], rtol=0, atol=100)
-    assert grown < 20_000
+    assert grown < 4000
 
 
 def test_no_argument_is_kept(torch):

@@ -15,6 +15,7 @@ from lanewise.fusion import kernels as fused_kernels
 from lanewise.runtime import places
 from tests.runtime.fake_driver import DeviceArray
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
 STREAM = 1 << 40
 _numbers = itertools.count(1000)  # Each gives other code.
 
