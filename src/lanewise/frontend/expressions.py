@@ -20,9 +20,11 @@ from lanewise.frontend.optionals import unwrapped
 from lanewise.frontend.source import FunctionNode
 from lanewise.frontend.values import (
     MAKE_CONSTANT,
+    Array,
     Iteration,
     Number,
     Text,
+    Tile,
     is_constant,
     known,
     number,
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
 
 LONGEST_NESTED_CHAIN = 8  # Of `elif`s, or of conditional expressions.
+_AS_THEY_ARE = frozenset({Number, Array, Tile, int, float, tuple})
 _CANNOT_UNPACK = " values cannot be unpacked into {} names"
 _REFUSED = {
     ast.Yield: "Generators are not supported. Return a tuple, or write the loop in the caller.",
@@ -78,7 +81,7 @@ def unroll(tracer: Tracer, item: Any) -> tuple[Any, ...]:
 
 def _name(frame: Frame, node: ast.Name) -> Any:
     item = frame.variables.get(node.id)
-    if type(item) is Number:
+    if type(item) in _AS_THEY_ARE:
         return item
     frame.at(node)
     return when_read(frame.look_up(node.id))

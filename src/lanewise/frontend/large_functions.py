@@ -16,7 +16,7 @@ from lanewise.frontend.context import DeadEnd
 from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import Bindings
 from lanewise.frontend.values import Array, Number, number_type
-from lanewise.ir import Effect, Function, Op, Region, Value
+from lanewise.ir import Effect, Function, Op
 from lanewise.passes.survey import cooperates, is_open_ended
 
 if TYPE_CHECKING:
@@ -65,10 +65,10 @@ class LargeFunctions:
     def _call_really(self, tracer: Tracer, body: Body, arguments: Bindings, inline: Inline) -> Any:
         build, shape = tracer.build, shapes.shape_of(arguments)
         if (key := (body.identity, shape)) not in self._compiled:
-            location, region = build.location, Region(list(map(Value, shapes.ir_types(shape))))
+            location, (region, given) = build.location, shapes.region_for(shape)
             function, returned = Function(body.source.function, region), None
             with build.inside(region), suppress(DeadEnd):
-                result = inline(tracer, body, shapes.rebuild(shape, iter(region.arguments)))
+                result = inline(tracer, body, given)
                 returned = shapes.shape_of(result)
                 function.results = shapes.ir_types(returned)
                 build.emit(core.RETURN, shapes.flatten(result, returned))

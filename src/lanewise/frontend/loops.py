@@ -8,18 +8,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from lanewise.diagnostics import NeedsConstant
 from lanewise.dialects import core
-from lanewise.frontend import dtypes, shapes
+from lanewise.frontend import dtypes, shapes, widening
 from lanewise.frontend.context import DeadEnd
 from lanewise.frontend.expressions import assign, condition, evaluate
 from lanewise.frontend.frames import Frame, Jumps, Stream
-from lanewise.frontend.joins import Bindings, Join
-from lanewise.frontend.shapes import Composite, Fixed, Mismatch, Unbound
-from lanewise.frontend.values import Iteration, Number, weak_int
+from lanewise.frontend.joins import Join
+from lanewise.frontend.shapes import Composite, Fixed
+from lanewise.frontend.values import Iteration, weak_int
 from lanewise.ir import Constant, Op, Region, Value
 from lanewise.ir.nodes import next_serial
 from lanewise.ir.types import I64
@@ -213,12 +212,12 @@ class _Loop:
                 except DeadEnd:
                     return op, shape
                 last = frame.bindings(self.carried)
-                wider = _widen(first, shape, last, serial)
+                wider = widening.widened(first, shape, last, serial)
                 if wider == shape:
                     build.emit(core.YIELD, shapes.flatten(last, shape))
                     return op, shape
             tracer.roll_back(mark)
-            shape = tracer.loop_shapes[key] = _along_copies(first, wider, given, last)
+            shape = tracer.loop_shapes[key] = widening.along_copies(first, wider, given, last)
 
 
 def _input_shapes(frame: Frame, node: ast.For | ast.While) -> tuple[Any, ...]:
@@ -229,54 +228,3 @@ def _input_shapes(frame: Frame, node: ast.For | ast.While) -> tuple[Any, ...]:
         found += outer.variables.items()
         outer = outer.outer
     return Fixed(outer), *((name, shapes.shape_of(item)) for name, item in found)
-
-
-def _widen(first: Composite, shape: Composite, last: Bindings, serial: int) -> Composite:
-    def one(name: str, initial: Any, current: Any) -> Any:
-        try:
-            latest = shapes.shape_of(last[name])
-            if shapes.escapes(latest, serial):
-                raise Mismatch("an iterator, a function or a text made in an earlier trip")
-            return shapes.join(current, shapes.join(initial, latest, accumulate=True))
-        except Mismatch as mismatch:
-            return shapes.join(current, Fixed(Unbound(f"`{name}` is {mismatch}.")))
-
-    return shape._replace(items=tuple(map(one, shape.names, first.items, shape.items)))
-
-
-def _along_copies(first: Composite, shape: Composite, given: Bindings, last: Bindings) -> Any:
-    """Widen each number that a trip only copies from another, as a delay line does.
-
-    Otherwise a type would take as many walks as the line has numbers to reach its end.
-    """
-    leaves = list(_numbers(shape, first, given, last))
-    types = {id(before): own for own, _, before, _ in leaves}
-    copies: dict[int, list[tuple[Any, int]]] = {}
-    for _, initial, before, after in leaves:
-        copies.setdefault(id(after), []).append((initial, id(before)))
-    pending = list(types)
-    while pending:
-        source = pending.pop()
-        for initial, copy in copies.get(source, ()):
-            with suppress(Mismatch):  # The next walk will explain it.
-                arriving = shapes.join(initial, types[source], accumulate=True)
-                if (wider := shapes.join(types[copy], arriving)) != types[copy]:
-                    types[copy] = wider
-                    pending.append(copy)
-
-    def widened(own: Any, item: Any) -> Any:
-        if isinstance(own, Composite) and len(inside := shapes.fields(item)) == len(own.items):
-            return own._replace(items=tuple(map(widened, own.items, inside)))
-        return types.get(id(item), own)
-
-    return widened(shape, given)
-
-
-def _numbers(shape: Any, first: Any, before: Any, after: Any) -> Iterator[tuple[Any, ...]]:
-    """For each carried number: its shapes now and on entry, and its values around a trip."""
-    if type(before) is Number:
-        yield shape, first, before, after
-    elif isinstance(shape, Composite) and isinstance(first, Composite):
-        inside = shape.items, first.items, shapes.fields(before), shapes.fields(after)
-        for parts in zip(*inside, strict=True) if len(set(map(len, inside))) == 1 else ():
-            yield from _numbers(*parts)

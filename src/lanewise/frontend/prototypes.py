@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lanewise.dialects.bodies import Body
 from lanewise.frontend import shapes
 from lanewise.frontend.values import Number
-from lanewise.ir import Constant, Region, Value
+from lanewise.ir import Constant
 
 if TYPE_CHECKING:
     from lanewise.frontend.tracer import Tracer
@@ -44,9 +44,9 @@ def call(tracer: Tracer, function: Any, arguments: tuple[Number, ...]) -> Any:
 
 
 def _traced(tracer: Tracer, function: Any, shape: Any) -> Prototype:
-    region, before = Region(list(map(Value, shapes.ir_types(shape)))), tracer.steps
+    (region, arguments), before = shapes.region_for(shape), tracer.steps
     with tracer.build.inside(region):
-        result = tracer.call(function, *shapes.rebuild(shape, iter(region.arguments)))
+        result = tracer.call(function, *arguments)
         returned = shapes.shape_of(result)
         results = shapes.flatten(result, returned)
     return Prototype(Body(region, results), returned, tracer.steps - before)

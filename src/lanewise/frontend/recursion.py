@@ -16,7 +16,7 @@ from lanewise.frontend import shapes
 from lanewise.frontend.context import DeadEnd
 from lanewise.frontend.frames import Frame
 from lanewise.frontend.joins import Bindings
-from lanewise.ir import Function, Region, Value
+from lanewise.ir import Function, Region
 from lanewise.passes import forbidden
 
 if TYPE_CHECKING:
@@ -132,10 +132,10 @@ def _settle(
 ) -> bool:
     """Whether it returns. If not, it may yet, once an enclosing recursion is known to."""
     while True:
-        region = outline.function.body = Region(list(map(Value, shapes.ir_types(given))))
-        with tracer.build.inside(region):
+        outline.function.body, arguments = shapes.region_for(given)
+        with tracer.build.inside(outline.function.body):
             try:
-                result = inline(tracer, body, shapes.rebuild(given, iter(region.arguments)))
+                result = inline(tracer, body, arguments)
             except DeadEnd:
                 return False
             shape = shapes.shape_of(result)

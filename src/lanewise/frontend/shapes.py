@@ -37,7 +37,7 @@ from lanewise.frontend.values import (
     sort_of,
     type_of,
 )
-from lanewise.ir import Constant, Value, types
+from lanewise.ir import Constant, Region, Value, types
 from lanewise.ir.types import TileType, Type, tile_type
 
 
@@ -335,7 +335,7 @@ def _join_arrays(first: ArrayShape, second: ArrayShape) -> ArrayShape:
 
 
 def _describe(shape: Any) -> str:
-    return describe(rebuild(shape, map(Value, ir_types(shape))))
+    return describe(region_for(shape)[1])
 
 
 def ir_types(shape: Any) -> list[Type]:
@@ -350,6 +350,12 @@ def ir_types(shape: Any) -> list[Type]:
     if isinstance(shape, ArrayShape):
         return [shape.pointer, *ir_types(shape.layout)]
     return [*ir_types(shape.inner), types.BOOL] if isinstance(shape, MaybeShape) else []
+
+
+def region_for(shape: Any) -> tuple[Region, Any]:
+    """A new region that takes a value of `shape`, and that value."""
+    region = Region(list(map(Value, ir_types(shape))))
+    return region, rebuild(shape, iter(region.arguments))
 
 
 def flatten(item: Any, shape: Any) -> Sequence[Value]:

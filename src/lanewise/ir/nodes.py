@@ -135,9 +135,7 @@ class Op:
 
     def walk(self) -> Iterator[Op]:
         """This op and all that it encloses."""
-        yield self
-        for region in self.regions:
-            yield from region.walk()
+        return _walk([self])
 
 
 class Region:
@@ -155,13 +153,20 @@ class Region:
 
     def walk(self) -> Iterator[Op]:
         """Every op, each before those that it encloses."""
-        pending = self.ops[::-1]
-        while pending:
-            op = pending.pop()
+        return _walk(self.ops[:])
+
+
+def _walk(ops: list[Op]) -> Iterator[Op]:
+    pending = [iter(ops)]
+    while pending:
+        for op in pending[-1]:
             yield op
             if op.regions:
                 for region in reversed(op.regions):
-                    pending += reversed(region.ops)
+                    pending.append(iter(region.ops[:]))
+                break
+        else:
+            pending.pop()
 
 
 class Function:
@@ -193,5 +198,4 @@ class Module(NamedTuple):
         return [self.kernel, *self.helpers]
 
     def walk(self) -> Iterator[Op]:
-        for function in self.functions:
-            yield from function.body.walk()
+        return _walk([op for function in self.functions for op in function.body.ops])

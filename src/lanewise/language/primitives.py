@@ -38,7 +38,8 @@ def float_flags() -> dict[str, Any]:
 
 def apply(kind: OpKind, type_: NumberType, *items: Any, **attributes: Any) -> Any:
     """The op `kind` on `items`, all converted to the real type `type_`."""
-    operands = [working(item, type_).value for item in items]
+    prepare = working if type_.dtype.narrow_float else convert
+    operands = [prepare(item, type_).value for item in items]
     if type_.dtype.kind == "f":
         attributes = float_flags() | attributes
     result = current().build(kind, *operands, **attributes)

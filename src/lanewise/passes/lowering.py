@@ -56,7 +56,7 @@ class _Lowering(Rewriter):
         return I32 if narrow else olds[0].type
 
     def use(self, old: Value, to: Type) -> Value:
-        new = self.get(old)
+        new = self.values.get(old, old)
         if new.type is to:
             return new
         roomy = new.type.integer and self.within(old, (1 << (new.type.bits - 1)) - core.HEADROOM)

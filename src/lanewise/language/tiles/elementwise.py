@@ -91,9 +91,8 @@ def scalar_body(
     function: Callable[..., Any], kinds: Sequence[DType]
 ) -> tuple[Body, list[DType], bool]:
     """`function` of one number of each kind, its results' types, and if they are a tuple."""
-    types = [NumberType(kind) for kind in kinds]
-    numbers = [Number(type_, *map(Value, shapes.ir_types(type_))) for type_ in types]
-    with current().build.inside(Region([part for n in numbers for part in n.parts])) as region:
+    region, numbers = shapes.region_for(shapes.Composite(tuple, (), tuple(map(NumberType, kinds))))
+    with current().build.inside(region):
         try:
             given = function(*numbers)
         except DeadEnd:
