@@ -25,6 +25,13 @@ def only(plan):
 
 AMD = ["gfx942", "gfx1201"]
 ROWS = {
+    "a constant operand": (lambda x: x @ np.ones((30, 50), f32), (40, 30), f32),
+    "a broadcast operand": (
+        lambda x: (x @ np.broadcast_to(x.T[:, :1], (30, 50))).max(0),
+        (40, 30),
+        f32,
+    ),
+    "products with no side in common": (lambda x: x @ x + (x @ -x).swapaxes(0, 1), (20,) * 3, f32),
     "packed": (softmax, (301, 100), f16),
     "held": (layer_norm, (5, 5000), f32),
     "odd": (softmax, (3, 50257), f16),

@@ -68,7 +68,9 @@ def _sides(products: Sequence[Expression]) -> list[set[Axis]]:
     for each in products:
         left, right = (operand.axes for operand in each.operands)
         own = [set(live(each.detail.kept - other)) for other in (right, left)]
-        own[1] -= own[0]
+        # An operand that is constant or broadcast lacks an axis, and takes those that both lack.
+        spare = own[0] & own[1]
+        own[0 if own[1] == spare else 1] -= spare
         orders = ([a & b for a, b in zip(sides or own, o, strict=True)] for o in (own, own[::-1]))
         sides = max(orders, key=lambda order: size_of(order[0] | order[1]))
     return sides
@@ -91,6 +93,8 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
     if target.register_bytes and work > _LONGEST_EPILOGUE and dispatch.inner:
         return "the work after the product would keep the matrix units waiting"
     sides, stored = _sides(products), largest(each.access for each in dispatch.stores)[0]
+    if not all(sides):
+        return "its products have no rows, or no columns, in common"
     if dispatch.columns:
         return _with_reduction(dispatch, target, sides)
     if any(live(each.detail.kept) != dispatch.axes for each in products):
