@@ -2,7 +2,9 @@ import pytest
 
 from tests.fuzz.random_graphs import Program
 
-pytestmark = pytest.mark.filterwarnings("ignore::lanewise.PromotionWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::lanewise.PromotionWarning", "ignore::numpy.exceptions.ComplexWarning"
+)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -4,6 +4,7 @@ Their floats are small whole numbers, infinities or NaN, so that every order of 
 very same result, and any difference from NumPy is a fault.
 """
 
+import itertools
 import math
 import re
 
@@ -87,7 +88,7 @@ class Program(Chooser):
         made = {}
         for name, recipe in self.inputs.items():
             view = self.aliases.get(name)
-            made[name] = eval(view, dict(made)) if view else laid_out(*recipe)
+            made[name] = eval(view, {"np": np, **made}) if view else laid_out(*recipe)
         return list(made.values())
 
     def _shape(self):
@@ -116,9 +117,12 @@ class Program(Chooser):
                 array.flat[self.random.randrange(array.size)] = self.pick([np.nan, np.inf, -np.inf])
         name = self._add(array)
         self.values[name] = laid_out(*self.inputs[name])
-        if self.chance(0.04) and shape:
-            view = name + self.pick(["", ".T", "[::-1]", "[1:]"])
-            other = self._add(value := eval(view, dict(self.values)))
+        if self.chance(0.08) and shape:
+            views = [name + each for each in ("", ".T", "[::-1]", "[1:]")]
+            view = self.pick(
+                views + [f"np.broadcast_to({name}[{self.pick(['', '..., '])}:1], {shape})"] * 3
+            )
+            other = self._add(value := eval(view, {"np": np, **self.values}))
             self.values[other], self.aliases[other] = value, view
         return name
 
@@ -127,11 +131,31 @@ class Program(Chooser):
         low = -size if np.dtype(dtype).kind == "i" else 0
         return self._add(self.numbers.integers(low, size, shape).astype(dtype))
 
+    def _made(self, shape):
+        """A value that is the same along some axes, or that is in no array."""
+        name, dtype = f"m{len(self.values)}", self.pick(self.types)
+        own = tuple(self.pick([size, 1]) for size in shape)
+        text = self.pick(
+            [
+                lambda: f"np.full({shape}, 2, np.{dtype})",
+                lambda: f"np.broadcast_to({self._input(own)}, {shape})",
+                lambda: f"(np.arange({math.prod(shape)}) % 3).astype(np.{dtype}).reshape({shape})",
+            ]
+        )()
+        self.values[name] = eval(text, {"np": np, **self.values})
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def _operand(self, shape):
+        return self._made(shape) if self.chance(0.3) else self._input(shape)
+
     def _like(self, shape):
         """A value that broadcasts to `shape`."""
         fits = [name for name, value in self.values.items() if _broadcasts(value.shape, shape)]
         if fits and self.chance(0.75):
             return self.pick(fits)
+        if self.chance(0.1):
+            return self._made(shape)
         own = tuple(self.pick([size, size, 1]) for size in shape)
         return self._input(own[self.random.randrange(len(own) + 1) // 2 :])
 
@@ -139,7 +163,9 @@ class Program(Chooser):
         def one(size):
             first, last = sorted(self.random.choices(range(size + 1), k=2))
             parts = [f"{first}:{last + 1}", f"{first // 2}::2", "::-1", f"{last}:{first}:-3"]
-            return self.pick([":", ":", *parts[: 3 + (last > first)], str(first - size)])
+            return self.pick(
+                [":", ":", *parts[: 3 + (last > first)], *[str(first - size)] * bool(size)]
+            )
 
         return ", ".join([*map(one, shape), "..."])
 
@@ -179,19 +205,46 @@ class Program(Chooser):
 
         def product():
             width = pick(self._modest(max(shape[-1], size // max(shape[-1], 1))))
-            return f"{x} @ {self._input((shape[-1], width)[: pick([1, 2, 2, 2])])}"
+            batch = shape[:-2] * (size * width <= self.most and self.chance(0.3))
+            other = (*batch, shape[-1], width) if self.chance(0.75) else shape[-1:]
+            return f"{x} @ {self._operand(other)}"
+
+        def two_products():
+            a, b = (self._operand(shape[-1:] * 2) for _ in range(2))
+            orders = [
+                o
+                for o in itertools.permutations(range(rank))
+                if shape == tuple(shape[k] for k in o)
+            ]
+            return f"{x} @ {a} {pick('+*')} ({x} @ {b}).transpose({pick(orders)})"
 
         def einsum():
             own = "abcdefgh"[:rank]
-            result = "".join(own[each] for each in axes)
-            return (
-                f"np.einsum('{own},{own[axis]}z->{result}z', {x}, {self._input((shape[axis], 3))})"
+            # A sum along an axis of one operand is taken first, which an infinity would show.
+            result = own.replace(own[axis], "") if self.wild else "".join(own[k] for k in axes)
+            other = self._operand((shape[axis], 3))
+            return f"np.einsum('{own},{own[axis]}z->{result}z', {x}, {other})"
+
+        def softmax():
+            """The scores are far apart, so that one value has all the weight."""
+            count, dtype = pick([5, 20, 64, 130]), pick(["float16", "float32"])
+            batch = shape[:-2] * self.chance(0.5)
+            keys, values = (
+                f"({self._operand((*batch, *each))} != 1).astype(np.{dtype})"
+                for each in [(shape[-1], count), (count, pick([6, 16, 64]))]
             )
+            scores = f"(({x} != 0).astype(np.{dtype}) @ {keys}).astype(np.float32) * 8192"
+            scores += f" + np.arange({count}, dtype=np.float32) * {pick([32, -32])}"
+            if self.chance(0.5):
+                mask = f"np.tri({shape[-2]}, {count}, {pick([0, 3])}, bool)"
+                scores = f"np.where({mask}, {scores}, -np.inf)"
+            weights = f"(e := np.exp((s := {scores}) - s.max(-1, keepdims=True)))"
+            return f"np.rint(({weights} / e.sum(-1, keepdims=True)).astype(np.{dtype}) @ {values})"
 
         def attention():
-            keys = self._input((shape[-1], 20))
+            keys = self._operand((shape[-1], 20))
             scores = f"np.where(np.tri({shape[-2]}, 20, 3, bool), {x} @ {keys}, 0)"
-            return f"({scores} == {scores}.max(-1, keepdims=True)) @ {self._input((20, 6))}"
+            return f"({scores} == {scores}.max(-1, keepdims=True)) @ {self._operand((20, 6))}"
 
         def padding():
             widths = [(pick([0, 1, 5]), pick([0, 2])) for _ in shape]
@@ -204,7 +257,7 @@ class Program(Chooser):
             groups = pick([n for n in (1, 1, 2, 3, channels) if channels % n == 0])
             filters = groups * pick([1, 2, 8]), channels // groups, pick([1, 2, 3]), pick([1, 3])
             steps = pick([1, 1, 2]), pick([0, 1, 2]), pick([1, 1, 2]), groups
-            return f"conv2d({images}, {self._input(filters)}, *{steps})"
+            return f"conv2d({images}, {self._operand(filters)}, *{steps})"
 
         def bad_lookup():
             bad = self._add(np.array([0, pick([shape[axis], -shape[axis] - 1]), -1]))
@@ -241,6 +294,7 @@ class Program(Chooser):
             lambda: f"{x} * np.arange({shape[-1]}).astype({x}.dtype)",
             product,
             product,
+            *[two_products] * (max(shape, default=0) <= 130),
             joining,
             joining,
             padding,
@@ -256,6 +310,7 @@ class Program(Chooser):
         ]
         matrices = [
             attention,
+            *[softmax] * 2 * (size <= 5000 and max(shape, default=0) <= 300),
             *[convolution] * (rank <= 4 and size <= 5000),
             lambda: f"np.{pick(['tril', 'triu', 'trace'])}({x}, {pick([0, 1, -2])})",
             lambda: f"{x}[{(i := self._indices((5,), min(shape[:2])))}, {i}[::-1]]",
@@ -275,7 +330,7 @@ class Program(Chooser):
         if is_statement and max(map(_magnitude, self.values.values())) > LARGEST / 2:
             return
         try:
-            with np.errstate(all="raise"):
+            with np.errstate(all="raise", under="ignore"):
                 exec(line, scope)
         except IndexError:
             if text.startswith(f"{x}[") and text.endswith(f"a{len(self.inputs) - 1}]"):
