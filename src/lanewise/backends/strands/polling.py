@@ -14,7 +14,7 @@ from lanewise.targets import launch_record
 
 # These count ops.
 _FUEL = 1 << 17
-_BRIEF = 1 << 22  # A loop that is sure to end within so many is left alone.
+_TILE_OP = 1 << 22  # Loops that end within so many are left alone, where LLVM vectorises them.
 _UNKNOWN_LOOP = 1 << 12
 
 
@@ -32,6 +32,7 @@ class _Polling(Rewriter):
     def __init__(self, loops_are_vectorised: bool) -> None:
         super().__init__()
         self.loops_are_vectorised = loops_are_vectorised
+        self.brief = _TILE_OP if loops_are_vectorised else _FUEL
         self.burnt: dict[Op | Function, int] = {}  # By a trip or a call.
         self.watch = Parameter(I64, launch_record.WATCH, "watch")
         self.fuel: Value
@@ -44,7 +45,7 @@ class _Polling(Rewriter):
             work = max(map(self.measure, op.regions), default=1)
             if op.kind is core.LOOP:
                 trips = op.attributes.get("most_trips")
-                if trips is not None and trips * work <= _BRIEF:
+                if trips is not None and trips * work <= self.brief:
                     work *= trips
                 elif trips is not None and self.loops_are_vectorised and _only_streams(op):
                     work = _UNKNOWN_LOOP  # LLVM would not vectorise it with a call inside.
