@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import lanewise as lw
 from tests.fuzz import campaign
 from tests.fuzz.campaign import KINDS, Result, Trial
 
@@ -39,7 +40,7 @@ def parser():
     add = parser.add_argument
     add("--seeds", type=seeds, default="0:", help="N, or FIRST:LAST, where LAST may be left out")
     add("--kinds", nargs="+", choices=KINDS, default=KINDS, help="repeat one to run more of it")
-    add("--places", nargs="+", help="by default this machine's, wasm and four simulated chips")
+    add("--places", nargs="+", help="also built:CHIP to simulate and assemble, or ptx:CHIP")
     add("--spread", action="store_true", help="run each program on one of the places, in turn")
     add("--processes", type=int, default=os.cpu_count())
     add("--seconds", type=float, default=60, help="when to stop")
@@ -50,10 +51,7 @@ def parser():
 
 def main():
     options = parser().parse_args()
-    if not options.places:
-        import lanewise as lw
-
-        options.places = [*lw.available_places(), "wasm", *SIMULATED]
+    options.places = options.places or [*lw.available_places(), "wasm", *SIMULATED]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     results, status = recorded(options.log), 0
     with tempfile.TemporaryDirectory() as cache, open(options.log or os.devnull, "a", 1) as log:

@@ -7,9 +7,14 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from contextlib import contextmanager
 from multiprocessing.connection import wait
 from typing import NamedTuple
+from unittest import mock
 
+import lanewise as lw
+from lanewise.compiler.pipeline import Compiled
+from lanewise.runtime import places
 from tests.fuzz.kit import Unfit
 
 # The module `random_KIND` has a class `Program(seed)`, with `source` and `check(place)`.
@@ -51,13 +56,33 @@ class Result(NamedTuple):
         return self.outcome not in OUTCOMES[:2]
 
 
+@contextmanager
+def _opened(place):
+    """`built:CHIP` simulates a chip and makes its binary. `ptx:CHIP` runs its code on a GPU."""
+    kind, _, chip = place.partition(":")
+    compile_job = Compiled.__init__
+
+    def compile_and_build(self, job):
+        compile_job(self, job)
+        assert self.binary
+
+    if kind == "built":
+        with mock.patch.object(Compiled, "__init__", compile_and_build):
+            yield f"sim:{chip}"
+    elif kind == "ptx":
+        with mock.patch.object(places.device("cuda"), "target", lw.target(chip)):
+            yield "cuda"
+    else:
+        yield place
+
+
 def attempt(trial):
     start, source, outcome, details = time.process_time(), "", "passed", ""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _opened(trial.place) as place:
             program = trial.program()
             source = program.source
-            program.check(trial.place)
+            program.check(place)
     except Unfit:
         outcome = "unfit"
     except Exception:
@@ -151,5 +176,5 @@ def summary(results):
     ]
     outcomes = Counter(each.outcome for each in results)
     totals = ", ".join(f"{outcomes[each]:,} {each}" for each in OUTCOMES)
-    table = [f"{row[0]:10}" + "".join(f"{cell:>12}" for cell in row[1:]) for row in rows]
+    table = [f"{row[0]:10}" + "".join(f"{cell:>14}" for cell in row[1:]) for row in rows]
     return "\n".join([*table, f"Runs: {totals}."])
