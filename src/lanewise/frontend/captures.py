@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.frontend import hooks
+
 # By the path of a read: what is kept, and the object that it was read from. A path holds that
 # object's id, so the object must live as long.
 Kept = dict[Hashable, tuple[Any, Any]]
@@ -28,4 +30,4 @@ def kept_form(keep: Callable[[Any], Any], item: Any) -> Any:
     if type(item) in (tuple, list) or (isinstance(item, tuple) and hasattr(item, "_fields")):
         members = [kept_form(keep, each) for each in item]
         return tuple.__new__(type(item) if isinstance(item, tuple) else tuple, members)
-    return keep(item)
+    return hooks.run(keep, item)

@@ -380,9 +380,13 @@ def flatten(item: Any, shape: Any) -> Sequence[Value]:
     if not isinstance(shape, MaybeShape):
         return ()
     if item is UNASSIGNED:
-        return [Constant(type_, 0) for type_ in ir_types(shape)]
+        return list(map(_zero, ir_types(shape)))
     item, flag = item if isinstance(item, Maybe) else (item, Constant(types.BOOL, True))
     return [*flatten(item, shape.inner), flag]
+
+
+def _zero(type_: Type) -> Value:
+    return flatten(0, type_)[0] if isinstance(type_, TileType) else Constant(type_, 0)
 
 
 def rebuild(shape: Any, values: Iterator[Value]) -> Any:

@@ -56,11 +56,11 @@ def _one_of(name: str, value: Any) -> Any:
     allowed = _ALLOWED[name]
     if value is None and Options._field_defaults.get(name) is None:
         return None
-    if (
-        isinstance(value, str | int | np.integer | np.bool_)
-        and (value if isinstance(value, str) else int(value)) in allowed
-    ):
-        return allowed[allowed.index(value if isinstance(value, str) else int(value))]
+    plain = int(value) if isinstance(value, int | np.integer | np.bool_) else value
+    # A range would search through all its numbers for anything but an int.
+    if type(plain) is int or (isinstance(plain, str) and not isinstance(allowed, range)):
+        if plain in allowed:
+            return allowed[allowed.index(plain)]
     if isinstance(allowed, range):
         raise CompileError(f"{name}= takes {allowed[0]} to {allowed[-1]:,}, not {value!r}.")
     raise CompileError(f"{name}= takes {' or '.join(map(repr, allowed))}, not {value!r}.")

@@ -32,6 +32,20 @@ def require_array(item: Any) -> None:
         )
 
 
+def axis_of(array: Any, axis: Any, added: int = 0) -> int:
+    """An axis of an array or a tile, counted from the start, once it has `added` more."""
+    number, count = constant_int(axis, "The axis"), len(array.shape) + added
+    if not -count <= number < count:
+        raise CompileError(f"There is no axis {number} in {describe(array)}.")
+    return number % count
+
+
+def swapped_axes(array: Any, axis1: Any, axis2: Any) -> list[int]:
+    order, first, second = [*range(len(array.shape))], axis_of(array, axis1), axis_of(array, axis2)
+    order[first], order[second] = second, first
+    return order
+
+
 def permutation(array: Any, axes: tuple[Any, ...]) -> list[int]:
     """The order that the arguments of `transpose` give to the axes of an array or a tile."""
     ndim = len(array.shape)

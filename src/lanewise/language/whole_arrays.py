@@ -10,9 +10,16 @@ import numpy as np
 
 from lanewise.diagnostics import CompileError
 from lanewise.frontend.context import current
-from lanewise.frontend.values import Array, Iteration, constant_int, describe
+from lanewise.frontend.values import Array, Iteration, describe
 from lanewise.language import assignment, indexing
-from lanewise.language.arrays import add_methods, one_tuple, require_array, transpose
+from lanewise.language.arrays import (
+    add_methods,
+    axis_of,
+    one_tuple,
+    require_array,
+    swapped_axes,
+    transpose,
+)
 from lanewise.language.primitives import refuse
 from lanewise.language.registry import (
     ARRAY_ATTRIBUTES,
@@ -50,25 +57,16 @@ def _as_array(array: Any) -> Any:
     return array
 
 
-def _axis(array: Array, axis: Any, added: int = 0) -> int:
-    number, count = constant_int(axis, "An axis"), len(array.shape) + added
-    if not -count <= number < count:
-        raise CompileError(f"Axis {number} is out of bounds for {describe(array)}.")
-    return number % count
-
-
 @macro_for(np.swapaxes)
 def swap_axes(array: Array, axis1: Any, axis2: Any) -> Array:
     require_array(array)
-    order, first, second = [*range(len(array.shape))], _axis(array, axis1), _axis(array, axis2)
-    order[first], order[second] = second, first
-    return transpose(array, *order)
+    return transpose(array, *swapped_axes(array, axis1, axis2))
 
 
 @macro_for(np.expand_dims)
 def expand_dims(array: Array, axis: Any) -> Array:
     require_array(array)
-    return indexing.subscript(array, (*[slice(None)] * _axis(array, axis, added=1), None))
+    return indexing.subscript(array, (*[slice(None)] * axis_of(array, axis, added=1), None))
 
 
 @code_for(np.searchsorted)

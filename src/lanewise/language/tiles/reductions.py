@@ -14,6 +14,7 @@ from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.dtypes import DType
 from lanewise.frontend.values import Tile, constant_int
+from lanewise.language.arrays import axis_of
 from lanewise.language.collectives import larger, smaller
 from lanewise.language.primitives import select
 from lanewise.language.tiles.elementwise import (
@@ -27,7 +28,6 @@ from lanewise.language.tiles.elementwise import (
 )
 from lanewise.language.tiles.shaping import (
     constant_axes,
-    constant_axis,
     subscript,
     swapaxes,
     with_shape,
@@ -148,7 +148,7 @@ def _one_axis(tile: Tile, axis: Any) -> tuple[Tile, int]:
     """With no axis, NumPy flattens."""
     if axis is None:
         return reshaped(tile, (math.prod(tile.shape),)), 0
-    return tile, constant_axis(axis, len(tile.shape))
+    return tile, axis_of(tile, axis)
 
 
 def _running(function: Any) -> Callable[..., Tile]:
@@ -185,7 +185,7 @@ def argsort(tile: Tile, axis: Any = -1, kind: Any = None, *, stable: Any = None)
 @macro
 def topk(tile: Any, k: int, axis: int = -1) -> Any:
     """The `k` largest along `axis`, in order, and their positions. Ties keep their order."""
-    along = constant_axis(axis, len(require_tile(tile, "What topk searches").shape))
+    along = axis_of(require_tile(tile, "What topk searches"), axis)
     count = constant_int(k, "The k of topk")
     if not 1 <= count <= tile.shape[along]:
         raise CompileError(f"topk cannot take {count} of {tile.shape[along]} elements.")

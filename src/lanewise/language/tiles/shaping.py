@@ -17,7 +17,7 @@ from lanewise.frontend.context import current
 from lanewise.frontend.dtypes import NumberType
 from lanewise.frontend.values import Number, Tile, constant_int, describe
 from lanewise.language import indexing
-from lanewise.language.arrays import one_tuple, permutation
+from lanewise.language.arrays import axis_of, one_tuple, permutation, swapped_axes
 from lanewise.language.tiles.elementwise import (
     Shape,
     as_tile,
@@ -29,18 +29,11 @@ from lanewise.language.tiles.elementwise import (
 )
 
 
-def constant_axis(axis: Any, ndim: int) -> int:
-    number = constant_int(axis, "The axis")
-    if not -ndim <= number < ndim:
-        raise CompileError(f"There is no axis {number} in a tile with {ndim} axes.")
-    return number % ndim
-
-
 def constant_axes(tile: Tile, axis: Any) -> tuple[int, ...]:
     """In order, those that `axis` names: one, a tuple of them, or with None all."""
     ndim = len(tile.shape)
     given = range(ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    axes = sorted(constant_axis(each, ndim) for each in given)
+    axes = sorted(axis_of(tile, each) for each in given)
     if len(set(axes)) < len(axes):
         raise CompileError(f"The axes {axis} name one twice.")
     return tuple(axes)
@@ -76,15 +69,12 @@ def transpose(tile: Tile, *axes: Any) -> Tile:
 
 
 def swapaxes(tile: Tile, axis1: Any, axis2: Any) -> Tile:
-    order = list(range(len(tile.shape)))
-    first, second = (constant_axis(axis, len(order)) for axis in (axis1, axis2))
-    order[first], order[second] = second, first
-    return transpose(tile, *order)
+    return transpose(tile, *swapped_axes(tile, axis1, axis2))
 
 
 def moveaxis(tile: Tile, source: Any, destination: Any) -> Tile:
     order = list(range(len(tile.shape)))
-    old, new = (constant_axis(axis, len(order)) for axis in (source, destination))
+    old, new = (axis_of(tile, axis) for axis in (source, destination))
     order.insert(new, order.pop(old))
     return transpose(tile, *order)
 
@@ -119,12 +109,12 @@ def subscript(tile: Tile, key: Any) -> Any:
 
 
 def expand_dims(tile: Tile, axis: Any) -> Tile:
-    place = constant_axis(axis, len(tile.shape) + 1)
+    place = axis_of(tile, axis, added=1)
     return reshaped(tile, (*tile.shape[:place], 1, *tile.shape[place:]))
 
 
 def squeeze(tile: Tile, axis: Any = None) -> Any:
-    axis = axis if axis is None else constant_axis(axis, len(tile.shape))
+    axis = axis if axis is None else axis_of(tile, axis)
     return with_shape(tile, evaluate_now(np.broadcast_to(0, tile.shape).squeeze, axis).shape)
 
 
@@ -140,7 +130,7 @@ def _tiles(items: Any) -> Sequence[Tile]:
 
 def concatenate(items: Any, axis: Any = 0) -> Tile:
     tiles = _tiles(items)
-    along = constant_axis(axis, len(tiles[0].shape))
+    along = axis_of(tiles[0], axis)
     if len({(len(t.shape), t.shape[:along], t.shape[along + 1 :]) for t in tiles}) > 1:
         listed = " and ".join(str(each.shape) for each in tiles)
         raise CompileError(f"Tiles of shapes {listed} cannot be joined along axis {along}.")

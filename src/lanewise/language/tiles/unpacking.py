@@ -14,9 +14,10 @@ from lanewise.diagnostics import CompileError
 from lanewise.frontend import dtypes
 from lanewise.frontend.context import current, macro
 from lanewise.frontend.values import Tile, constant_int, describe
+from lanewise.language.arrays import axis_of
 from lanewise.language.narrow_floats import subtract_pairs
 from lanewise.language.tiles.elementwise import arange, call_on_elements, require_tile, reshaped
-from lanewise.language.tiles.shaping import constant_axis, expand_dims
+from lanewise.language.tiles.shaping import expand_dims
 
 _COUNTS_IN_ONES = {"float16": 0x6400, "bfloat16": 0x4300}  # The bits of 1024 and of 128.
 
@@ -66,7 +67,7 @@ def unpack(packed: Any, dtype: Any = None, *, bits: int = 4, axis: int = -1) -> 
             f"Fields of {width} bits cannot be unpacked from {describe(packed)}.",
             "They have 1, 2, 4 or 8 bits, in integers of up to 32.",
         )
-    along, count = constant_axis(axis, len(packed.shape)), 8 * packed.dtype.itemsize // width
+    along, count = axis_of(packed, axis), 8 * packed.dtype.itemsize // width
     kind = dtypes.parse(f"{packed.dtype.kind}1" if dtype is None else dtype)
     if kind.name in _COUNTS_IN_ONES and width <= 4 and current().target.register_bytes:
         pairs = _spread(packed, along, count // 2, _pair, width, kind.name)
