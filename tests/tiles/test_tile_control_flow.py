@@ -24,6 +24,14 @@ def transposing(a, b, n):
     return a * 10 + b
 
 
+def updating_from_other_places(a, b, n):
+    row = a[:1]
+    for _ in range(n):
+        both = a + b
+        row, a, b = row + 1, both - a.T + row, both - b[::-1]
+    return a + b
+
+
 def jumping(a, b, n):
     for k in range(n):
         if k == 1:
@@ -94,7 +102,7 @@ def in_a_record(a, b, n):
 
 
 FLOWS = [swapping, transposing, jumping, returning_from_a_nest, until_it_settles, choosing]
-FLOWS += [beginning_as_a_number, remembering_the_last_trip, in_a_record]
+FLOWS += [beginning_as_a_number, remembering_the_last_trip, in_a_record, updating_from_other_places]
 
 
 @pytest.mark.parametrize("flow", FLOWS)
