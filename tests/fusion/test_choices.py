@@ -44,7 +44,7 @@ ONE_DISPATCH = {
         ROW,
     ),
     "argmin of a product": (TILES, lambda x, c, n: (n - 2 * x @ c.T).argmin(1), BIG, BIG, ROW),
-    "softmax of a product": (TILES, lambda x, w: softmax(x @ w), BIG, (4096, 100)),
+    "softmax of a product": (TILES, lambda x, w: softmax(x @ w), BIG, (4096, 104)),
     "einsum": (TILES, lambda a, b: np.einsum("bik,jbk->jib", a, b), (8, 500, 64), (300, 8, 64)),
     "convolution": (
         TILES,
