@@ -6,6 +6,9 @@ from numpy.testing import assert_array_equal
 
 import lanewise as lw
 from lanewise import cuda
+from lanewise.cuda import settings
+from lanewise.kernels.kernel import Kernel
+from lanewise.kernels.variants import Variants
 from lanewise.types import int32
 
 X = np.random.default_rng(0).integers(-99, 99, (3, 128)).astype(np.int32)
@@ -140,6 +143,13 @@ def test_only_kernels_that_need_it_and_cannot_deadlock_are_changed():
     assert meetings(summing(a_loop))
     for kernel in summing(with_barriers), own_cells, summing(barrier_in_a_branch):
         assert not meetings(kernel)
+
+
+@pytest.mark.parametrize("steps", [one_branch, a_branch_for_each_step, a_loop, lanes_leave_a_loop])
+def test_the_simulator_finds_no_race_in_what_a_gpu_is_given(steps):
+    out, options = np.zeros(3, np.int32), settings.options_of({})
+    Kernel(Variants(summing(steps), options), "sim:sm_90a")[3, 128](X, out)
+    assert_array_equal(out, X.sum(1))
 
 
 def test_the_simulator_still_reports_the_race(monkeypatch):

@@ -33,6 +33,9 @@ class _Access(NamedTuple):
     pointer: _Origin
     depth: int  # That of the outermost region that the thread has been in since.
     met_at: int | None = None  # That of the last region whose lanes have met since.
+    parted: Op | None = (
+        None  # The first statement at `depth` since, if any, that lanes may jump from.
+    )
 
 
 _Pending = frozenset[_Access]  # Those that no barrier has followed yet.
@@ -79,6 +82,17 @@ def _may_differ_and_meet(first: _Origin, second: _Origin) -> bool:
     return not is_apart and (first.number != second.number or first.number == _UNKNOWN)
 
 
+def _is_jumped_from(statement: Op) -> bool:
+    inner = set(statement.walk())
+    return any(op.kind is core.LEAVE and op.attributes["target"] not in inner for op in inner)
+
+
+def _past(pending: _Pending, depth: int, parted: Op | None) -> _Pending:
+    """A meeting in the region at `depth` does not help the lanes that are outside it."""
+    covered = {each for each in pending if (each.depth, each.parted) == (depth, parted)}
+    return pending - covered | {each._replace(met_at=depth) for each in covered if depth}
+
+
 class _Search:
     """Finds the statements before which lanes must meet: each is in a region around both accesses.
 
@@ -100,9 +114,13 @@ class _Search:
         depth = len(self._path)
         for op in region.ops:
             self._path.append((op, region))
-            pending = self._statement(
-                op, self._past(pending, depth) if op in self.points else pending
-            )
+            if op in self.points:
+                pending = _past(pending, depth, None)
+            if pending and op.regions and _is_jumped_from(op):
+                pending = frozenset(
+                    e._replace(parted=e.parted or op) if e.depth == depth else e for e in pending
+                )
+            pending = self._statement(op, pending)
             self._path.pop()
         return pending
 
@@ -127,7 +145,9 @@ class _Search:
                 self._is_second_trip = True
                 self._region(region, self._on_next_trip(left))
                 self._is_second_trip = False
-        return frozenset(each._replace(depth=min(each.depth, depth)) for each in reaching)
+        return frozenset(
+            e._replace(depth=depth, parted=None) if e.depth > depth else e for e in reaching
+        )
 
     def _on_next_trip(self, pending: _Pending) -> _Pending:
         """The same arithmetic may then give another address."""
@@ -143,18 +163,14 @@ class _Search:
         writes, pointer = op.kind is core.STORE, self._origin_of(op.operands[0])
         if self._every_sort or not writes:
             rivals = (e for e in pending if (writes or e.writes) and e.met_at != e.depth)
-            for depth in {e.depth for e in rivals if _may_differ_and_meet(e.pointer, pointer)}:
+            rivals = (e for e in rivals if _may_differ_and_meet(e.pointer, pointer))
+            for depth, parted in {(each.depth, each.parted) for each in rivals}:
                 statement, region = self._path[depth]
-                self.points[statement], pending = region, self._past(pending, depth)
+                self.points[parted or statement] = region
+                pending = _past(pending, depth, parted)
         if self._every_sort or writes:
             pending |= {_Access(writes, pointer, len(self._path) - 1)}
         return pending
-
-    @staticmethod
-    def _past(pending: _Pending, depth: int) -> _Pending:
-        """A meeting in the region at `depth` does not help the lanes that are outside it."""
-        kept = (each for each in pending if depth or each.depth)
-        return frozenset(e._replace(met_at=depth) if e.depth == depth else e for e in kept)
 
 
 def _lanes_can_meet(module: Module, ops: Sequence[Op]) -> bool:
