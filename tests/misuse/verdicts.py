@@ -38,7 +38,8 @@ _TOOLS, _FORESEEN = "ptxas|LLVM|lld", "needs the|cannot keep to"
 def _function(case):
     source = source_of(case.body)
     file, scope = f"<odd program {hash(source)}>", {"__name__": "odd", **NAMES}
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    if case.kind != "numba" or len(source) % 2:  # The others are compiled from their bytecode.
+        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     exec(compile(source, file, "exec"), scope)
     options = eval(f"dict({case.options})", scope)
     return _DECORATORS.get(case.kind, lw.kernel)(scope["f"], **options)

@@ -190,7 +190,7 @@ def _cumulative(running: Callable[..., Any], identity: int) -> Callable[..., Any
         out: Any = None,
         include_initial: Any = False,
     ) -> Traced:
-        if axis is None and x.ndim > 1:
+        if axis is None and as_array(x).ndim > 1:
             raise CompileError("An array with several axes needs axis= here.")
         totals = running(x, axis, dtype)
         if include_initial:

@@ -197,7 +197,7 @@ def part(a: Any, axis: Any, key: Any) -> Any:
 
 def _splitter(function: Any) -> None:
     def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
-        cuts = plain(unwatched(indices_or_sections))
+        ary, cuts = as_array(ary), plain(unwatched(indices_or_sections))
         if np.iterable(cuts):
             edges = [0, *cuts, None]
         else:
