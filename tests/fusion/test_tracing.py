@@ -252,6 +252,7 @@ REFUSED = {
     "has no max": lambda x: x[:0].max(),
     "300 out of bounds for int8": lambda x: x.astype(np.int8) + 300,
     "cannot be written to an array of int32": lambda x: np.add(x, 1, out=x.astype(np.int32)),
+    "complex number cannot become": lambda x: x.__setitem__(0, x[1] * 1j),
     "Complex numbers have no order": lambda x: (x * 1j).max(),
     "unexpected keyword argument 'casting'": lambda x: np.add(x, x, casting="unsafe"),
     "may or may not copy": lambda x: x.T.reshape(-1).fill(0),

@@ -195,8 +195,11 @@ class Program(Chooser):
         def assignment():
             key = self._slices(shape)
             value = self._like(eval(f"x[{key}]", {"x": self.values[x]}).shape)
-            if self.values[x].dtype.kind in "iu" and self.values[value].dtype.kind in "fc":
-                value = f"abs({value} % 5)"  # NumPy does not say what others become.
+            own, given = (self.values[each].dtype.kind for each in (x, value))
+            if own in "iu" and given in "fc":
+                value = f"abs({value}.real % 5)"  # NumPy does not say what others become.
+            elif own == "f" and given == "c":
+                value += ".imag"
             return f"{x}[{key}] {pick(['=', '+=', '-='])} {pick([value, value, '2'])}"
 
         def joining():

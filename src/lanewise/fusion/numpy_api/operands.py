@@ -80,13 +80,13 @@ def common_type(items: Sequence[Any]) -> DType:
 
 def node_of(item: Any, dtype: DType | None = None) -> Node:
     """A Python number is made in `dtype`, and anything else is converted to it."""
-    if not is_scalar(item):
-        node = as_array(item).node
-        return graph().astype(node, dtype or node.dtype)
-    own = type_of(item)
+    node = None if is_scalar(item) else as_array(item).node
+    own = node or type_of(item)
     dtype = dtype or own.dtype
     if own.dtype.kind == "c" != dtype.kind and dtype.kind != "b":
         raise CompileError(f"A complex number cannot become {dtype}.", "Take its .real.")
+    if node:
+        return graph().astype(node, dtype)
     if type(item) is Scalar:
         return graph().number(Number(None, item.variable), dtype)
     value = dtypes.PYTHON_TYPE.get(own.dtype.kind, int)(item)
