@@ -50,6 +50,9 @@ ROWS = {
     "scan down few columns": (lambda x: np.rint(x * x).cumsum(0), (9000, 3), np.float64),
     "scan in parts": (lambda x: np.rint(x * x).cumsum(), (300, 1001), np.float64),
     "transpose": (lambda x: x.T + x.reshape(130, 70), (70, 130), f16),
+    "transposed, held": (lambda x: softmax(x.T), (264, 520), f16),
+    "transposed, in trips": (lambda x: (x.T.cumsum(1), x.T * 2), (1100, 130), f32),
+    "tiny": (lambda x: (softmax(x), softmax(x[1:], 0), x[:9, :9] + x[:9, :9].T), (19, 33), f32),
     "small products": (lambda x: x @ x.mT, (500, 3, 4), f32),
 }
 
@@ -75,6 +78,12 @@ def test_a_scan_of_more_than_one_group_of_parts(hopper):
 def test_a_scan_down_columns_of_more_than_one_group_of_parts(hopper):
     x = integers(-5, 6, 256 * 35 + 3, 37, dtype=np.int32)
     assert only(check(hopper, lambda x: x.cumsum(0, dtype=np.int32), x)).parts > 32
+
+
+@pytest.mark.parametrize("dtype", [f16, f32])
+def test_many_small_products_take_a_warp_each(hopper, dtype):
+    a, b = normal(2200, 13, 8, dtype=dtype), normal(2200, 8, 16, dtype=dtype)
+    assert only(check(hopper, np.matmul, a, b)).warps == 1
 
 
 AWKWARD = {

@@ -21,9 +21,9 @@ from lanewise.tiling.flow import Flow
 
 Node = Value | Op  # An op stands for the layout that it works in.
 Rule = Callable[[TileLayout], TileLayout | None]
-VECTOR_BYTES = 16
+VECTOR_BYTES, SECTOR_BYTES = 16, 32
 MOST_REGISTERS = 256
-_LANE_DIGITS, _SECTOR_BYTES = 5, 32
+_LANE_DIGITS = 5
 
 
 def dense_axis(array: Array) -> int | None:
@@ -172,16 +172,19 @@ def _span(layout: TileLayout, axis: int) -> int:
     return span
 
 
-def coalesce_accesses(flow: Flow, layouts: dict[Node, TileLayout], threads: int, room: int) -> None:
+def coalesce_accesses(
+    flow: Flow, layouts: dict[Node, TileLayout], threads: int, room: int, least: int
+) -> None:
     """An access that would scatter, as a transposed one does, takes a layout of its own instead.
 
-    Its tile then passes through shared memory, so this is only for those of at most `room` bytes.
+    It scatters if a warp takes fewer than `least` neighbouring bytes. Its tile then passes through
+    shared memory, so this is only for those of at most `room` bytes.
     """
     for op in (op for op in flow.tile_ops if op.kind in (tile.LOAD, tile.STORE) and op in layouts):
         array, own = window_of(op).array, _by_itself(op, threads)
         axis, size = dense_axis(array), array.dtype.itemsize
         if axis is not None and math.prod(own.shape) * size <= room:
-            if _span(layouts[op], axis) * size < VECTOR_BYTES < _span(own, axis) * size:
+            if _span(layouts[op], axis) * size < least < _span(own, axis) * size:
                 layouts.update(dict.fromkeys((op, *op.results), own))
 
 
@@ -214,7 +217,7 @@ def assign(
     # The long runs of a narrow array would set the lanes of a wide one many sectors apart.
     longest: dict[Shape, int] = {}
     for op in accesses:
-        own = _SECTOR_BYTES // window_of(op).array.dtype.itemsize
+        own = SECTOR_BYTES // window_of(op).array.dtype.itemsize
         longest[shape_of(op)] = min(longest.get(shape_of(op), own), own)
 
     def rank(node: Node) -> tuple[int, bool, bool]:
@@ -224,7 +227,9 @@ def assign(
     scans = {shape_of(op): op.attributes["axis"] for op in flow.tile_ops if op.kind is tile.SCAN}
     for node in sorted(graph.edges, key=rank):
         if node not in graph.layouts:
-            layout = preferred.get(node) or _by_itself(node, threads, longest.get(shape_of(node), 1))
+            layout = preferred.get(node) or _by_itself(
+                node, threads, longest.get(shape_of(node), 1)
+            )
             if (axis := scans.get(layout.shape)) is not None:
                 layout = _blocked(layout, axis)
             graph.spread([(node, layout)])

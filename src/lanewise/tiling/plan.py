@@ -83,7 +83,8 @@ class Plan:
         }
         self.layouts = layouts.assign(self.flow, (seeds, wanted), preferred, unheld, threads)
         room = self.target.shared_bytes // (16 if self.products else 2)
-        layouts.coalesce_accesses(self.flow, self.layouts, threads, room)
+        least = layouts.VECTOR_BYTES if self.products else layouts.SECTOR_BYTES
+        layouts.coalesce_accesses(self.flow, self.layouts, threads, room, least)
         limits.require_room_in_threads(self.flow, self.layouts, threads)
         for op in self.flow.tile_ops:
             for held in filter(None, map(self.layouts.get, op.results)):

@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 
 from lanewise.fusion.planning.expressions import Access, Dispatch
-from lanewise.fusion.planning.indices import Axis, Lookup
-from lanewise.fusion.strategies.schedule import Schedule, covering, largest, numbers
+from lanewise.fusion.planning.indices import Axis, Lookup, size_of
+from lanewise.fusion.strategies.schedule import TINY_JOB, Schedule, covering, largest, numbers
 from lanewise.targets import Target
 
 _ELEMENTS, _ROW, _SQUARE, _MOST_AXES = 1024, 256, 64, 3
@@ -48,11 +48,15 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule:
         warps = elements // _ROW
     elif on_gpu and len(axes) > 1 and any(map(_is_narrow_and_unaligned, dispatch.loads)):
         elements *= 2
+    elif on_gpu and all(each.buffer.node.dtype.itemsize == 1 for each in dispatch.accesses):
+        elements *= 2  # A thread can then move 16 bytes at once.
     whole = (each for each in largest(dispatch.loads) if each.address.axes >= set(axes))
     if turned := next((axis for each in whole if (axis := each.dense_axis()) in axes[1:]), None):
         axes.insert(1, axes.pop(axes.index(turned)))
         widest = max(each.dtype.itemsize for each in dispatch.expressions)
         elements, most, warps = _SQUARE**2 // (2 if widest > 8 else 1), _SQUARE, 8
+    if on_gpu and len(axes) > 1 and size_of(dispatch.rows) <= TINY_JOB:
+        elements, warps = _ROW, 8
     sizes = _sizes(axes, elements, most)
     tile, own = tuple(sizes.values())[::-1], numbers(dispatch, *([axis] for axis in sizes))[::-1]
     return Schedule(tile, own, warps=warps if on_gpu else None)

@@ -9,6 +9,9 @@ from dataclasses import dataclass, fields, replace
 from lanewise.fusion.planning.expressions import Access, Dispatch
 from lanewise.fusion.planning.indices import Axis, Index, combined, live, size_of
 
+# With no more elements, the time is that of one thread's work, so each thread should have little.
+TINY_JOB = 1 << 13
+
 
 @dataclass(frozen=True)
 class Schedule:

@@ -40,6 +40,7 @@ _FOR_A_CPU = {(384, 256): 1.0, (192, 256): 0.9, (96, 128): 0.7}
 _SKINNY, _WIDEST_ROW, _SHALLOW, _MANY_ROWS = 32, 256, 256, 4096
 _LONGEST_EPILOGUE, _LEAST_SPLIT_DEPTH = 64, 96
 _LEAST_STEPS, _MOST_PARTS = 4, 64
+_SUMS_OF_A_WARP = 256  # The least that keep its lanes busy.
 # The costs in the model of time, as measured for 16-bit operands on an H100.
 _STEPS_TO_STORE, _STEPS_TO_JOIN, _WAIT_TO_JOIN, _PRODUCTS_FOR_A_BYTE = 2, 5, 200_000, 300
 
@@ -173,6 +174,8 @@ def _tiled(dispatch: Dispatch, target: Target, rows: list[Axis], columns: list[A
     if target.register_bytes and min(sizes) <= _SKINNY:  # Memory limits it, so all must be loading.
         shapes, slots = {(64, 64): shapes[64, 64]}, 2 * slots
         depth *= 2 if target.has("wgmma_f16") and length > depth else 1
+    if operand_type(products[0]).itemsize > 1:  # An instruction for bytes is deeper anyway.
+        depth = min(depth, covering(max(size_of(each.detail.axes) for each in products), 16))
     steps = cdiv(length, depth)
     most_parts = steps // _LEAST_STEPS if len({each.detail.order for each in products}) == 1 else 1
     # Times count the elements of a tile that take one step at full speed.
@@ -196,4 +199,9 @@ def _tiled(dispatch: Dispatch, target: Target, rows: list[Axis], columns: list[A
         and target.has("wgmma_f16")
     ):
         depth *= 2  # Each step has barriers.
-    return Schedule(tile, numbers(dispatch, rows, columns), depth, parts=parts, precision=precision)
+    axes, warps = numbers(dispatch, rows, columns), None
+    if target.register_bytes and math.prod(tile) < 4 * _SUMS_OF_A_WARP and batch >= 8 * slots:
+        warps = (
+            math.prod(tile) // _SUMS_OF_A_WARP
+        )  # Other blocks hide the waiting, so they are small.
+    return Schedule(tile, axes, depth, parts=parts, precision=precision, warps=warps)

@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from lanewise.fusion.planning.expressions import Dispatch, Op
+from lanewise.fusion.planning.expressions import Access, Dispatch, Op
 from lanewise.fusion.planning.indices import Axis, size_of
 from lanewise.fusion.strategies import attention
 from lanewise.fusion.strategies.schedule import (
+    TINY_JOB,
     Schedule,
     covering,
     innermost,
@@ -32,6 +33,8 @@ _LARGE_TILE = 4096  # Eight warps are then as fast as four, and their code compi
 _LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 4, 4
 _MOST_TRIPS = 64  # A running sum's error grows with them, and a processor's parts cost little.
 _SUMS_OF_A_CPU = 64  # The words that its registers carry along a short row.
+_BYTES_UNDER_WAY = 32768  # What a processor must be loading to get its share of the bandwidth.
+_TRIPS_TO_JOIN = 8  # Clearing a counter, and a last block's pass over the parts, take as long.
 _LEAST_REALIGNED = 1024  # From there on, a tile has one row.
 _SMALL_JOB = 1 << 17  # With no more elements, a second kernel costs more than idle processors.
 
@@ -48,9 +51,21 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
         columns = innermost(columns, access, _LEAST_RUN)
     elif columns[-1].size >= _LEAST_RUN:
         columns = columns[-1:]
-    if (dense := access.dense_axis()) in dispatch.rows and dense is not None:
-        return _across_rows(dispatch, target, dense, columns)
+    if row := _dense_row(dispatch, access, target):
+        return _across_rows(dispatch, target, row, columns)
     return _along_rows(dispatch, target, sorted(dispatch.rows, key=lambda a: a.size)[-1:], columns)
+
+
+def _points(dispatch: Dispatch) -> int:
+    return size_of(dispatch.rows) * size_of(dispatch.columns)
+
+
+def _dense_row(dispatch: Dispatch, largest: Access, target: Target) -> Axis | None:
+    """The axis of rows along which an array is dense. One row would use little of each sector."""
+    accesses, points = [largest], _points(dispatch)
+    if target.register_bytes and points > _SMALL_JOB:
+        accesses += (each for each in dispatch.accesses if size_of(each.address.axes) == points)
+    return next((axis for each in accesses if (axis := each.dense_axis()) in dispatch.rows), None)
 
 
 def _words(dispatch: Dispatch) -> int:
@@ -91,6 +106,8 @@ def _along_rows(
         return Schedule((1, _SUMS_OF_A_CPU // words), numbers(dispatch, rows, columns))
     if fits and length <= (_PART_OF_A_ROW // words if dispatch.is_chain or is_scan else usual):
         held = replace(tiled(width_for(length)), resident=True)
+        if on_gpu and held.tile[0] > 1 and _points(dispatch) <= TINY_JOB:
+            return replace(held, tile=(max(held.tile[0] // 8, 1), held.tile[1]), warps=4)
         is_large = on_gpu and not is_scan and held.tile[1] * words >= _LARGE_TILE
         return replace(held, warps=8) if is_large else held
     if fits and dispatch.is_chain and not is_scan:
@@ -140,22 +157,39 @@ def _across_rows(
     room = _HELD // 2 // words if dispatch.is_chain else elements
     if columns == dispatch.columns and length * least <= room:
         height = covering(row.size, least, max(elements // 2 // covering(length), least))
+        if on_gpu and _points(dispatch) <= TINY_JOB:
+            return Schedule((length, min(least, 8)), axes, resident=True, warps=4)
         return Schedule((length, height), axes, resident=True)
     height = covering(row.size, most=((128, 32) if on_gpu else (256, 64))[is_serial])
     elements *= 2 if on_gpu and is_serial else 1
-    plain = Schedule((elements // height, height), axes, warps=8 if on_gpu else None)
-    return _in_trips(dispatch, target, plain, 0)
+    while True:
+        plain = Schedule((elements // height, height), axes, warps=8 if on_gpu else None)
+        found = _in_trips(dispatch, target, plain, 0)
+        # One block joins all the parts. A narrower tile has fewer, and takes more at once.
+        is_slow_to_join = isinstance(found, Schedule) and found.parts > 2 * found.tile[0]
+        if not (on_gpu and is_slow_to_join) or height <= max(32, 4 * run_along(dispatch)[1]):
+            return found
+        height //= 2
+
+
+def _blocks_to_fill(dispatch: Dispatch, target: Target, plain: Schedule) -> int:
+    """Memory is kept busy by the bytes that are under way, so narrow elements take more blocks."""
+    each = _BLOCKS_FOR_A_PROCESSOR
+    if target.register_bytes and not dispatch.of(Op.SCAN):
+        in_a_trip = math.prod(plain.tile) * dispatch.bytes() / _points(dispatch)
+        most = 2 * _WARPS_IN_A_PROCESSOR // (plain.warps or 4)
+        each = min(max(round(_BYTES_UNDER_WAY / in_a_trip), each), most)
+    return each * target.processors
 
 
 def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -> Schedule | str:
     """`plain`, with more blocks to a row if that is needed to fill the chip."""
     count = cdiv(size_of(dispatch.rows), plain.tile[1 - along])
     trips = cdiv(size_of(dispatch.columns), plain.tile[along])
-    wanted = _BLOCKS_FOR_A_PROCESSOR * target.processors // count
+    wanted = (_blocks_to_fill(dispatch, target, plain) + count // 3) // count
     scans = dispatch.of(Op.SCAN)
     if dispatch.is_chain or (scans and dispatch.of(Op.REDUCE)):
-        is_small = size_of(dispatch.rows) * size_of(dispatch.columns) <= _SMALL_JOB
-        if is_small or 2 * count >= target.processors:
+        if _points(dispatch) <= _SMALL_JOB or 2 * count >= target.processors:
             return plain
         return "the chip cannot hold a row, and there are too few rows to fill it"
     if scans:
@@ -165,4 +199,6 @@ def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -
         return replace(plain, parts=trips) if can_wait and is_worth_it else plain
     if along and not target.register_bytes and any(e.dtype.kind in "fc" for e in dispatch.heavy):
         wanted = max(wanted, cdiv(trips, _MOST_TRIPS))
-    return replace(plain, parts=max(min(wanted, trips // _LEAST_TRIPS), 1))
+    parts = max(min(wanted, trips // _LEAST_TRIPS), 1)
+    saves_little = target.register_bytes and trips - trips // parts < _TRIPS_TO_JOIN
+    return plain if saves_little else replace(plain, parts=parts)

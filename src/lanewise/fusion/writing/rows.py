@@ -192,7 +192,12 @@ class Rows:
             arrays[reduction] = _tuple(f"{each}[{share.group}]" for each in names)
             source.line(f"library.store_part({arrays[reduction]}, {name}, {share.part}, {along})")
         leave_unless_last(self._elements, share)
-        tile = self._sized(max(_PARTS_AT_ONCE // max(self._reduced), 1))
+        # One block does this while the others are idle, so it takes as few trips as it can.
+        tile = (
+            self._sized(max(_PARTS_AT_ONCE // max(self._reduced), 1))
+            if along
+            else self._space.shape
+        )
         return {
             each: source.changing(
                 f"library.join_parts('{each.operation}', {arrays[each]}, "
