@@ -189,7 +189,7 @@ def coalesce_accesses(
 
 
 def _blocked(layout: TileLayout, axis: int) -> TileLayout:
-    """Each thread's elements along `axis` are neighbours, unless that is the axis that lanes read along."""
+    """Each thread has neighbours along `axis`, unless it is the axis that lanes read along."""
     count, rest = divmod(layout.shape[axis], layout.period(axis))
     is_across = math.prod(layout.shape[axis + 1 :]) > 1 and layout.run(axis) == 1
     if rest or not is_across:
