@@ -35,6 +35,16 @@ def test_deep_expressions(place, name):
     assert_like_python(place, define(f"def f(n): return {DEEP[name]}"))
 
 
+def test_the_simulator_runs_what_is_deeply_nested():
+    chain = " <= ".join(f"x[{k}]" for k in range(400))
+    x = np.arange(400)
+    with limits.deep_stack():  # For the verifier, which tests run on all that they compile.
+        kernel = lw.kernel(define(f"def f(x): x[0] = 7 + ({chain})")).on("sim:sm_90a")
+        kernel[1, 1](x.copy())
+    kernel[1, 1](x)
+    assert x[0] == 8
+
+
 def nested_calls(depth):
     helpers = [f"def g{k + 1}(n): return g{k}(n) + 1" for k in range(depth - 1)]
     return "\n".join(["def g0(n): return n", *helpers, f"def f(x): x[0] = g{depth - 1}(x[0])"])

@@ -22,6 +22,7 @@ from lanewise.backends.sim.races import Visits
 from lanewise.backends.sim.scheduler import Scheduler
 from lanewise.diagnostics import KernelError, LaunchError
 from lanewise.dialects import nvgpu
+from lanewise.frontend.limits import deep_stack
 from lanewise.ir import Effect, Parameter, Value
 from lanewise.targets import launch_record
 from lanewise.targets.plugins import Place
@@ -56,6 +57,7 @@ class SimulatedDevice(DeviceWithMemory):
         self._lock = threading.RLock()
         self._thread = threading.local()  # Its `fault` is what its last launch has yet to raise.
 
+    @deep_stack()
     def load(self, code: bytes, program: Program, shared_bytes: int) -> Loaded:
         program = program.unmerged or program  # Threads that share a place could hide a race.
         with np.errstate(all="ignore"):
@@ -113,6 +115,7 @@ class SimulatedDevice(DeviceWithMemory):
                     area.watch()
         return arguments
 
+    @deep_stack()
     def _run(self, kernel: Loaded, launch: Launch) -> None:
         plan, arguments = kernel.handle, self._arguments(launch)
         assert isinstance(plan, Plan)
