@@ -2,9 +2,7 @@ import pytest
 
 from tests.fuzz.random_graphs import Program
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::lanewise.PromotionWarning", "ignore::numpy.exceptions.ComplexWarning"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::lanewise.PromotionWarning")
 
 
 @pytest.mark.parametrize("seed", range(12))

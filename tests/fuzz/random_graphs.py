@@ -7,6 +7,7 @@ very same result, and any difference from NumPy is a fault.
 import itertools
 import math
 import re
+import warnings
 
 import numpy as np
 
@@ -129,7 +130,7 @@ class Program(Chooser):
     def _indices(self, shape, size):
         dtype = self.pick([np.int64, np.int32, np.uint8 if size < 256 else np.uint32])
         low = -size if np.dtype(dtype).kind == "i" else 0
-        return self._add(self.numbers.integers(low, size, shape).astype(dtype))
+        return self._add(np.array(self.numbers.integers(low, size, shape), dtype))
 
     def _made(self, shape):
         """A value that is the same along some axes, or that is in no array."""
@@ -185,6 +186,7 @@ class Program(Chooser):
         axis = self.random.randrange(max(rank, 1))
         axes = tuple(self.random.sample(range(rank), self.random.randint(0, rank)))
         before, keep = ":, " * axis, pick([True, False])
+        count = math.prod(shape[each] for each in axes)
 
         def like():
             return pick([self._like(shape)] * 5 + ["two", "3"])
@@ -283,6 +285,11 @@ class Program(Chooser):
             lambda: f"{x}.transpose({self.random.sample(range(rank), rank)})",
             lambda: f"np.broadcast_to({x}, {(pick([2, 5]), *shape)}) + {like()}",
             lambda: f"np.add({x}, {like()}, out={x})",
+            lambda: f"{x}[{x} == 1] = {pick(['2', 'two'])}",
+            lambda: f"np.flip({x}, {axes}).flatten()[{pick([':', '1:', '::3', '2:-1'])}]",
+            lambda: f"np.rint({count} * np.sign({x}.real).mean({axes}, 'f8'))",
+            lambda: f"np.rint({count}**2 * ({x} != 0).astype(float).var({axes}))",
+            lambda: f"np.nan_to_num({x}, nan=1, posinf=2, neginf=3) + np.nansum({x})",
             assignment,
         ]
         with_axes = [
@@ -300,6 +307,9 @@ class Program(Chooser):
             *[two_products] * (max(shape, default=0) <= 130),
             joining,
             joining,
+            lambda: f"np.split({x}, [1, {shape[axis] // 2 + 1}], {axis})[{pick(range(3))}]",
+            lambda: f"np.vecdot({x}, {self._operand(shape[-1:])})",
+            lambda: f"np.outer({x}[{self._slices(shape)}], {self._operand((3,))})",
             padding,
             einsum,
         ]
@@ -309,10 +319,14 @@ class Program(Chooser):
             lambda: f"{x}[{before}{(i := indices())}] = {x}[{before}{i}[::-1]] + 1",
             lambda: f"{x}[{before}1:] {pick(['=', '+='])} {x}[{before}:-1]",
             *[lambda: f"np.tensordot({x}, {x} + 1, ({axes}, {axes}))"] * (size <= 2000),
+            lambda: f"{x}[{before}{self._indices((2, 3), shape[axis])}] {pick(['=', '+='])} 1",
+            lambda: f"{x}[{before}{self._indices(pick([(), (1,), (3, 1, 2)]), shape[axis])}]",
+            lambda: f"{x}[{before}np.arange({shape[axis]})[::-1] // {pick([1, 2])}]",
             *[bad_lookup] * self.chance(0.1),
         ]
         matrices = [
             attention,
+            lambda: f"np.diagonal({x}, {pick([0, 1, -1])}, *{self.random.sample(range(rank), 2)})",
             *[softmax] * 2 * (size <= 5000 and max(shape, default=0) <= 300),
             *[convolution] * (rank <= 4 and size <= 5000),
             lambda: f"np.{pick(['tril', 'triu', 'trace'])}({x}, {pick([0, 1, -2])})",
@@ -333,14 +347,14 @@ class Program(Chooser):
         if is_statement and max(map(_magnitude, self.values.values())) > LARGEST / 2:
             return
         try:
-            with np.errstate(all="raise", under="ignore"):
+            with np.errstate(all="raise", under="ignore"), warnings.catch_warnings(action="error"):
                 exec(line, scope)
         except IndexError:
             if text.startswith(f"{x}[") and text.endswith(f"a{len(self.inputs) - 1}]"):
                 self.values[name], self.fails = None, True
                 self.lines.append(line)
             return
-        except (TypeError, ValueError, OverflowError, FloatingPointError):
+        except (TypeError, ValueError, ArithmeticError, Warning):
             return
         if not is_statement:
             value = scope[name]
