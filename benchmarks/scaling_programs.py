@@ -285,6 +285,10 @@ OVERSIZED = {
     "unrolling branches": (lambda: _unrolled(" if v > k: v -= 1"), "too large"),
     "unrolling loops": (lambda: _unrolled(" for j in range(n): v += j"), "too large"),
     "unrolling math": (lambda: _unrolled(" v = math.sin(v) ** v"), "too large"),
+    "unrolling calls of a large function": (
+        lambda: _unrolled("def g(v):" + "\n v = v * v + 1" * 300 + "\n return v", " v = g(v)"),
+        "too large",
+    ),
     "unrolling tuples": (lambda: _unrolled(" t = t[::-1] if v > 0 else t"), "too large"),
     "unrolling sums": (lambda: _unrolled(" v = sum(t)"), "too large"),
     "a comprehension": (lambda: threads(["[k for k in range(10**30)]"]), "too large"),

@@ -23,12 +23,13 @@ _lock = threading.Lock()
 _usual_frames: list[int] = []  # Python's limit, as each compilation in progress found it.
 
 
-def too_large() -> CompileError:
+def too_large(location: Location | None = None) -> CompileError:
     return CompileError(
         f"The kernel is too large: over {STEPS:,} statements and calls once its "
         "helpers are inlined and its loops over tuples are unrolled.",
         "Loop over a range or an array, which is compiled once. In a tile kernel, smaller tiles "
         "help too, since each statement is repeated for each element that a thread holds.",
+        location,
     )
 
 

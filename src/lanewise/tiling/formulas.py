@@ -36,13 +36,17 @@ def free_tiles(flow: Flow) -> set[Value]:
     return free
 
 
+def steps_of(op: Op) -> int:
+    """What one copy of its body counts for, towards the limit on a kernel's size."""
+    return 1 + len(op.attributes["body"].ops) // _COPIES_IN_A_STEP
+
+
 def run_body(op: Op, scalar: Callable[[Value], Value], elements: Sequence[Number]) -> list[Number]:
     """Emit the body of `op` for these elements. `scalar` gives what stands for a captured value."""
     captured = list(map(scalar, tile.scalars_of(op)))
     given = [part for element in elements for part in element.parts]
-    tracer, body = current(), op.attributes["body"]
-    tracer.step(1 + len(body.ops) // _COPIES_IN_A_STEP)
-    parts = iter(body.copy(tracer.build, captured, given))
+    current().step(steps_of(op))
+    parts = iter(op.attributes["body"].copy(current().build, captured, given))
     return [shapes.rebuild(NumberType(Tile(result).dtype), parts) for result in op.results]
 
 

@@ -7,12 +7,14 @@ from collections.abc import Container, Mapping
 
 from lanewise.diagnostics import CompileError
 from lanewise.dialects import tile
+from lanewise.frontend import limits
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Tile
 from lanewise.ir import Op, Value
 from lanewise.layout.tiles import Shape, TileLayout
 from lanewise.targets import Target
 from lanewise.tiling.flow import Flow
+from lanewise.tiling.formulas import steps_of
 from lanewise.tiling.layouts import MOST_REGISTERS, Node, shape_of
 from lanewise.tiling.panels import PanelShape
 
@@ -55,11 +57,16 @@ def require_room_in_block(
 
 
 def require_room_in_threads(flow: Flow, layouts: Mapping[Node, TileLayout], threads: int) -> None:
+    steps = 0
     for op in flow.tile_ops:
         for layout in filter(None, map(layouts.get, (op, *_nodes(op)))):
             if layout.registers > MOST_REGISTERS:
                 most = math.prod(layout.shape) * MOST_REGISTERS // layout.registers
                 raise _too_large(op, layout.shape, f"Its {threads} threads", most, _MORE_WARPS)
+        # Emitting them would come to the same, after a second or two.
+        if op.kind is tile.MAP and op.results and op.results[0] in layouts:
+            if (steps := steps + layouts[op.results[0]].registers * steps_of(op)) > limits.STEPS:
+                raise limits.too_large(op.location)
 
 
 def require_room_to_exchange(shape: Shape, needed: int, target: Target) -> None:
