@@ -82,4 +82,4 @@ class _Bundling(Rewriter):
             return
         unused = (Constant(value.type, 0) for value in block.results[1 + len(values) :])
         operands = [Constant(BOOL, True), *values, *unused]
-        self.build.emit(core.LEAVE, operands, **op.attributes | {"target": block})
+        self.build.emit(core.LEAVE, operands).attributes = op.attributes | {"target": block}
