@@ -7,15 +7,20 @@ a loop the same addresses again and again.
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable
 
 from lanewise.backends.protocols import Gpu
+from lanewise.runtime import repeater
 
 Addresses = tuple[int, ...]
 Launches = Callable[[int, Addresses], None]  # It takes the stream first.
 
-_SIGHTINGS = 3  # By then the kernels are loaded, and their launches are native.
+_SIGHTINGS = 3  # Addresses that have come so often are likely to come again.
+# A graph makes the native launcher needless, and that takes as long to build as many runs take in
+# Python. So a process waits for this many, of all its plans together.
+_RUNS_IN_PYTHON, _runs = 8, itertools.count()
 _MOST_GRAPHS, _MOST_COUNTED = 16, 256
 _REPLAYS_FOR_A_CAPTURE = 8  # Beyond the first graphs, each must have been earned.
 
@@ -37,7 +42,14 @@ class Recordings:
                 self._device.report(stream)
                 graph(stream)
                 return
-        self._launches(stream, addresses)
+        self._run(stream, addresses)
+
+    def _run(self, stream: int, addresses: Addresses) -> None:
+        token = repeater.COUNTING.set(next(_runs) >= _RUNS_IN_PYTHON)
+        try:
+            self._launches(stream, addresses)
+        finally:
+            repeater.COUNTING.reset(token)
 
     def _new_graph(self, addresses: Addresses) -> Callable[[int], None] | None:
         with self._lock:
@@ -50,6 +62,6 @@ class Recordings:
             del self._sightings[addresses]
             if len(self._graphs) >= _MOST_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
-            graph = self._device.captured(lambda stream: self._launches(stream, addresses))
+            graph = self._device.captured(lambda stream: self._run(stream, addresses))
             self._graphs[addresses] = graph
             return graph

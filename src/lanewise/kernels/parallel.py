@@ -41,17 +41,11 @@ def generating() -> Iterator[Callable[[Choice], Future[None]]]:
 
 def compile_ahead(choices: Iterable[Callable[[], Choice]]) -> None:
     """Each function traces a kernel, unless that has been done."""
-    started, repeats = dict[Variant, Future[None]](), False
+    started: dict[Variant, Future[None]] = {}
     with generating() as start:
         for choice in (choose() for choose in choices):
             is_wanted = not (choice.device.runs_ir or choice.device.name in choice.variant.loaded)
-            repeats |= choice.variant in started
             if is_wanted and choice.variant not in started:
                 started[choice.variant] = start(choice)
-        # While the last are assembled. A kernel that comes twice will want the native launcher.
-        if repeats:
-            from lanewise.runtime import shortcuts
-
-            shortcuts._native_functions()
         for future in started.values():
             future.result()

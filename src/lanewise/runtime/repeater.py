@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from lanewise.backends.python_api import api_address, api_function
@@ -18,6 +19,8 @@ from lanewise.forks import in_each_child
 _VARARGS, _ONE_ARGUMENT, _FASTCALL_WITH_KEYWORDS = 0x1, 0x8, 0x82
 _MOST_SHORTCUTS = 64
 _MOST_KINDS = 1024
+# While it is false, launches earn no shortcuts, since their caller expects to need none.
+COUNTING = ContextVar("lanewise counts launches", default=True)
 
 
 _allocate = api_function("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)
@@ -69,6 +72,8 @@ class Repeater(_Shortcuts):
 
     def seen_twice(self, kind: Hashable) -> bool:
         """Count a launch in Python. A kind that runs only once is not worth a shortcut."""
+        if not COUNTING.get():
+            return False
         if len(self._sightings) > _MOST_KINDS:
             self.forget()
         self._sightings[kind] = count = self._sightings.get(kind, 0) + 1
