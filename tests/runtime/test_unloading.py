@@ -116,6 +116,18 @@ def test_a_program_that_never_waits(fake, monkeypatch):
     assert counts == [0, 0, 0, 2]
 
 
+def test_a_loaded_kernel_never_waits(fake, monkeypatch):
+    monkeypatch.setattr(gpu_device, "_WORTH_A_WAIT", 1)
+    x, kept, dropped = DeviceArray(np.zeros(4)), threads(next(_numbers)), threads(next(_numbers))
+    dropped(x)
+    kept(x)
+    del dropped
+    gc.collect()
+    fake.log.clear()
+    kept(x)
+    assert "synchronize" not in fake.log
+
+
 @pytest.mark.parametrize("is_repeated", [False, True])
 def test_what_a_graph_has_captured_stays(fake, is_repeated):
     x, launch = DeviceArray(np.zeros(4)), threads(next(_numbers), STREAM)

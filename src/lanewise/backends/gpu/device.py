@@ -41,6 +41,7 @@ class GpuDevice(Gpu):
         self.model = f"{driver.name_of(self._handle)}, {self._processors} multiprocessors"
         self._lock = threading.RLock()
         self._modules = Modules(self._unload_module)
+        self._newest = 0  # The function that was loaded last, until it is launched.
         self._borrowed: deque[tuple[int, Sequence[object]]] = deque()
         self._words = Words(self, driver)
         self._reports = Reports(self._words, driver)
@@ -133,6 +134,7 @@ class GpuDevice(Gpu):
                     self._call(names.set_limit, Numbers.STACK_LIMIT, frame + program.stack_bytes)
             self._reports.open_for(kernel)
             threads = self._fetch(names.function_attribute, Numbers.MOST_THREADS, function)
+            self._newest = function
         return kernel._replace(
             handle=function, block_threads=threads, linked_shared_bytes=linked_shared, claim=claim
         )
@@ -145,9 +147,12 @@ class GpuDevice(Gpu):
         words[launch_record.OUTPUT] = self._reports.output
         if stream and self.may_be_capturing(stream):
             kernel.claim.pinned.value = 1
-        elif len(self._modules.dropped) >= _WORTH_A_WAIT:
+        elif kernel.handle == self._newest and len(self._modules.dropped) >= _WORTH_A_WAIT:
+            # Loading may wait for the device too. Any other launch must not, since a running
+            # kernel may be waiting for it.
             with self._lock, self._current():
                 self._modules.unload_dropped(self.drain)
+        self._newest = 0
         with self._current():
             self._launch(kernel, words, stream)
 
@@ -217,9 +222,8 @@ class GpuDevice(Gpu):
         return lambda stream: self.call(self._names.launch_graph, graph.handle, stream)
 
     def report(self, stream: int) -> None:
-        if self._reports.doorbell[0] and not self.may_be_capturing(
-            stream
-        ):  # Waiting would ruin that.
+        # Waiting would ruin a capture.
+        if self._reports.doorbell[0] and not self.may_be_capturing(stream):
             self.synchronize()
 
     def synchronize(self) -> None:
