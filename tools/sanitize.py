@@ -1,7 +1,7 @@
 """Runs the tests that use an NVIDIA GPU under compute-sanitizer.
 
-    python -m tools.sanitize memcheck memcheck.log -n 15
-    python -m tools.sanitize racecheck racecheck.log tests/tiles
+    python -m tools.sanitize memcheck memcheck.log
+    python -m tools.sanitize --processes 4 racecheck racecheck.log tests/tiles
 
 Further arguments go to pytest. Each test is added to the log as it ends, and those that are there
 already are left out, so a run that was cut short can be resumed. This is a plugin of pytest's too.
@@ -19,7 +19,7 @@ from pathlib import Path
 
 import pytest
 
-LOG_VARIABLE = "LANEWISE_SANITIZED"
+LOG_VARIABLE, SHARE_VARIABLE = "LANEWISE_SANITIZED", "LANEWISE_SANITIZED_SHARE"
 MOST_SECONDS = int(os.environ.get("LANEWISE_SANITIZED_SECONDS", "600"))  # For one test.
 OTHERS_KERNELS = "^_Z|^nvjet|^triton_|^cupy_|xmma|cutlass|cudnn"
 OPTIONS = {
@@ -51,8 +51,9 @@ def logged():
 
 
 def pytest_collection_modifyitems(config, items):
-    done = logged()
-    wanted = [item for item in items if uses_the_gpu(item) and item.nodeid not in done]
+    done, (own, count) = logged(), map(int, os.environ[SHARE_VARIABLE].split())
+    wanted = list(filter(uses_the_gpu, items))[own::count]
+    wanted = [item for item in wanted if item.nodeid not in done]
     config.hook.pytest_deselected(items=list({*items} - {*wanted}))
     items[:] = wanted
 
@@ -73,7 +74,7 @@ def exact_allocations(request, monkeypatch):
 
 
 def pytest_runtest_logreport(report):
-    if "PYTEST_XDIST_WORKER" not in os.environ and (report.when == "call" or not report.passed):
+    if report.when == "call" or not report.passed:
         reason = report.longreprtext.strip()[-400:] if report.failed else ""
         with open(os.environ[LOG_VARIABLE], "a") as log:
             fields = report.outcome, f"{report.duration:.1f}", report.nodeid, repr(reason)
@@ -82,6 +83,7 @@ def pytest_runtest_logreport(report):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("tool", choices=OPTIONS)
     parser.add_argument("log", type=Path)
     parser.add_argument("for_pytest", nargs=argparse.REMAINDER)
@@ -91,12 +93,18 @@ def main():
     given.log.touch()
     os.environ[LOG_VARIABLE] = str(given.log.resolve())
     command = [sanitizer, f"--tool={given.tool}", *OPTIONS[given.tool], "--error-exitcode=1"]
-    command += [f"--kernel-name-exclude=regex={OTHERS_KERNELS}", "--max-connections=128"]
+    command += [
+        f"--kernel-name-exclude=regex={OTHERS_KERNELS}",
+        "--target-processes=application-only",
+    ]
     command += ["--print-limit=1000", sys.executable, "-m", "pytest", "-p", "tools.sanitize"]
-    status = subprocess.call([*command, "--place=cuda", *given.for_pytest])
+    command += ["--place=cuda", *given.for_pytest]
+    shares = ({SHARE_VARIABLE: f"{k} {given.processes}"} for k in range(given.processes))
+    processes = [subprocess.Popen(command, env=os.environ | each) for each in shares]
+    statuses = [each.wait() for each in processes]
     outcomes = list(logged().values())
     print(", ".join(f"{outcomes.count(each)} {each}" for each in sorted({*outcomes})))
-    return status
+    return any(each not in (0, pytest.ExitCode.NO_TESTS_COLLECTED) for each in statuses)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Tile kernels, against the same tiles in Triton or against cuBLAS."""
 
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch.nn import functional
@@ -13,14 +13,14 @@ from benchmarks.survey.threads import checked
 from examples.tiles import layer_norm, matmul, softmax
 from lanewise import gpu, tile
 
-TRITON_WARPS = 4, 8, 16
+WARPS = 4, 8, 16
 # The tiles that a product is tried with, by the bytes of an element, as tuning would.
 _PRODUCT_TILES = {
     2: [(128, 256, 64), (128, 128, 64), (64, 64, 64)],
     4: [(128, 128, 16), (64, 64, 32), (32, 32, 32)],
     8: [(128, 128, 16), (64, 64, 16), (32, 32, 32)],
 }
-_SKINNY, _SIDE = 32, 64
+_SKINNY, _SIDE, _FEW_TILES = 32, 64, 128
 
 
 @tile.kernel
@@ -49,7 +49,7 @@ def _triton(name, blocks, arrays, shape):
 
     numbers = [*(step for each in arrays for step in each.stride()), *arrays[0].shape]
     launch = partial(getattr(triton_kernels, name)[(blocks,)], *arrays, *numbers, *shape)
-    return {f"Triton, {warps} warps": partial(launch, num_warps=warps) for warps in TRITON_WARPS}
+    return {f"Triton, {warps} warps": partial(launch, num_warps=warps) for warps in WARPS}
 
 
 def _triton_rows(name, *arrays):
@@ -57,30 +57,43 @@ def _triton_rows(name, *arrays):
     return _triton(name, lw.cdiv(len(arrays[0]), rows), arrays, (rows, _covering(width)))
 
 
+@cache
+def _with_warps(kernel):
+    """As it is, and with each number of warps that Triton is given."""
+    return {"": kernel} | {f"{each} warps": kernel.with_options(warps=each) for each in WARPS}
+
+
 def _softmax(x, out):
-    ours = partial(softmax.launch, softmax.softmax_rows, x, out)
-    return {"": ours}, _triton_rows("softmax", x, out)
+    kernels = _with_warps(softmax.softmax_rows)
+    ours = {name: partial(softmax.launch, each, x, out) for name, each in kernels.items()}
+    return ours, _triton_rows("softmax", x, out)
+
+
+def _launches(kernel, blocks, *given):
+    return {name: partial(each[blocks], *given) for name, each in _with_warps(kernel).items()}
 
 
 def _layer_norm(x, weight, bias, out):
     saved, shape = x.new_empty((2, len(x)), dtype=torch.float32), layer_norm.tile_for(x.shape[1])
     arrays = x, weight, bias, out, *saved
-    ours = partial(layer_norm.forward[lw.cdiv(len(x), shape[0])], *arrays, 1e-5, *shape)
-    return {"": ours}, _triton_rows("layer_norm", *arrays)
+    ours = _launches(layer_norm.forward, lw.cdiv(len(x), shape[0]), *arrays, 1e-5, *shape)
+    return ours, _triton_rows("layer_norm", *arrays)
 
 
 def _add_transposed(x, y, out):
     rows, width = (min(_covering(size), _SIDE) for size in x.shape)
     shape = (_SIDE**2 // width, width) if width < rows else (rows, _SIDE**2 // rows)
     blocks = lw.cdiv(x.shape[0], shape[0]) * lw.cdiv(x.shape[1], shape[1])
-    ours = partial(add_transposed[blocks], x, y, out, *shape)
-    return {"": ours}, _triton("add_transposed", blocks, (x, y, out), shape)
+    ours = _launches(add_transposed, blocks, x, y, out, *shape)
+    return ours, _triton("add_transposed", blocks, (x, y, out), shape)
 
 
 def _product(a, b, out):
     (m, n), tiles, ours = out.shape, _PRODUCT_TILES[a.itemsize], {}
     if min(m, n) <= _SKINNY:
         tiles = [(width, width, 512 // a.itemsize) for width in (16, 32, 64)]
+    elif m * n < _FEW_TILES * _SIDE**2:
+        tiles = [*tiles[1:], (32, 32, 256 // a.itemsize)]
     kernel = double_matmul if a.itemsize == 8 else matmul.matmul
     for rows, columns, depth in tiles:
         shape = min(rows, _covering(max(m, 16))), min(columns, _covering(max(n, 16))), depth

@@ -21,7 +21,7 @@ def softmax_rows(x, y, ROWS: lw.Const[int], WIDTH: lw.Const[int]):
 
 def launch(kernel, x, y):
     rows = max(2048 >> (x.shape[1] - 1).bit_length(), 1)  # Short rows go together.
-    kernel[lw.cdiv(x.shape[0], rows)](x, y, rows, lw.cdiv(x.shape[1], 64) * 64)
+    kernel[lw.cdiv(x.shape[0], rows)](x, y, rows, lw.cdiv(x.shape[1], 8) * 8)
 
 
 def softmax(x, place):

@@ -47,21 +47,27 @@ def moves_in_chunks(tile: Any, array: Any) -> bool:
     return has("cp_async") and array.pointer.type is GLOBAL and dense and whole and aligned
 
 
+def copy_in_runs(tile: Any, array: Any, start: Any, rank: Any, threads: Any, run: int) -> None:
+    """Start the asynchronous copies of this thread's share, each of `run` elements."""
+    (top, left), (rows, columns) = start, tile.shape
+    runs = rows * columns // run
+    for first in range(0, runs, threads):  # A constant count of trips lets LLVM unroll it.
+        if runs % threads and first + rank >= runs:
+            break
+        row, place = divmod(first + rank, columns // run)
+        column = place * run
+        inside = 0 <= top + row < array.shape[0] and 0 <= left + column < array.shape[1]
+        count = min(array.shape[1] - left - column, run) * tile.itemsize if inside else 0
+        source = array[top + row if inside else 0, left + column if inside else 0 :]
+        copies.copy_run(tile[row, column:][:run], source, count)
+
+
 def _copy(tile: Any, array: Any, start: Any, rank: Any, threads: Any, may_be_late: bool) -> None:
     """This thread's share of the tile. What lies outside the array is zero."""
     (top, left), (rows, columns) = start, tile.shape
     run = _CHUNK // tile.itemsize
     if may_be_late and moves_in_chunks(tile, array) and left % run == 0:
-        runs = rows * columns // run
-        for first in range(0, runs, threads):  # A constant count of trips lets LLVM unroll it.
-            if runs % threads and first + rank >= runs:
-                break
-            row, place = divmod(first + rank, columns // run)
-            column = place * run
-            inside = 0 <= top + row < array.shape[0] and 0 <= left + column < array.shape[1]
-            count = min(array.shape[1] - left - column, run) * tile.itemsize if inside else 0
-            source = array[top + row if inside else 0, left + column if inside else 0 :]
-            copies.copy_run(tile[row, column:][:run], source, count)
+        copy_in_runs(tile, array, start, rank, threads, run)
         return
     for number in range(rank, rows * columns, threads):
         row, column = number // columns, number % columns

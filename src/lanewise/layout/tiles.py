@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -169,8 +169,13 @@ def moved_position(position: Iterable[Any], old: Shape, new: Shape) -> tuple[Any
     return (*result, *[0] * (len(new) - done))
 
 
-def coalesced(shape: Shape, threads: int, axis: int = -1, run: int = 1) -> TileLayout:
-    """Neighbouring threads take neighbouring runs along `axis`, with as few phantoms as may be."""
+def coalesced(
+    shape: Shape, threads: int, axis: int = -1, run: int = 1, enough: Mapping[int, int] = {}
+) -> TileLayout:
+    """Neighbouring threads take neighbouring runs along `axis`, with as few phantoms as may be.
+
+    Once they span `enough` elements of an axis, the other axes come first.
+    """
     axis %= len(shape)
     run = math.gcd(run, shape[axis])
     while run > 1 and run * threads > math.prod(shape):
@@ -187,10 +192,13 @@ def coalesced(shape: Shape, threads: int, axis: int = -1, run: int = 1) -> TileL
 
     for size, _, _ in digits(threads):
         roomy = [each for each in order if spans[each] < shape[each]]
+        roomy.sort(key=lambda each: spans[each] >= enough.get(each, math.inf))
         best = min(roomy, key=lambda each: waste(each, size), default=COPIES)
         chosen.append(Digit(size, best, spans.get(best, 0)))
         if roomy:
             spans[best] *= size
+    if axis in enough:  # Lanes exchange their sums sooner than warps do.
+        chosen.sort(key=lambda digit: (digit.size, digit.axis != axis))
     return TileLayout(shape, tuple(chosen))
 
 

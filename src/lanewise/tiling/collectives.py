@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise.frontend.context import current
@@ -11,10 +11,13 @@ from lanewise.frontend.values import Number, strong
 from lanewise.language import indexing
 from lanewise.language.conversions import convert
 from lanewise.language.primitives import opaque, select
-from lanewise.language.warps import shuffle_xor
-from lanewise.layout.tiles import COPIES, Digit, Position, TileLayout, with_entry
+from lanewise.language.threads import lane_id
+from lanewise.language.warps import shuffle, shuffle_up, shuffle_xor
+from lanewise.layout.tiles import COPIES, Digit, Position, TileLayout, coalesced, with_entry
 from lanewise.tiling.formulas import Combine, Item, broadcast, in_a_tree
 from lanewise.tiling.transfers import Held, Mover, Places, of_array
+
+_MOST_GATHERED = 64
 
 
 def _in_threads(
@@ -49,24 +52,58 @@ def reduce(
         neutral = tuple(convert(n, own.type) for n, own in zip(identity, item, strict=True))
         items[position] = select(strong(places.exists(position)), item, neutral)
     items = _in_threads(items, shape, combine)
-    spread, count = list(result.threads), 1
-    for number, (weight, digit) in enumerate(zip(layout.weights(), layout.threads, strict=True)):
-        if digit != spread[number] and weight < current().target.warp_size:
+    spread, count, warp_size = list(result.threads), 1, current().target.warp_size
+    summed = [(k, w) for k, w in enumerate(layout.weights()) if layout.threads[k] != spread[k]]
+    for number, weight in summed:
+        if weight >= warp_size:
+            size = spread[number].size
+            spread[number], count = Digit(size, len(shape), count), count * size
+        elif summed[-1][1] >= warp_size and (halving := _halving(TileLayout(shape, (*spread,)))):
+            own = team.rank // weight % 2 > 0
+            spread[number], items = halving, _halved(items, halving, own, weight, combine)
+        else:
             items = {p: combine(item, shuffle_xor(item, weight)) for p, item in items.items()}
-        elif digit != spread[number]:
-            spread[number], count = Digit(digit.size, len(shape), count), count * digit.size
-    if count > 1:
-        # The warps' results lie along one more axis, and then each thread takes them all.
-        wider = (*shape, count)
-        own = {(*position, 0): item for position, item in items.items()}
-        parts = _apart(TileLayout(wider, tuple(spread)), own)
-        arrays = team.scratch(*((wider, item.dtype) for item in next(iter(items.values()))))
-        for array, part in zip(arrays, parts, strict=True):
-            mover.write(of_array(array), part)
-        team.barrier()
-        gathered = [mover.read(of_array(array), result._replace(shape=wider)) for array in arrays]
-        items = _in_threads(_together(gathered), shape, combine)
-    return _apart(result, items)
+    if count == 1:
+        return _apart(result, items)
+    # The warps' results lie along one more axis.
+    wider, own = (*shape, count), {(*position, 0): item for position, item in items.items()}
+    parts = _apart(TileLayout(wider, tuple(spread)), own)
+    if result.registers * count <= _MOST_GATHERED or count > warp_size or count.bit_count() > 1:
+        gathered = _moved(mover, parts, result._replace(shape=wider))
+        return _apart(result, _in_threads(_together(gathered), shape, combine))
+    # They are too many for each thread to add them all, so each adds a few and hands those on.
+    shared_out = _moved(mover, parts, coalesced(wider, team.size, -1, min(count, 4)))
+    totals = reduce(mover, shared_out, (*shape, 1), combine, identity)
+    gathered = _moved(mover, totals, result._replace(shape=(*shape, 1)))
+    return _apart(result, _in_threads(_together(gathered), shape, combine))
+
+
+def _halving(layout: TileLayout) -> Digit | None:
+    """A digit that would give each of two threads half of what one has now."""
+    axes = (axis for axis in range(len(layout.shape)) if layout.run(axis) % 2 == 0)
+    return next((Digit(2, axis, layout.run(axis) // 2) for axis in axes), None)
+
+
+def _halved(
+    items: dict[Position, Item], digit: Digit, is_second: Any, weight: int, combine: Combine
+) -> dict[Position, Item]:
+    """Two lanes sum half of the items each, which takes half as many exchanges."""
+    halved = {}
+    for p in (p for p in items if p[digit.axis] // digit.stride % 2 == 0):
+        first, second = items[p], items[with_entry(p, digit.axis, p[digit.axis] + digit.stride)]
+        kept, given = select(is_second, (second, first), (first, second))
+        halved[p] = combine(kept, shuffle_xor(given, weight))
+    return halved
+
+
+def _moved(mover: Mover, tiles: Sequence[Held], layout: TileLayout) -> list[Held]:
+    """The same tiles in `layout`, by way of shared memory."""
+    kinds = (next(iter(each.elements.values())).dtype for each in tiles)
+    arrays = mover.team.scratch(*((layout.shape, kind) for kind in kinds))
+    for array, each in zip(arrays, tiles, strict=True):
+        mover.write(of_array(array), each)
+    mover.team.barrier()
+    return [mover.read(of_array(array), layout) for array in arrays]
 
 
 def _from_members(
@@ -127,6 +164,12 @@ def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:
     for digits in _in_stretches(layout, axis):
         merge_within(digits[0][0].stride)
         earlier, has_earlier = dict[Position, Number](), None
+        if (lanes := _neighbouring_lanes(digits)) > 2:
+            own = mover.team.rank // digits[0][1] % lanes
+            for first, (members, total) in groups.items():
+                earlier[first], total = _along_lanes(total, own, lanes, digits[0][1], add)
+                groups[first] = members, total
+            has_earlier, digits = own > 0, digits[lanes.bit_length() - 1 :]
         for digit, weight in digits:
             own = mover.team.rank // weight % digit.size
             rows = _from_members(mover, [total for _, total in groups.values()], digit, weight)
@@ -147,6 +190,26 @@ def scan(mover: Mover, held: Held, axis: int, combine: Combine) -> Held:
                 running[p] = select(has_earlier, add(before, running[p]), running[p])
     merge_within(layout.shape[axis])
     return Held(layout, running)
+
+
+def _neighbouring_lanes(digits: Sequence[tuple[Digit, int]]) -> int:
+    """How many the first digits count, as far as they are consecutive bits of a lane's number."""
+    count = 1
+    for digit, weight in digits:
+        if digit.size != 2 or weight != digits[0][1] * count:
+            break
+        count *= 2 if weight < current().target.warp_size else 1
+    return count
+
+
+def _along_lanes(
+    total: Number, own: Any, count: int, weight: int, add: Callable[[Number, Number], Number]
+) -> tuple[Number, Number]:
+    """The total of the lanes before this one, and that of all `count`, which are `weight` apart."""
+    for distance in (1 << k for k in range(count.bit_length() - 1)):
+        total = select(own >= distance, add(shuffle_up(total, distance * weight), total), total)
+    last = current().call(lane_id) + (count - 1 - own) * weight
+    return shuffle_up(total, weight), shuffle(total, last)
 
 
 def _in_stretches(layout: TileLayout, axis: int) -> list[list[tuple[Digit, int]]]:

@@ -9,11 +9,12 @@ from typing import Any
 
 from lanewise.frontend.context import current
 from lanewise.frontend.values import Array
+from lanewise.ir.types import GLOBAL
 from lanewise.language import alignment, indexing, rings
 from lanewise.language.tiles.memory import Window
 from lanewise.layout.tiles import TileLayout, coalesced
 from lanewise.tiling.arrangements import part_of
-from lanewise.tiling.layouts import VECTOR_BYTES
+from lanewise.tiling.layouts import VECTOR_BYTES, dense_axis
 from lanewise.tiling.panels import Panels
 from lanewise.tiling.team import either, repeat
 from lanewise.tiling.tma import box_rows
@@ -39,16 +40,28 @@ def by_tma(ring: rings.Ring, step: Any, slot: Array, window: Window, multicast: 
         current().call(rings.Ring.load_by_tma, ring, step, box, window.whole, place, multicast)
 
 
+def moves_by_elements(array: Array, along: int) -> bool:
+    """Whether asynchronous copies can take one element each, with the lanes `along` this axis."""
+    is_whole = array.storage.unit == array.dtype.itemsize >= 4 and array.dtype.kind in "iuf"
+    return is_whole and array.pointer.type is GLOBAL and dense_axis(array) in (None, along)
+
+
 def by_threads(ring: rings.Ring, step: Any, slot: Array, window: Window, mover: Mover) -> None:
     def asynchronously() -> None:
         for box, start in _boxes(slot, window):
             current().call(rings.Ring.load, ring, step, box, window.array, start)
 
+    def by_elements() -> None:
+        team = mover.team
+        for box, start in _boxes(slot, window):
+            current().call(rings.copy_in_runs, box, window.array, start, team.rank, team.size, 1)
+
     suits = rings.moves_in_chunks(indexing.subscript(slot, 0, trusted=True), window.array)
     unit = VECTOR_BYTES // slot.dtype.itemsize
     known = alignment.multiple_of(indexing.index_value(window.start[1])) >= unit
     aligned = suits and (known or window.start[1] % unit < 1)
-    either(aligned, asynchronously, partial(_through_registers, slot, window, mover))
+    slowly = partial(_through_registers, slot, window, mover)
+    either(aligned, asynchronously, by_elements if moves_by_elements(window.array, 1) else slowly)
 
 
 def _patches(shape: tuple[int, int], source: Memory, threads: int) -> TileLayout:

@@ -15,7 +15,6 @@ from lanewise.dialects import core, tile
 from lanewise.frontend.values import Array, Tile
 from lanewise.ir import Op, Value
 from lanewise.language.alignment import rows_are_aligned
-from lanewise.language.tiles.memory import window_of
 from lanewise.layout.tiles import Shape, TileLayout, coalesced, with_entry
 from lanewise.tiling.flow import Flow
 
@@ -23,7 +22,6 @@ Node = Value | Op  # An op stands for the layout that it works in.
 Rule = Callable[[TileLayout], TileLayout | None]
 VECTOR_BYTES, SECTOR_BYTES = 16, 32
 MOST_REGISTERS = 256
-_LANE_DIGITS = 5
 
 
 def dense_axis(array: Array) -> int | None:
@@ -39,6 +37,10 @@ def longest_run(array: Array) -> int:
         return 1
     runs = (run for run in (16, 8, 4, 2) if run * size <= VECTOR_BYTES)
     return next((run for run in runs if rows_are_aligned(array, run * size, dense_axis(array))), 1)
+
+
+def is_access(node: Node) -> bool:
+    return isinstance(node, Op) and node.kind in (tile.LOAD, tile.STORE)
 
 
 def shape_of(node: Node) -> Shape:
@@ -145,14 +147,6 @@ class _Graph:
                         pending += [(follower, found)] * (found.registers <= MOST_REGISTERS)
 
 
-def _by_itself(node: Node, threads: int, longest: int = VECTOR_BYTES) -> TileLayout:
-    if isinstance(node, Op) and node.kind in (tile.LOAD, tile.STORE):
-        array = window_of(node).array
-        if (axis := dense_axis(array)) is not None:
-            return coalesced(shape_of(node), threads, axis, min(longest_run(array), longest))
-    return coalesced(shape_of(node), threads)
-
-
 def for_panels(shape: Shape, itemsize: int, dense: int, threads: int) -> TileLayout:
     """Each thread has runs along `dense`, and lanes lie across it.
 
@@ -164,75 +158,29 @@ def for_panels(shape: Shape, itemsize: int, dense: int, threads: int) -> TileLay
     return TileLayout(shape, tuple(digits))
 
 
-def _span(layout: TileLayout, axis: int) -> int:
-    """How many neighbouring elements along `axis` the lanes of a warp take in one access."""
-    span = layout.run(axis)
-    for digit in sorted(layout.threads[:_LANE_DIGITS], key=lambda digit: digit.stride):
-        span *= digit.size if (digit.axis, digit.stride) == (axis, span) else 1
-    return span
-
-
-def coalesce_accesses(
-    flow: Flow, layouts: dict[Node, TileLayout], threads: int, room: int, least: int
-) -> None:
-    """An access that would scatter, as a transposed one does, takes a layout of its own instead.
-
-    It scatters if a warp takes fewer than `least` neighbouring bytes. Its tile then passes through
-    shared memory, so this is only for those of at most `room` bytes.
-    """
-    for op in (op for op in flow.tile_ops if op.kind in (tile.LOAD, tile.STORE) and op in layouts):
-        array, own = window_of(op).array, _by_itself(op, threads)
-        axis, size = dense_axis(array), array.dtype.itemsize
-        if axis is not None and math.prod(own.shape) * size <= room:
-            if _span(layouts[op], axis) * size < least < _span(own, axis) * size:
-                layouts.update(dict.fromkeys((op, *op.results), own))
-
-
-def _blocked(layout: TileLayout, axis: int) -> TileLayout:
-    """Each thread has neighbours along `axis`, unless it is the axis that lanes read along."""
-    count, rest = divmod(layout.shape[axis], layout.period(axis))
-    is_across = math.prod(layout.shape[axis + 1 :]) > 1 and layout.run(axis) == 1
-    if rest or not is_across:
-        return layout
-    wider = (d._replace(stride=d.stride * count) if d.axis == axis else d for d in layout.threads)
-    return TileLayout(layout.shape, tuple(wider))
-
-
 def assign(
     flow: Flow,
     fixed: Iterable[Mapping[Value, TileLayout]],
     preferred: Mapping[Node, TileLayout],
     unheld: Container[Value],
-    threads: int,
+    unbound: Callable[[Node], TileLayout],
+    priority: Callable[[Node], int],
 ) -> dict[Node, TileLayout]:
     """Each set of `fixed` layouts spreads as far as it can before the next.
 
-    A `preferred` one holds unless an access to memory of its size has decided otherwise.
+    A `preferred` one holds unless an access to memory of its size has decided otherwise. What
+    none of them reaches starts from its `unbound` one, the largest first and then by `priority`.
     """
     graph = _Graph(flow, unheld)
     for seeds in fixed:
         graph.spread(seeds.items())
 
-    accesses = {op for op in flow.tile_ops if op.kind in (tile.LOAD, tile.STORE)}
-    # The long runs of a narrow array would set the lanes of a wide one many sectors apart.
-    longest: dict[Shape, int] = {}
-    for op in accesses:
-        own = SECTOR_BYTES // window_of(op).array.dtype.itemsize
-        longest[shape_of(op)] = min(longest.get(shape_of(op), own), own)
+    def rank(node: Node) -> tuple[int, int, bool]:
+        return -math.prod(shape_of(node)), priority(node), node not in preferred
 
-    def rank(node: Node) -> tuple[int, bool, bool]:
-        return -math.prod(shape_of(node)), node not in accesses, node not in preferred
-
-    # A scan takes an exchange for each run that a thread has, so one run is the best.
-    scans = {shape_of(op): op.attributes["axis"] for op in flow.tile_ops if op.kind is tile.SCAN}
     for node in sorted(graph.edges, key=rank):
         if node not in graph.layouts:
-            layout = preferred.get(node) or _by_itself(
-                node, threads, longest.get(shape_of(node), 1)
-            )
-            if (axis := scans.get(layout.shape)) is not None:
-                layout = _blocked(layout, axis)
-            graph.spread([(node, layout)])
+            graph.spread([(node, preferred.get(node) or unbound(node))])
     # What a `for` gives are the very registers that it carries.
     for loop in (op for op in flow.ops if op.kind is core.FOR):
         for carried, result in zip(core.carried(loop), loop.results, strict=True):

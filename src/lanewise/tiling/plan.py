@@ -11,6 +11,7 @@ from lanewise.layout.tiles import TileLayout
 from lanewise.passes.facts import Facts
 from lanewise.targets import Target
 from lanewise.tiling import budget, buffers, layouts, limits, order, overlap, staging, turns, units
+from lanewise.tiling.coalescing import Coalescer
 from lanewise.tiling.flow import Flow
 from lanewise.tiling.formulas import free_tiles
 from lanewise.tiling.hazards import Hazards
@@ -81,10 +82,13 @@ class Plan:
             value: layouts.for_panels(Tile(value).shape, shape.dtype.itemsize, shape.dense, threads)
             for value, shape in self.buffers.items()
         }
-        self.layouts = layouts.assign(self.flow, (seeds, wanted), preferred, unheld, threads)
+        coalescer = Coalescer(self.flow, threads, self.target.warp_size)
+        self.layouts = layouts.assign(
+            self.flow, (seeds, wanted), preferred, unheld, coalescer.for_all_uses, coalescer.rank
+        )
         room = self.target.shared_bytes // (16 if self.products else 2)
         least = layouts.VECTOR_BYTES if self.products else layouts.SECTOR_BYTES
-        layouts.coalesce_accesses(self.flow, self.layouts, threads, room, least)
+        coalescer.mend_scattering(self.layouts, room, least)
         limits.require_room_in_threads(self.flow, self.layouts, threads)
         for op in self.flow.tile_ops:
             for held in filter(None, map(self.layouts.get, op.results)):

@@ -13,6 +13,7 @@ from lanewise.passes.facts import Facts
 from lanewise.targets import Target
 from lanewise.tiling import tma
 from lanewise.tiling.buffers import natural_axis
+from lanewise.tiling.filling import moves_by_elements
 from lanewise.tiling.flow import LATE, THREAD, Flow, is_opaque, uses_global_ids
 from lanewise.tiling.hazards import Hazards
 from lanewise.tiling.layouts import VECTOR_BYTES, longest_run
@@ -88,7 +89,7 @@ def _uses(value: Value, flow: Flow) -> list[Op]:
     return uses
 
 
-def why_not_ahead(group: Group, flow: Flow, hazards: Hazards) -> str:
+def why_not_ahead(group: Group, flow: Flow, hazards: Hazards, by_elements: bool = False) -> str:
     (op,) = group.loads
     array, fill = window_of(op).array, window_of(op).fill
     if flow.varies(op) & LATE:
@@ -97,7 +98,7 @@ def why_not_ahead(group: Group, flow: Flow, hazards: Hazards) -> str:
         return "the kernel may change what it loads"
     if not is_zero(fill):
         return "asynchronous copies can fill only with zeros"
-    if longest_run(array) * array.dtype.itemsize < VECTOR_BYTES:
+    if longest_run(array) * array.dtype.itemsize < VECTOR_BYTES and not by_elements:
         return "its rows are not dense and aligned to 16 bytes, so it takes all threads to load it"
     if group.may_skip_uses(flow):
         return "a jump may skip some of its uses"
@@ -134,7 +135,8 @@ def plan_rings(
     """Loads in the loop of a product run ahead too, and so are added to `buffers`."""
     refusal, groups = _why_no_producers(flow, target, schedule), list[Group]()
     for op, shape, group in candidates(flow, buffers, schedule):
-        if reason := refusal or why_not_ahead(group, flow, hazards):
+        by_elements = moves_by_elements(window_of(op).array, shape.dense)
+        if reason := refusal or why_not_ahead(group, flow, hazards, by_elements):
             schedule.note("copy", "plain", reason, op)
             continue
         buffers[op.result] = shape

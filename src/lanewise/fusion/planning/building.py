@@ -23,6 +23,7 @@ from lanewise.layout.tiles import with_entry
 
 _SIGNS = {"add": 1, "subtract": -1}
 _MODEST = 1 << 48  # Positions below it cannot overflow.
+_FILLS = ("0", "0.0", "inf", "-inf")  # They become part of a kernel's text.
 
 
 class Builder:
@@ -133,6 +134,10 @@ class Builder:
         if node.kind is Kind.MAP:
             if node.applies("copy") and operands[0].dtype is node.dtype:
                 return operands[0]
+            if node.applies("where") and (found := _padded(node.dtype, *operands)):
+                load, fill = found
+                padded = load.detail._replace(fill=fill)
+                return self._make(Op.LOAD, (), node.dtype, padded, self.origins[load])
             if (position := _position(node, operands)) is not None:
                 return self._make(Op.POSITION, (), node.dtype, position, use)
             return self._make(Op.MAP, operands, node.dtype, node.detail, use)
@@ -152,13 +157,37 @@ class Builder:
         return self._make(op, operands, node.dtype, over, use)
 
 
+def _constant(expression: Expression) -> Any:
+    is_number = expression.op is Op.NUMBER and not expression.detail.variable
+    return expression.detail.value if is_number else None
+
+
+def _padded(
+    dtype: DType, test: Expression, before: Expression, after: Expression
+) -> tuple[Expression, float] | None:
+    """The load and the fill of a choice that only puts padding where a guard of that load fails."""
+    load, fill = (before, _constant(after)) if before.op is Op.LOAD else (after, _constant(before))
+    if not (load.op is Op.LOAD and test.op is Op.MAP and test.detail.body == "less"):
+        return None
+    is_plain = load.dtype is dtype and dtype.kind in "fiu" and dtype not in dtypes.FLOAT8
+    if not (is_plain and str(fill) in _FILLS and load.detail.fill in (None, fill)):
+        return None
+    position, edge = test.operands[0], _constant(test.operands[1])
+    if position.op is not Op.POSITION or not isinstance(edge, int):
+        return None
+    for index, size in load.detail.guards:
+        if index == combined([(position.detail, 1)], size * (load is before) - edge):
+            return load, fill
+    return None
+
+
 def _position(node: Node, operands: Sequence[Expression]) -> Index | None:
     """A sum of positions and numbers is a position, which a causal mask is recognised by."""
     if node.dtype is not dtypes.INT64 or node.detail.body not in _SIGNS:
         return None
     parts = []
     for each in operands:
-        is_number = each.op is Op.NUMBER and not each.detail.variable
+        is_number = _constant(each) is not None
         if each.op is not Op.POSITION and not is_number:
             return None
         parts.append(Index((), each.detail.value) if is_number else each.detail)

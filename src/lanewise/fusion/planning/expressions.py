@@ -43,9 +43,16 @@ class Access(NamedTuple):
     buffer: Buffer
     address: Index  # In bytes, from the buffer's own.
     guards: tuple[Guard, ...] = ()  # Where one fails, memory is not touched.
+    fill: float | None = None  # What is then loaded, if that matters.
 
     def stride(self, axis: Axis) -> int:
         return abs(self.address.terms.get(axis, 0))
+
+    def is_dense_along(self, axes: Sequence[Axis]) -> bool:
+        """Whether these axes, the first one fastest, go through consecutive elements."""
+        size, terms = self.buffer.node.dtype.itemsize, self.address.terms
+        steps = (terms.get(axis) == size * size_of(axes[:k]) for k, axis in enumerate(axes))
+        return not self.guards and all(steps)
 
     def dense_axis(self) -> Axis | None:
         """That along which elements are nearest."""
@@ -231,8 +238,11 @@ class Dispatch:
 
     def _merge_axes(self, columns: Index) -> None:
         """Two axes become one if every position counts them as the digits of one number."""
-        details = (*(each.detail for each in self.expressions), *self.accesses, columns)
-        indices = [index.terms for index in dict.fromkeys(indices_in(details))]
+        # Plain reductions take their terms in any order. A search has its own positions.
+        in_any_order = self.heavy == self.of(Op.REDUCE)
+        details = [e.detail for e in self.expressions if not (in_any_order and e.op in HEAVY)]
+        counted = (*details, *self.accesses, None if in_any_order else columns)
+        indices = [index.terms for index in dict.fromkeys(indices_in(counted))]
         groups = [*(store.axes for store in self.stores), *(e.detail.kept for e in self.heavy)]
         groups += [each.detail.order.axes for each in self.heavy]
         groups += [lookup.axes for each in self.expressions for lookup in each.lookups]

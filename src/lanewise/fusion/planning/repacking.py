@@ -18,6 +18,7 @@ from lanewise.runtime.strides import dense_strides, is_contiguous
 _ALIGNMENT, _LONGEST_CHAIN = 16, 4
 # A copy pays if each element goes into so many sums, and those are long or are very many.
 _LEAST_REUSE, _LEAST_DEPTH, _LEAST_WORK = 64, 256, 1 << 27
+_LEAST_WIDE_WORK = 1 << 29  # Elements of 4 bytes or more are loaded ahead anyway, one by one.
 
 
 class _Placement(NamedTuple):
@@ -90,7 +91,11 @@ def _operand(graph: Graph, product: Node, side: int, inputs: Sequence[View]) -> 
     # Several summed axes are the patches of a convolution, which a copy would multiply.
     if len(summed) != 1 or not kept or reuse < _LEAST_REUSE:
         return node
-    if node.shape[summed[0]] < _LEAST_DEPTH and node.size * reuse < _LEAST_WORK:
+    # A long sum waits for each step's loads, unless the other operand is worth a copy too.
+    rows = math.prod(node.shape[axis] for axis in kept)
+    is_long = node.shape[summed[0]] >= _LEAST_DEPTH and rows >= _LEAST_REUSE
+    least = _LEAST_WIDE_WORK if node.dtype.itemsize >= 4 else 0 if is_long else _LEAST_WORK
+    if node.size * reuse < least:
         return node
     dense = _awkward_axis(graph, node, summed + kept, inputs)
     return node if dense is None else _repacked(graph, node, dense)

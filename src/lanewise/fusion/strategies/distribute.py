@@ -7,19 +7,27 @@ from __future__ import annotations
 
 import math
 
-from lanewise.fusion.planning.expressions import Access, Dispatch
+from lanewise.fusion.planning.expressions import COSTLY, Access, Dispatch, Op, weight
 from lanewise.fusion.planning.indices import Axis, Lookup, size_of
-from lanewise.fusion.strategies.schedule import TINY_JOB, Schedule, covering, largest, numbers
+from lanewise.fusion.strategies.schedule import (
+    SMALL_JOB,
+    TINY_JOB,
+    Schedule,
+    alignment_of,
+    covering,
+    largest,
+    numbers,
+)
+from lanewise.language.scalars import cdiv
 from lanewise.targets import Target
 
 _ELEMENTS, _ROW, _SQUARE, _MOST_AXES = 1024, 256, 64, 3
+_VECTOR_BYTES, _WARP_BYTES, _BLOCK_BYTES = 16, 512, 4096
+_SHORT_ROW, _MOST_REPEATS = 128, 8
 
 
-def _is_narrow_and_unaligned(access: Access) -> bool:
-    """Each element then takes an instruction, and each row the arithmetic of an address."""
-    size = access.buffer.node.dtype.itemsize
-    steps = (step for step in access.address.terms.values() if step != size)
-    return size < 4 and math.gcd(access.buffer.alignment, access.address.start, *steps) < 4
+def _itemsize(access: Access) -> int:
+    return access.buffer.node.dtype.itemsize
 
 
 def _sizes(axes: list[Axis], elements: int, most: int) -> dict[Axis, int]:
@@ -34,6 +42,42 @@ def _sizes(axes: list[Axis], elements: int, most: int) -> dict[Axis, int]:
     return sizes
 
 
+def _waste(size: int, width: int) -> float:
+    return float(cdiv(size, width) * width / size)
+
+
+def _flat_axes(dispatch: Dispatch, axes: list[Axis]) -> list[Axis]:
+    """The first of `axes`, if it is better to go through them as the result's memory does.
+
+    Whatever lies as the result does then moves in whole vectors, and the rest is gathered.
+    """
+    stored, row = dispatch.stores[0].access, axes[0].size
+    count = next((k for k in range(len(axes)) if not stored.is_dense_along(axes[: k + 1])), None)
+    flat, whole = axes[:count], [a for a in dispatch.accesses if a.address.axes >= set(axes)]
+    costly = (e for e in dispatch.of(Op.MAP) if weight(e.detail.body) >= COSTLY)
+    # What is worked out once for a row or a column would be, instead, for each element.
+    repeated = any(0 < len(o.axes & set(flat)) < len(flat) for e in costly for o in e.operands)
+    if len(flat) < 2 or len(dispatch.stores) > 1 or repeated:
+        return []
+    is_aligned = row * _itemsize(stored) % _VECTOR_BYTES == 0
+    if row < _SHORT_ROW and _waste(row, covering(row)) > (1.5 if is_aligned else 1.1):
+        return flat
+    return flat if not is_aligned and all(each.is_dense_along(flat) for each in whole) else []
+
+
+def _copying_rows(dispatch: Dispatch, axes: list[Axis], on_gpu: bool) -> Schedule:
+    """A tile lies in one row of a table, so that it is a run. A block takes several short ones."""
+    size = max(map(_itemsize, (each.access for each in dispatch.stores)))
+    most = _BLOCK_BYTES // size if on_gpu else _ELEMENTS
+    sizes = _sizes(axes, covering(size_of(axes), most=most), _ROW)
+    tile, own = tuple(sizes.values())[::-1], numbers(dispatch, *([axis] for axis in sizes))[::-1]
+    if not on_gpu:
+        return Schedule(tile, own)
+    in_a_tile, is_small = math.prod(tile) * size, size_of(dispatch.rows) <= 8 * SMALL_JOB
+    repeats = 1 if is_small or dispatch.heavy else min(_BLOCK_BYTES // in_a_tile, _MOST_REPEATS)
+    return Schedule(tile, own, repeats=repeats, warps=min(cdiv(in_a_tile, _WARP_BYTES), 4))
+
+
 def schedule(dispatch: Dispatch, target: Target) -> Schedule:
     stored, on_gpu = dispatch.stores[0].access, target.register_bytes > 0
     axes = sorted(dispatch.rows, key=lambda axis: stored.stride(axis) or math.inf)
@@ -41,22 +85,27 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule:
         return Schedule((1,), ((),))
     terms = (term for each in dispatch.accesses for term in each.address.terms)
     looked_up = {axis for term in terms if isinstance(term, Lookup) for axis in term.axes}
-    elements, most, warps = _ELEMENTS, _ROW, 4
-    if looked_up and axes[0] not in looked_up and axes[0].size >= (_ROW if on_gpu else _SQUARE):
-        axes = [axis for axis in axes if axis not in looked_up]  # Each block then copies a run.
-        elements = covering(axes[0].size, most=_ELEMENTS)
-        warps = elements // _ROW
-    elif on_gpu and len(axes) > 1 and any(map(_is_narrow_and_unaligned, dispatch.loads)):
-        elements *= 2
-    elif on_gpu and all(each.buffer.node.dtype.itemsize == 1 for each in dispatch.accesses):
+    if looked_up and axes[0] not in looked_up and axes[0].size >= _SQUARE:
+        return _copying_rows(dispatch, [axis for axis in axes if axis not in looked_up], on_gpu)
+    elements, most, warps, flat = _ELEMENTS, _ROW, 4, _flat_axes(dispatch, axes) * on_gpu
+    narrow = [each for each in dispatch.accesses if _itemsize(each) < 4]
+    if on_gpu and len(axes) > 1 and any(alignment_of(each) < 4 for each in narrow):
+        elements *= 2  # Each takes an instruction, and each row the arithmetic of an address.
+    elif on_gpu and all(_itemsize(each) == 1 for each in dispatch.accesses):
         elements *= 2  # A thread can then move 16 bytes at once.
+    while on_gpu and most > _SQUARE and axes[0].size > most and _waste(axes[0].size, most) > 1.2:
+        most //= 2
     whole = (each for each in largest(dispatch.loads) if each.address.axes >= set(axes))
     if turned := next((axis for each in whole if (axis := each.dense_axis()) in axes[1:]), None):
         axes.insert(1, axes.pop(axes.index(turned)))
         widest = max(each.dtype.itemsize for each in dispatch.expressions)
-        elements, most, warps = _SQUARE**2 // (2 if widest > 8 else 1), _SQUARE, 8
-    if on_gpu and len(axes) > 1 and size_of(dispatch.rows) <= TINY_JOB:
-        elements, warps = _ROW, 8
+        elements, most, warps, flat = _SQUARE**2 // (2 if widest > 8 else 1), _SQUARE, 8, []
+    # A plain line of elements has the same kernel at any length.
+    if on_gpu and (len(axes) > 1 or looked_up) and size_of(dispatch.rows) <= SMALL_JOB:
+        is_tiny = size_of(dispatch.rows) <= TINY_JOB
+        elements, warps = (_ROW, 8) if is_tiny else (elements // (4 if turned else 2), 4)
+    if flat:
+        return Schedule((elements,), numbers(dispatch, flat[::-1]), warps=warps)
     sizes = _sizes(axes, elements, most)
     tile, own = tuple(sizes.values())[::-1], numbers(dispatch, *([axis] for axis in sizes))[::-1]
     return Schedule(tile, own, warps=warps if on_gpu else None)

@@ -11,6 +11,7 @@ from lanewise.fusion.planning.indices import Axis, Index, combined, live, size_o
 
 # With no more elements, the time is that of one thread's work, so each thread should have little.
 TINY_JOB = 1 << 13
+SMALL_JOB = 1 << 17  # With no more, a second kernel costs more than idle processors.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Schedule:
     cluster: int = 1  # The blocks that hold one row between them.
     realigned: bool = False  # Whether a tile starts before its row, at a multiple of 16 bytes.
     parts: int = 1  # The blocks that share one sum or scan. Any number above 1 has the same code.
+    repeats: int = 1  # The tiles that a block takes along the last axis that is not named.
     precision: str = "full"  # "split" is float32 as three products on tensor cores.
     warps: int | None = None  # These two are options of `tile.kernel`.
     occupancy: int | None = None
@@ -63,6 +65,13 @@ def largest(accesses: Iterable[Access]) -> list[Access]:
     return sorted(
         accesses, key=lambda each: -size_of(each.address.axes) * each.buffer.node.dtype.itemsize
     )
+
+
+def alignment_of(access: Access) -> int:
+    """What the address of each row is a multiple of."""
+    size = access.buffer.node.dtype.itemsize
+    steps = (step for step in access.address.terms.values() if step != size)
+    return math.gcd(access.buffer.alignment, access.address.start, *steps)
 
 
 def phase(access: Access, column: Axis, run: int) -> Index | None:

@@ -13,8 +13,10 @@ from lanewise.fusion.planning.expressions import Access, Dispatch, Op
 from lanewise.fusion.planning.indices import Axis, size_of
 from lanewise.fusion.strategies import attention
 from lanewise.fusion.strategies.schedule import (
+    SMALL_JOB,
     TINY_JOB,
     Schedule,
+    alignment_of,
     covering,
     innermost,
     numbers,
@@ -36,7 +38,8 @@ _SUMS_OF_A_CPU = 64  # The words that its registers carry along a short row.
 _BYTES_UNDER_WAY = 32768  # What a processor must be loading to get its share of the bandwidth.
 _TRIPS_TO_JOIN = 8  # Clearing a counter, and a last block's pass over the parts, take as long.
 _LEAST_REALIGNED = 1024  # From there on, a tile has one row.
-_SMALL_JOB = 1 << 17  # With no more elements, a second kernel costs more than idle processors.
+_IN_A_THREAD = 32  # Rows up to this length need no other thread.
+_SECTORS_OF_A_BLOCK = 4096  # One processor reads so many in the time of a second pass.
 
 
 def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
@@ -47,11 +50,17 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
     if not dispatch.heavy:
         return "there is no reduction or scan"
     access, columns = run_along(dispatch)[0], dispatch.columns
+    row = _dense_row(dispatch, access, target)
+    is_short = size_of(columns) <= _IN_A_THREAD // _words(dispatch) and _points(dispatch) > TINY_JOB
+    if target.register_bytes and is_short and (row or len(columns) > 1):
+        return _in_threads(dispatch, access)
     if not dispatch.of(Op.SCAN):
-        columns = innermost(columns, access, _LEAST_RUN)
+        # With few rows, only more of the columns can fill a tile.
+        least = _LARGE_TILE // 8 // size_of(dispatch.rows) if target.register_bytes else 0
+        columns = innermost(columns, access, max(least, _LEAST_RUN))
     elif columns[-1].size >= _LEAST_RUN:
         columns = columns[-1:]
-    if row := _dense_row(dispatch, access, target):
+    if row:
         return _across_rows(dispatch, target, row, columns)
     return _along_rows(dispatch, target, sorted(dispatch.rows, key=lambda a: a.size)[-1:], columns)
 
@@ -63,7 +72,7 @@ def _points(dispatch: Dispatch) -> int:
 def _dense_row(dispatch: Dispatch, largest: Access, target: Target) -> Axis | None:
     """The axis of rows along which an array is dense. One row would use little of each sector."""
     accesses, points = [largest], _points(dispatch)
-    if target.register_bytes and points > _SMALL_JOB:
+    if target.register_bytes and points > SMALL_JOB:
         accesses += (each for each in dispatch.accesses if size_of(each.address.axes) == points)
     return next((axis for each in accesses if (axis := each.dense_axis()) in dispatch.rows), None)
 
@@ -78,6 +87,10 @@ def _words(dispatch: Dispatch) -> int:
     return max(1, *(each.itemsize // 4 for each in sizes))
 
 
+def _is_aligned(access: Access) -> bool:
+    return alignment_of(access) % 16 == 0
+
+
 def _slack(dispatch: Dispatch) -> int:
     """How far before a row its tile may start, if the rows are long and start anywhere."""
     (access, run), (column, *others) = run_along(dispatch), dispatch.columns
@@ -87,6 +100,19 @@ def _slack(dispatch: Dispatch) -> int:
         return 0
     own, size = phase(access, column, run), access.buffer.node.dtype.itemsize
     return run - 1 if own and math.gcd(run, own.start, *own.terms.values()) * size < 8 else 0
+
+
+def _in_threads(dispatch: Dispatch, access: Access) -> Schedule:
+    """Each thread has whole rows, such as the windows of a pooling."""
+    length, rows = size_of(dispatch.columns), innermost(dispatch.rows, access, _LARGE_TILE // 8)
+    if len(rows) > 1 and 8 * rows[-1].size >= 7 * covering(rows[-1].size, _LARGE_TILE // 32):
+        rows = rows[-1:]
+    widest = max(each.buffer.node.dtype.itemsize for each in dispatch.accesses)
+    count = min(_IN_A_THREAD // _words(dispatch) // length, 32 // widest, run_along(dispatch)[1])
+    count = min(count, size_of(dispatch.rows) // SMALL_JOB, size_of(rows) // 128)
+    height = 128 << max(count, 1).bit_length() - 1
+    axes = numbers(dispatch, dispatch.columns, rows)
+    return Schedule((length, height), axes, resident=True, warps=4)
 
 
 def _along_rows(
@@ -108,6 +134,11 @@ def _along_rows(
         held = replace(tiled(width_for(length)), resident=True)
         if on_gpu and held.tile[0] > 1 and _points(dispatch) <= TINY_JOB:
             return replace(held, tile=(max(held.tile[0] // 8, 1), held.tile[1]), warps=4)
+        if on_gpu and held.tile[0] > 1 and _points(dispatch) <= 2 * SMALL_JOB:
+            return replace(held, tile=(held.tile[0] // 2, held.tile[1]), warps=4)
+        if on_gpu and held.tile[0] > 1 and held.tile[1] % 3 == 0 and not is_scan:
+            # Each thread then has three whole runs.
+            return replace(held, tile=(2 * held.tile[0], held.tile[1]), warps=4)
         is_large = on_gpu and not is_scan and held.tile[1] * words >= _LARGE_TILE
         return replace(held, warps=8) if is_large else held
     if fits and dispatch.is_chain and not is_scan:
@@ -122,7 +153,18 @@ def _along_rows(
     ):
         # Each part waits for others, so as much as can be must be on the chip meanwhile.
         room = _HELD // (2 if target.shared_bytes >= 4 * _HELD else 4)  # It may pass through there.
+        room //= 1 if all(map(_is_aligned, dispatch.accesses)) else 2
         plain = replace(tiled(covering(length, most=room // words)), warps=8, occupancy=2)
+    elif on_gpu and not is_scan and plain.tile[0] == 1:
+        # Larger blocks fill the chip as well as more of them, and have no parts to join.
+        rows_in_all, wider = size_of(dispatch.rows), 1
+        is_worth_it = 2 * rows_in_all >= target.processors or _points(dispatch) <= 32 * SMALL_JOB
+        most = min(8, length // plain.tile[1]) if is_worth_it and rows_in_all > 1 else 1
+        while 2 * wider <= most and wider * rows_in_all < _blocks_to_fill(dispatch, target, plain):
+            wider *= 2
+        plain = (
+            replace(plain, tile=(1, wider * plain.tile[1]), warps=4 * wider) if wider > 1 else plain
+        )
     return _in_trips(dispatch, target, plain, 1)
 
 
@@ -155,6 +197,8 @@ def _across_rows(
     is_serial = bool(dispatch.is_chain or dispatch.of(Op.SCAN))
     length, least = width_for(size_of(columns)), covering(row.size, most=32)
     room = _HELD // 2 // words if dispatch.is_chain else elements
+    if on_gpu and (narrow := _in_narrow_blocks(dispatch, target, row, columns)):
+        return narrow
     if columns == dispatch.columns and length * least <= room:
         height = covering(row.size, least, max(elements // 2 // covering(length), least))
         if on_gpu and _points(dispatch) <= TINY_JOB:
@@ -172,13 +216,36 @@ def _across_rows(
         height //= 2
 
 
+def _in_narrow_blocks(
+    dispatch: Dispatch, target: Target, row: Axis, columns: list[Axis]
+) -> Schedule | None:
+    """Many blocks, each of a few whole rows, if the job is small enough to waste some sectors."""
+    length, words = size_of(dispatch.columns), _words(dispatch)
+    in_a_sector = 32 // run_along(dispatch)[0].stride(row) or 1
+    height = covering(cdiv(size_of(dispatch.rows), target.processors), most=covering(row.size))
+    if height > 2 * in_a_sector or not 128 < length <= _SECTORS_OF_A_BLOCK * (
+        1 + dispatch.is_chain
+    ):
+        return None
+    is_held = columns == dispatch.columns and covering(length) * height * words <= _HELD // 2
+    width = (
+        width_for(length)
+        if is_held
+        else min(covering(size_of(columns)), _HELD // 2 // words // height)
+    )
+    warps = covering(width * height * words // 256, 4, _WARPS_IN_A_PROCESSOR)
+    return Schedule(
+        (width, height), numbers(dispatch, columns, [row]), resident=is_held, warps=warps
+    )
+
+
 def _blocks_to_fill(dispatch: Dispatch, target: Target, plain: Schedule) -> int:
     """Memory is kept busy by the bytes that are under way, so narrow elements take more blocks."""
     each = _BLOCKS_FOR_A_PROCESSOR
     if target.register_bytes and not dispatch.of(Op.SCAN):
         in_a_trip = math.prod(plain.tile) * dispatch.bytes() / _points(dispatch)
         most = 2 * _WARPS_IN_A_PROCESSOR // (plain.warps or 4)
-        each = min(max(round(_BYTES_UNDER_WAY / in_a_trip), each), most)
+        each = min(max(round(_BYTES_UNDER_WAY / in_a_trip), most // 4), most)
     return each * target.processors
 
 
@@ -189,7 +256,7 @@ def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -
     wanted = (_blocks_to_fill(dispatch, target, plain) + count // 3) // count
     scans = dispatch.of(Op.SCAN)
     if dispatch.is_chain or (scans and dispatch.of(Op.REDUCE)):
-        if _points(dispatch) <= _SMALL_JOB or 2 * count >= target.processors:
+        if _points(dispatch) <= SMALL_JOB or 2 * count >= target.processors:
             return plain
         return "the chip cannot hold a row, and there are too few rows to fill it"
     if scans:

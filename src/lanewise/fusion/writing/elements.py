@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,10 @@ class Elements:
         if load and load.op is Op.LOAD and load.dtype.kind in "fiu" and load.dtype not in FLOAT8:
             self._fills.setdefault(load, fill)
 
+    def _fill_of(self, load: Expression) -> float:
+        own: float | None = load.detail.fill
+        return self._fills.get(load, 0) if own is None else own
+
     def outside(self, expression: Expression, axes: Sequence[Axis]) -> float | None:
         """Its value wherever a tile passes the end of these axes, if that is known."""
         known: dict[Expression, float | None] = {}
@@ -70,7 +74,7 @@ class Elements:
             values, known[each] = [known.get(operand) for operand in each.operands], None
             body = each.detail.body if each.op is Op.MAP else None
             if each.op is Op.LOAD and any(axis in each.detail.address.terms for axis in axes):
-                known[each] = self._fills.get(each, 0)
+                known[each] = self._fill_of(each)
             elif body in _KEEP_ZERO and set(values) == {0}:
                 known[each] = 0
             elif body and (uncast(each) is not each or maximum_taken_from(each)):
@@ -100,10 +104,11 @@ class Elements:
         assert found is not None
         return found
 
-    def store(self, stores: Sequence[Store], space: Space) -> None:
-        for needed in (needed for each in stores for needed in each.needs):
-            self.value(needed, space)  # One store may overwrite what another is made from.
-        for each in stores:
+    def store(self, stores: Sequence[Store], *spaces: Space) -> None:
+        for each, space in product(stores, spaces):
+            for needed in each.needs:
+                self.value(needed, space)  # One store may overwrite what another is made from.
+        for each, space in product(stores, spaces):
             with self.source.at(each.value.node.location):
                 self.memory.store(each, space)
 
@@ -122,7 +127,7 @@ class Elements:
         if expression.op in HEAVY:
             return self.heavy[expression.op](expression, space)
         if expression.op is Op.LOAD:
-            return self.memory.load(expression.detail, space, self._fills.get(expression, 0))
+            return self.memory.load(expression.detail, space, self._fill_of(expression))
         if expression.op is Op.POSITION:
             return self.source.converted(
                 self.positions.position(expression.detail, space), expression.dtype

@@ -32,8 +32,8 @@ class Written(NamedTuple):
 
 def _place_block(
     source: Source, dispatch: Dispatch, schedule: Schedule, target: Target
-) -> tuple[Space, Share | None, tuple[int, ...]]:
-    """Where the block stands, its share of a sum if others have one too, and the grid."""
+) -> tuple[list[Space], Share | None, tuple[int, ...]]:
+    """Where the block's tiles stand, its share of a sum if others have one too, and the grid."""
     order, stored = numbered(dispatch), dispatch.stores[0].access
     sides = [
         Side(tuple(order[k] for k in own), "0", n)
@@ -48,6 +48,7 @@ def _place_block(
     others = sorted(others, key=stored.stride)[::-1]
     # What the grid counts, the slowest first.
     counts: dict[Any, int] = {axis: axis.size for axis in others}
+    counts |= {axis: cdiv(axis.size, schedule.repeats) for axis in others[-1:]}
     counts |= {
         side: cdiv(size_of(side.axes), side.size) for side in spread[:: -1 if schedule.depth else 1]
     }
@@ -81,14 +82,22 @@ def _place_block(
         for key in (key for key in counts if key != "part"):
             group = source.variable(f"{group} * {names[key]} + {places[key]}")
         share = Share(group, places["part"], names["part"], groups, parts)
-    return Space(tuple(sides), tuple((axis, places[axis]) for axis in others)), share, tuple(sizes)
+    spaces = [Space(tuple(sides), tuple((axis, places[axis]) for axis in others))]
+    if schedule.repeats > 1:
+        # Past the end, the last tile is worked out again, and stores the same.
+        axis, count = others[-1], schedule.repeats
+        own = (
+            f"min({places[axis]} * {count} + {k}, {source.size([axis])} - 1)" for k in range(count)
+        )
+        spaces = [spaces[0].with_fixed({axis: source.variable(each)}) for each in own]
+    return spaces, share, tuple(sizes)
 
 
 def _write_body(
     source: Source, dispatch: Dispatch, schedule: Schedule, target: Target
 ) -> tuple[int, ...]:
     """This gives the grid."""
-    space, share, grid = _place_block(source, dispatch, schedule, target)
+    (space, *repeats), share, grid = _place_block(source, dispatch, schedule, target)
     elements, attends = Elements(source, bool(target.register_bytes)), dispatch.of(Op.ATTEND)
     if schedule.realigned:
         access, run = run_along(dispatch)
@@ -105,7 +114,7 @@ def _write_body(
         elements.remember(attends[0], space, value)
     if attends or not dispatch.columns:
         products.share = share
-        elements.store(dispatch.stores, space)
+        elements.store(dispatch.stores, space, *repeats)
     else:
         along = next(filter(lambda k: k is not None, map(space.side_of, dispatch.columns)), None)
         if schedule.depth and not schedule.resident:

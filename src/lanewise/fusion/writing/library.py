@@ -78,6 +78,14 @@ def checked(index: Any, wanted: Any, axis: int, shape: Any, location: Any) -> An
     return cast(tile.map(_if_wanted, wanted, check, index), "int64")
 
 
+def divided(positions: Any, divisor: int, inverse: int, shift: int) -> Any:
+    """For positions below 2**31. `inverse` is 2**(32 + shift) / divisor, rounded up."""
+    whole = cast(positions, "uint32")
+    product = cast(whole, "uint64") * np.uint64(cast(inverse, "uint32"))
+    quotient = cast(product >> 32, "uint32") >> cast(shift % 32, "uint32")
+    return cast(quotient, "int32"), cast(whole - quotient * cast(divisor, "uint32"), "int32")
+
+
 def _scale_for(divisor: Any) -> Any:
     size = abs(divisor)
     return np.float32(select(size > 2.0**96, 2.0**-32, select(size < 2.0**-96, 2.0**32, 1.0)))

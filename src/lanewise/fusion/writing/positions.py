@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from lanewise.frontend import dtypes
 from lanewise.fusion.planning.expressions import Expression, Guard
-from lanewise.fusion.planning.indices import Axis, Division, Index, Lookup, Term
+from lanewise.fusion.planning.indices import Axis, Division, Index, Lookup, Term, size_of
 from lanewise.fusion.writing.source import Source, Space, Value
 
 Writer = Callable[[Expression, Space], Value]
+_MODEST = 1 << 30  # Positions below it fit in 32 bits, even where a tile passes their end.
 
 
 def broadcast(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
@@ -33,16 +34,34 @@ class Positions:
         if isinstance(term, Lookup):
             return self._value(term.value, space).text
         if isinstance(term, Division):
-            whole = self.position(term.index, space).text
-            divisor = source.count(frozenset({term, term.twin}), term.divisor)
-            return source.variable(f"{whole} {'//' if term.is_quotient else '%'} {divisor}")
+            whole, key = self.position(term.index, space), frozenset({term, term.twin})
+            return self._divided(whole, term.index.bounds(), key, term.divisor)[
+                not term.is_quotient
+            ]
         assert isinstance(term, Axis)
         if (position := space.side_of(term)) is None:
             return dict(space.fixed)[term]
         axes = space.sides[position].axes
         along = source.variable(f"{self.steps(space, position)} + {space.sides[position].first}")
-        digits = source.digits(along, [source.size([each]) for each in axes])
-        return digits[axes.index(term)]
+        for inner in reversed(axes[max(axes.index(term), 1) :]):
+            whole, key = Value(along, space.shape, None), ("size", inner)
+            along, digit = self._divided(whole, (0, size_of(axes)), key, inner.size)
+        return along if term is axes[0] else digit
+
+    def _divided(
+        self, whole: Value, bounds: tuple[int, int], key: Hashable, divisor: int
+    ) -> tuple[str, str]:
+        """The quotient and the remainder. For a tile, it pays to multiply by the inverse."""
+        source = self._source
+        count = source.count(key, divisor)
+        if not (whole.shape and 0 <= bounds[0] and 1 < divisor and max(divisor, *bounds) < _MODEST):
+            quotient, remainder = source.digits(whole.text, ["", count])
+            return quotient, remainder
+        shift = (divisor - 1).bit_length() - 1
+        factor = source.integer((key, "inverse"), -(-(1 << 32 + shift) // divisor))
+        given = whole.text, count, factor, source.integer((key, "shift"), shift)
+        both = source.variable(f"library.divided({', '.join(given)})")
+        return f"{both}[0]", f"{both}[1]"
 
     def shape(self, terms: Iterable[Term], space: Space) -> tuple[int, ...]:
         shapes = []
@@ -56,17 +75,19 @@ class Positions:
         return broadcast(shapes)
 
     def position(self, index: Index, space: Space) -> Value:
-        source, parts = self._source, []
+        source, parts, shape = self._source, [], self.shape(index.terms, space)
+        kind = dtypes.INT32 if max(map(abs, index.bounds())) < _MODEST else dtypes.INT64
+
+        def typed(text: str) -> str:
+            return f"cast({text}, '{kind}')" if shape else text
+
         # What is the same in the whole tile is added up first.
         for term, factor in sorted(index.terms.items(), key=lambda p: self.shape(p[:1], space)):
-            text = self.term(term, space)
-            parts.append(
-                text if factor == 1 else f"{text} * {source.integer((index, term), factor)}"
-            )
-        start = [source.integer(index, index.start)] if index.start else []
+            times = f" * {typed(source.integer((index, term), factor))}" if factor != 1 else ""
+            parts.append(typed(self.term(term, space)) + times)
+        start = [typed(source.integer(index, index.start))] if index.start else []
         text = source.variable(" + ".join([*start, *parts]) or "0")
-        shape = self.shape(index.terms, space)
-        return Value(text, shape, dtypes.INT64 if shape else None)
+        return Value(text, shape, kind if shape else None)
 
     def after_shift(self, space: Space, position: int) -> str:
         """Whether each element has reached its row. The compiler sees that nearly all have."""
@@ -85,7 +106,9 @@ class Positions:
                 tests += [self.after_shift(space, position)] if side.shift else []
                 shapes.append(space.shape_along(set(side.axes)))
         for index, size in guards:
-            at = self.position(index, space)
-            tests.append(f"({at.text} >= 0) & ({at.text} < {source.integer((index, size), size)})")
+            at, end = self.position(index, space), source.integer((index, size), size)
+            # A negative position then counts as a large one.
+            kind = "uint32" if at.dtype is dtypes.INT32 and size < _MODEST else "uint64"
+            tests.append(f"(cast({at.text}, '{kind}') < cast({end}, '{kind}'))")
             shapes.append(at.shape)
         return Value(source.variable(" & ".join(tests) or "True"), broadcast(shapes), dtypes.BOOL)

@@ -22,7 +22,7 @@ from lanewise.targets.records import unknown_name
 _BEYOND_THE_CORE = """
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional
-    native_batch_norm native_batch_norm_backward batch_norm_backward native_group_norm
+    native_batch_norm native_batch_norm_backward batch_norm_backward
     _adaptive_avg_pool2d _log_softmax leaky_relu hardtanh elu linalg_vector_norm addmv
 """
 # Their decompositions end in scatters, which we lack, or draw other random numbers than eager mode.

@@ -65,16 +65,28 @@ def _softmax(call: Call, x: Any, axis: int, half_to_float: bool = False) -> Any:
     return powers / powers.sum(axis, keepdims=True)
 
 
-@operation("native_layer_norm")
-def _layer_norm(call: Call, x: Any, shape: Any, weight: Any, bias: Any, epsilon: float) -> Any:
-    axes, wide = tuple(range(-len(shape), 0)), _wide(x)
-    mean = wide.mean(axes, keepdims=True)
+def _normalised(x: Any, axes: tuple[int, ...], weight: Any, bias: Any, epsilon: float) -> Any:
+    """With the mean and the inverse of the deviation."""
+    mean = (wide := _wide(x)).mean(axes, keepdims=True)
     apart = wide - mean
     inverse = 1 / np.sqrt((apart * apart).mean(axes, keepdims=True) + epsilon)
     result = apart * inverse if weight is None else apart * inverse * weight
-    result = typed(result if bias is None else result + bias, call.dtype)
+    return result if bias is None else result + bias, mean, inverse
+
+
+@operation("native_layer_norm")
+def _layer_norm(call: Call, x: Any, shape: Any, weight: Any, bias: Any, epsilon: float) -> Any:
+    result, *statistics = _normalised(x, tuple(range(-len(shape), 0)), weight, bias, epsilon)
     # Its users are products and a residual. Each would otherwise work it out again.
-    return stored(result), mean, inverse
+    return stored(typed(result, call.dtype)), *statistics
+
+
+@operation("native_group_norm", accepts=lambda _, x, *rest: x.numel())
+def _group_norm(call: Call, x: Any, weight: Any, bias: Any, *sizes: Any) -> Any:
+    count, _, pixels, groups, epsilon = sizes
+    both = (None if each is None else each.reshape(groups, -1, 1) for each in (weight, bias))
+    result, *statistics = _normalised(x.reshape(count, groups, -1, pixels), (2, 3), *both, epsilon)
+    return result.reshape(x.shape), *(each.reshape(count, groups) for each in statistics)
 
 
 def _is_forward_convolution(_: Call, x: Any, *rest: Any) -> bool:
