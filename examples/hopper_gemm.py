@@ -68,11 +68,11 @@ def consume(ring, buffers, group, a, c):
             total = nvgpu.wgmma(a_tile.reshape(2, 64, K)[group], b_tile.T, total)
             nvgpu.wgmma_wait(pending=1)  # The product before this one has read its tiles.
             if depth > 0:
-                ring.release(step - 1)
+                ring.release(step - 1, only_wgmma=True)
             step += 1
         result = nvgpu.wgmma_wait(total)
         if steps > 0:
-            ring.release(step - 1)
+            ring.release(step - 1, only_wgmma=True)
         store(c, row + 64 * group, column, result, buffers, group)
     nvgpu.tma_wait()
 

@@ -95,6 +95,7 @@ def test_a_finaliser_can_still_launch():
 @pytest.mark.parametrize("make", [threads, tiles, fused, numba_style])
 def test_a_gpu_unloads_once_it_has_been_waited_for(fake, make):
     x = DeviceArray(np.zeros(4, np.float32))
+    collect()
     launch = settled(make(next(_numbers)), x)
     collect()
     lw.synchronize()
@@ -144,6 +145,7 @@ def test_what_a_graph_has_captured_stays(fake, is_repeated):
 def test_on_a_real_gpu(torch_gpu, gpu_place):
     torch, loaded = torch_gpu, places.device(gpu_place)._modules._loaded
     x, (first, second) = torch.zeros(4, device="cuda"), (next(_numbers) for _ in range(2))
+    collect()  # An earlier test's fused kernel would be shared, and the collector would not see it.
     before, launch = set(loaded), settled(threads(first), x)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         launch(x)
@@ -152,6 +154,6 @@ def test_on_a_real_gpu(torch_gpu, gpu_place):
         settled(make(second), x)
     collect()
     lw.synchronize()
-    assert len(set(loaded) - before) == 1
+    assert [bool(loaded[code][1]) for code in set(loaded) - before] == [True]  # It is pinned.
     graph.replay()
     assert x.tolist() == [first * (REPEATS + 1) + 4 * REPEATS * second] * 4

@@ -116,15 +116,14 @@ class _Torch(Framework):
     def _likeness(self, given: Input) -> str:
         torch, name = sys.modules["torch"], self.script.name
         item, variable = given.item, given.variable
+        conjugated = f" and not {variable}.is_conj()" if item.is_complex() else ""
         return (
             f"{variable}.shape == {tuple(item.shape)} and {variable}.stride() == {item.stride()} "
             f"and {variable}.dtype is {name(item.dtype)} and {variable}.get_device() == "
             f"{item.get_device()} and not {variable}.is_neg() "
             f"and not ({variable}.requires_grad and {name(torch.is_grad_enabled)}()) "
             f"and ({name(torch.autograd.forward_ad)}._current_level < 0 "
-            f"or not {name(gradients.is_followed)}({variable}))"
-            + f" and not {variable}.is_conj()"
-            * item.is_complex()
+            f"or not {name(gradients.is_followed)}({variable})){conjugated}"
         )
 
     def check(self, given: Input) -> str:

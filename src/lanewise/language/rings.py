@@ -158,11 +158,16 @@ class Ring:
         slot_barrier() if self.full is None else self.full[self._slot(step)].wait(self._lap(step))
         return self._tiles(step)
 
-    def release(self, step: Any) -> None:
-        """Hand the slot back. Whole warps call it, once they have finished reading."""
+    def release(self, step: Any, only_wgmma: bool = False) -> None:
+        """Hand the slot back. Whole warps call it, once they have finished reading.
+
+        `only_wgmma` spares a fence, if nothing but finished wgmma has read the slot.
+        """
         if self.empty is None:
             slot_barrier()
             return
+        if self.alone and not only_wgmma and has("fence_proxy_async"):
+            proxy_fence()  # An arrival can overtake loads, and TMA would overwrite what they read.
         sync_warp()
         if lane_id() < self.blocks:
             self.empty[self._slot(step)].arrive(rank=lane_id() if self.blocks > 1 else None)

@@ -74,12 +74,14 @@ class Coalescer:
             own = SECTOR_BYTES // array.dtype.itemsize
             if op.kind is tile.STORE and longest_run(array) * array.dtype.itemsize < VECTOR_BYTES:
                 own = longest_run(array)  # No cache joins the pieces of a sector that is stored.
+            elif dense_axis(array) is None:
+                own = max(4 // array.dtype.itemsize, 1)  # Its lanes are far apart as it is.
             self._longest[shape] = min(self._longest.get(shape, own), own)
         self._along: dict[tuple[Shape, Any], set[int]] = {}  # By their numbers among long axes.
         for op in (op for op in flow.tile_ops if op.kind in (tile.SCAN, tile.REDUCE)):
             axes = op.attributes["axes"] if op.kind is tile.REDUCE else [op.attributes["axis"]]
-            own = (k for k, axis in enumerate(_long_axes(shape_of(op))) if axis in axes)
-            self._along.setdefault((_without_ones(shape_of(op)), op.kind), set()).update(own)
+            numbers = (k for k, axis in enumerate(_long_axes(shape_of(op))) if axis in axes)
+            self._along.setdefault((_without_ones(shape_of(op)), op.kind), set()).update(numbers)
 
     def _axes(self, shape: Shape, *kinds: Any) -> list[int]:
         """Those along which ops of these kinds go through a tile of this shape."""

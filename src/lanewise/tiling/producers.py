@@ -18,6 +18,7 @@ from lanewise.tiling.plan import Plan
 from lanewise.tiling.rewriting import BlockRewriter
 from lanewise.tiling.team import Team, Variables, array_at, either
 from lanewise.tiling.transfers import Mover
+from lanewise.tiling.units import source_of
 
 _UNKNOWN = LATE | THREAD
 
@@ -25,8 +26,10 @@ _UNKNOWN = LATE | THREAD
 class Cursor:
     """A group of loads, its ring, and how many of the ring's steps this thread has begun."""
 
-    def __init__(self, plan: staging.Group, ring: rings.Ring, count: Variables) -> None:
-        self.plan, self.ring, self._count = plan, ring, count
+    def __init__(
+        self, plan: staging.Group, ring: rings.Ring, count: Variables, only_wgmma: bool
+    ) -> None:
+        self.plan, self.ring, self._count, self._only_wgmma = plan, ring, count, only_wgmma
 
     def upcoming(self) -> Any:
         return strong(*self._count.get())
@@ -41,7 +44,8 @@ class Cursor:
         return indexing.subscript(array, number, trusted=True)
 
     def release(self, step: Any = None) -> None:
-        current().call(rings.Ring.release, self.ring, self.step if step is None else step)
+        step = self.step if step is None else step
+        current().call(rings.Ring.release, self.ring, step, self._only_wgmma)
 
 
 def _slots(plan: Plan) -> Iterator[list[Array]]:
@@ -58,6 +62,17 @@ def _slots(plan: Plan) -> Iterator[list[Array]]:
             yield [array_at(memory, start, (1, *each.sizes), each.dtype) for each, start in pairs]
 
 
+def _only_wgmma_reads(group: staging.Group, plan: Plan) -> bool:
+    return all(
+        use in plan.products
+        and plan.products[use].unit == "warpgroup"
+        and all(source_of(addend)[0] is not load.result for addend in use.operands[2:])
+        and any(o.source is load.result and not o.layout for o in plan.products[use].operands)
+        for load in group.loads
+        for use in staging.uses_of(load.result, plan.flow)
+    )
+
+
 def make_rings(plan: Plan) -> list[Cursor]:
     tracer, schedule, cursors = current(), plan.schedule, []
     for each, arrays in zip(plan.rings, _slots(plan), strict=True):
@@ -69,7 +84,7 @@ def make_rings(plan: Plan) -> list[Cursor]:
             multicast=not plan.order.multicast.isdisjoint(each.loads),
         )
         count = Variables([types.U32])
-        cursors += [Cursor(group, ring, count) for group in each.groups]
+        cursors += [Cursor(own, ring, count, _only_wgmma_reads(own, plan)) for own in each.groups]
     return cursors
 
 

@@ -81,11 +81,11 @@ def _why_no_producers(flow: Flow, target: Target, schedule: Schedule) -> str:
     return ""
 
 
-def _uses(value: Value, flow: Flow) -> list[Op]:
+def uses_of(value: Value, flow: Flow) -> list[Op]:
     """A transpose stays in shared memory too."""
     uses = []
     for op in flow.users.get(value, ()):
-        uses += _uses(op.result, flow) if op.kind is tile.TRANSPOSE else [op]
+        uses += uses_of(op.result, flow) if op.kind is tile.TRANSPOSE else [op]
     return uses
 
 
@@ -120,7 +120,7 @@ def candidates(
         if shape is None:
             schedule.note("copy", "plain", "the tile goes straight to registers", op)
             continue
-        places = [region.ops.index(flow.within(use, region)) for use in _uses(op.result, flow)]
+        places = [region.ops.index(flow.within(use, region)) for use in uses_of(op.result, flow)]
         yield op, shape, Group([op], region.ops[min(places)], region.ops[max(places)], False)
 
 

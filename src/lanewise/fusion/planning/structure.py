@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Container, Sequence
 
-from lanewise.fusion.graph import Graph, Kind, Node
+from lanewise.fusion.graph import Graph, Kind, Node, source_of
 from lanewise.fusion.planning.expressions import COSTLY, Buffer, weight
 from lanewise.runtime.arrays import View
 from lanewise.runtime.strides import dense_strides
 
 HEAVY = (Kind.REDUCE, Kind.SCAN, Kind.DOT)
 IN_MEMORY = (Kind.INPUT, Kind.ASSIGN)
-_LONGEST_WALK = 256
+_LONGEST_WALK, _SECTOR_BYTES = 256, 32
 
 
 class Structure:
@@ -58,7 +59,12 @@ class Structure:
         alike = len({each.shape for each in parts}) == 1 and self.overwriter.keys().isdisjoint(
             parts
         )
-        return found if alike else None
+        if not (found and alike):
+            return None
+        # Each store would then fill a part of a sector, which costs more than choosing a load.
+        is_thin = math.prod(parts[0].shape[found[0] :]) * root.dtype.itemsize < _SECTOR_BYTES
+        are_loads = all(source_of(each).kind is Kind.INPUT for each in parts)
+        return None if is_thin and are_loads and len(parts) <= 4 else found
 
     def domain(self, root: Node) -> Node:
         """What is worked out for each element, when `root` is stored."""

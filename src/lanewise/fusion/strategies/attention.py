@@ -48,6 +48,8 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
         # Tall tiles are the faster by less than a short sequence would waste of them.
         if cdiv(size_of(rows), height) * height > _MOST_WASTE * cdiv(size_of(rows), 128) * 128:
             height = 128
+        if size > 2 and size_of(dispatch.rows) // width < height * target.processors // 2:
+            height = 64  # Half of the chip would be idle.
     else:
         height = 64 if head * 192 <= target.shared_bytes else 16
         step = 64 if head <= 128 else 32 if head * 160 < target.shared_bytes else 16
@@ -58,6 +60,7 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
     count = size_of(dispatch.rows) // math.prod(sizes) * math.prod(map(cdiv, sizes, tile))
     # Where queries are too few to fill the chip, several blocks share the keys.
     slots = target.processors * (2 if target.register_bytes and tile[0] < 64 else 1)
-    parts = max(min(slots // count, size_of(keys) // _LEAST_KEYS, _MOST_PARTS), 1)
+    least_keys = _LEAST_KEYS // (2 if size > 2 and target.register_bytes else 1)
+    parts = max(min(slots // count, size_of(keys) // least_keys, _MOST_PARTS), 1)
     axes, precision = numbers(dispatch, rows, columns), precision_for([attend], target)
     return Schedule(tile, axes, step, parts=parts, precision=precision)

@@ -12,6 +12,7 @@ from lanewise.fusion.planning.indices import Axis, Index, combined, live, size_o
 # With no more elements, the time is that of one thread's work, so each thread should have little.
 TINY_JOB = 1 << 13
 SMALL_JOB = 1 << 17  # With no more, a second kernel costs more than idle processors.
+MOST_WASTE = 1.2
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ def numbers(dispatch: Dispatch, *groups: Sequence[Axis]) -> tuple[tuple[int, ...
 def covering(size: int, least: int = 1, most: int = 1 << 30) -> int:
     """The first power of two that covers `size`, within these bounds."""
     return min(max(1 << (size - 1).bit_length(), least), most)
+
+
+def waste(size: int, width: int) -> float:
+    """What tiles of this width cover, as a multiple of `size`."""
+    return (size + -size % width) / size
 
 
 def width_for(size: int, least: int = 1) -> int:

@@ -29,6 +29,7 @@ from lanewise.targets import Target
 _FOR_WARPGROUPS = {
     (128, 256): 1.0,
     (128, 192): 0.96,
+    (192, 192): 0.92,
     (128, 128): 0.88,
     (128, 64): 0.6,
     (64, 64): 0.4,
@@ -102,7 +103,10 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
         return "each element of the product would be worked out more than once"
     made = [each for each in products[0].operands if _is_made(each)]
     # What is made goes on the left, in registers. Otherwise the result's dense axis goes last.
-    if len(made) == 1 and target.register_bytes and size_of(min(sides, key=size_of)) > _SKINNY:
+    # With a short sum, though, storing the result takes most of the time.
+    is_long = size_of(products[0].detail.axes) > _SHALLOW // 2
+    is_wide = size_of(min(sides, key=size_of)) > _SKINNY
+    if len(made) == 1 and target.register_bytes and is_wide and is_long:
         sides = sides[:: -1 if made[0].axes & sides[1] else 1]
     elif stored.dense_axis() in sides[0]:
         sides.reverse()
@@ -145,7 +149,7 @@ def _depth(products: Sequence[Expression], target: Target) -> int:
         return covering(max(size_of(each.detail.axes) for each in products), 16, 256)
     size = max(operand_type(each).itemsize for each in products)
     is_deep = target.has("wgmma_f16") or target.matrix_instructions
-    return max((128 if is_deep else 64) // size, 16)
+    return max((128 if is_deep else 64) // size, 32 if target.has("wgmma_f16") else 16)
 
 
 def _shapes(products: Sequence[Expression], target: Target) -> dict[tuple[int, int], float]:

@@ -13,6 +13,7 @@ from lanewise.fusion.planning.expressions import Access, Dispatch, Op
 from lanewise.fusion.planning.indices import Axis, size_of
 from lanewise.fusion.strategies import attention
 from lanewise.fusion.strategies.schedule import (
+    MOST_WASTE,
     SMALL_JOB,
     TINY_JOB,
     Schedule,
@@ -22,6 +23,7 @@ from lanewise.fusion.strategies.schedule import (
     numbers,
     phase,
     run_along,
+    waste,
     width_for,
 )
 from lanewise.language.scalars import cdiv
@@ -105,11 +107,9 @@ def _slack(dispatch: Dispatch) -> int:
 def _in_threads(dispatch: Dispatch, access: Access) -> Schedule:
     """Each thread has whole rows, such as the windows of a pooling."""
     length, rows = size_of(dispatch.columns), innermost(dispatch.rows, access, _LARGE_TILE // 8)
-    if len(rows) > 1 and 8 * rows[-1].size >= 7 * covering(rows[-1].size, _LARGE_TILE // 32):
-        rows = rows[-1:]
     widest = max(each.buffer.node.dtype.itemsize for each in dispatch.accesses)
     count = min(_IN_A_THREAD // _words(dispatch) // length, 32 // widest, run_along(dispatch)[1])
-    count = min(count, size_of(dispatch.rows) // SMALL_JOB, size_of(rows) // 128)
+    count = min(count, size_of(dispatch.rows) // SMALL_JOB // 2, size_of(rows) // 128)
     height = 128 << max(count, 1).bit_length() - 1
     axes = numbers(dispatch, dispatch.columns, rows)
     return Schedule((length, height), axes, resident=True, warps=4)
@@ -158,8 +158,8 @@ def _along_rows(
     elif on_gpu and not is_scan and plain.tile[0] == 1:
         # Larger blocks fill the chip as well as more of them, and have no parts to join.
         rows_in_all, wider = size_of(dispatch.rows), 1
-        is_worth_it = 2 * rows_in_all >= target.processors or _points(dispatch) <= 32 * SMALL_JOB
-        most = min(8, length // plain.tile[1]) if is_worth_it and rows_in_all > 1 else 1
+        is_worth_it = 3 * rows_in_all >= target.processors or length <= SMALL_JOB // 4
+        most = min(8, length // plain.tile[1]) if is_worth_it else 1
         while 2 * wider <= most and wider * rows_in_all < _blocks_to_fill(dispatch, target, plain):
             wider *= 2
         plain = (
@@ -204,14 +204,23 @@ def _across_rows(
         if on_gpu and _points(dispatch) <= TINY_JOB:
             return Schedule((length, min(least, 8)), axes, resident=True, warps=4)
         return Schedule((length, height), axes, resident=True)
-    height = covering(row.size, most=((128, 32) if on_gpu else (256, 64))[is_serial])
-    elements *= 2 if on_gpu and is_serial else 1
+    if not on_gpu:
+        height = covering(row.size, most=64 if is_serial else 256)
+        return _in_trips(dispatch, target, Schedule((elements // height, height), axes), 0)
+    if is_serial:
+        # The fewer rows are under way, the more of them a later pass finds in the cache.
+        scale = 2 if dispatch.is_chain and size_of(dispatch.rows) >= 48 * target.processors else 1
+        height = covering(row.size, most=32 * scale)
+        plain = Schedule((2 * scale * elements // height, height), axes, warps=8 * scale)
+        return _in_trips(dispatch, target, plain, 0)
+    height, run = covering(row.size, most=64), run_along(dispatch)[1]
     while True:
-        plain = Schedule((elements // height, height), axes, warps=8 if on_gpu else None)
+        plain = Schedule((elements // 2 // height, height), axes, warps=4)
         found = _in_trips(dispatch, target, plain, 0)
         # One block joins all the parts. A narrower tile has fewer, and takes more at once.
         is_slow_to_join = isinstance(found, Schedule) and found.parts > 2 * found.tile[0]
-        if not (on_gpu and is_slow_to_join) or height <= max(32, 4 * run_along(dispatch)[1]):
+        is_wasteful = row.size > height and waste(row.size, height) > MOST_WASTE
+        if height <= max(16, 2 * run) or not (is_slow_to_join or is_wasteful):
             return found
         height //= 2
 
@@ -244,8 +253,8 @@ def _blocks_to_fill(dispatch: Dispatch, target: Target, plain: Schedule) -> int:
     each = _BLOCKS_FOR_A_PROCESSOR
     if target.register_bytes and not dispatch.of(Op.SCAN):
         in_a_trip = math.prod(plain.tile) * dispatch.bytes() / _points(dispatch)
-        most = 2 * _WARPS_IN_A_PROCESSOR // (plain.warps or 4)
-        each = min(max(round(_BYTES_UNDER_WAY / in_a_trip), most // 4), most)
+        most = _WARPS_IN_A_PROCESSOR // (plain.warps or 4)
+        each = min(max(round(_BYTES_UNDER_WAY / in_a_trip), most // 2, 1), most)
     return each * target.processors
 
 
@@ -267,5 +276,8 @@ def _in_trips(dispatch: Dispatch, target: Target, plain: Schedule, along: int) -
     if along and not target.register_bytes and any(e.dtype.kind in "fc" for e in dispatch.heavy):
         wanted = max(wanted, cdiv(trips, _MOST_TRIPS))
     parts = max(min(wanted, trips // _LEAST_TRIPS), 1)
-    saves_little = target.register_bytes and trips - trips // parts < _TRIPS_TO_JOIN
+    saves_little = target.register_bytes > 0 and trips - trips // parts < _TRIPS_TO_JOIN
+    saves_little |= (
+        target.register_bytes > 0 and count >= _BLOCKS_FOR_A_PROCESSOR * target.processors
+    )
     return plain if saves_little else replace(plain, parts=parts)

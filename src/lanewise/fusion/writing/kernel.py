@@ -85,11 +85,9 @@ def _place_block(
     spaces = [Space(tuple(sides), tuple((axis, places[axis]) for axis in others))]
     if schedule.repeats > 1:
         # Past the end, the last tile is worked out again, and stores the same.
-        axis, count = others[-1], schedule.repeats
-        own = (
-            f"min({places[axis]} * {count} + {k}, {source.size([axis])} - 1)" for k in range(count)
-        )
-        spaces = [spaces[0].with_fixed({axis: source.variable(each)}) for each in own]
+        first, size = f"{places[others[-1]]} * {schedule.repeats}", source.size(others[-1:])
+        starts = (f"min({first} + {k}, {size} - 1)" for k in range(schedule.repeats))
+        spaces = [spaces[0].with_fixed({others[-1]: source.variable(each)}) for each in starts]
     return spaces, share, tuple(sizes)
 
 

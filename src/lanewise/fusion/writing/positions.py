@@ -44,8 +44,8 @@ class Positions:
         axes = space.sides[position].axes
         along = source.variable(f"{self.steps(space, position)} + {space.sides[position].first}")
         for inner in reversed(axes[max(axes.index(term), 1) :]):
-            whole, key = Value(along, space.shape, None), ("size", inner)
-            along, digit = self._divided(whole, (0, size_of(axes)), key, inner.size)
+            whole = Value(along, space.shape, None)
+            along, digit = self._divided(whole, (0, size_of(axes)), ("size", inner), inner.size)
         return along if term is axes[0] else digit
 
     def _divided(

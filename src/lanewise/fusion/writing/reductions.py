@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.frontend.dtypes import DType
+from lanewise.frontend.dtypes import INT32, DType
 from lanewise.fusion.planning.expressions import Dispatch, Expression, Op
 from lanewise.fusion.writing.source import spelt, working
 
@@ -24,6 +24,8 @@ class Reduction(NamedTuple):
         first, sign = self.kinds[0], 1 if self.operation.endswith("min") else -1
         if self.operation in ("sum", "prod"):
             return [int(self.operation == "prod")]
+        if first.kind == "i" and self.operands[0]:
+            first = self.operands[0].dtype  # A load must be able to give it.
         lowest = first.part.highest if sign > 0 else first.part.lowest
         value = sign * np.inf if first.kind == "f" else lowest
         return [value, 0][: len(self.kinds)]
@@ -35,14 +37,20 @@ class Reduction(NamedTuple):
         return [f"cast({spelt(x)}, '{kind}')" for x, kind in zip(values, self.kinds, strict=True)]
 
 
+def _carried(dtype: DType) -> DType:
+    """Narrow integers would be unpacked and packed again in each trip."""
+    return INT32 if dtype.kind in "iu" and dtype.itemsize < 4 else working(dtype)
+
+
 def of_one(expression: Expression) -> Reduction:
     """That of a reduction or a scan."""
     operation, operands = expression.detail.operation, expression.operands
-    if len(operands) == 1:
+    if expression.op is Op.SCAN:
         return Reduction(operation, operands, (working(expression.dtype),), (expression,))
-    return Reduction(
-        operation, operands, tuple(working(e.dtype) for e in operands), (None, expression)
-    )
+    if len(operands) == 1:
+        return Reduction(operation, operands, (_carried(expression.dtype),), (expression,))
+    kinds = tuple(_carried(each.dtype) for each in operands)
+    return Reduction(operation, operands, kinds, (None, expression))
 
 
 def passes(dispatch: Dispatch, online: bool) -> list[list[Reduction]]:

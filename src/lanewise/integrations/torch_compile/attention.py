@@ -71,7 +71,7 @@ for _name in ("efficient_attention", "cudnn_attention"):
 
 def _result(q: torch.Tensor, v: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
     shape = *q.shape[:-1], v.shape[-1]
-    return torch.empty_permuted(shape, order, dtype=q.dtype, device=q.device)
+    return torch.empty_permuted(shape, list(order), dtype=q.dtype, device=q.device)
 
 
 def _in_torch(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: Any, order: Any) -> Any:

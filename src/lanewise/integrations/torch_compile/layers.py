@@ -84,8 +84,11 @@ def _layer_norm(call: Call, x: Any, shape: Any, weight: Any, bias: Any, epsilon:
 @operation("native_group_norm", accepts=lambda _, x, *rest: x.numel())
 def _group_norm(call: Call, x: Any, weight: Any, bias: Any, *sizes: Any) -> Any:
     count, _, pixels, groups, epsilon = sizes
-    both = (None if each is None else each.reshape(groups, -1, 1) for each in (weight, bias))
-    result, *statistics = _normalised(x.reshape(count, groups, -1, pixels), (2, 3), *both, epsilon)
+    scale, shift = (
+        None if each is None else each.reshape(groups, -1, 1) for each in (weight, bias)
+    )
+    grouped = x.reshape(count, groups, -1, pixels)
+    result, *statistics = _normalised(grouped, (2, 3), scale, shift, epsilon)
     return result.reshape(x.shape), *(each.reshape(count, groups) for each in statistics)
 
 
