@@ -68,14 +68,15 @@ class _Masks(Rewriter):
 
     def control(self, op: Op) -> Sequence[Value]:
         build = self.build
-        if op in self.tracked and op in self.divergence.divergent:
-            self.payloads[op] = [build(simd.VARIABLE, to=LOCAL, holds=v.type) for v in op.results]
         jumps = [inner for inner in op.walk() if inner.kind is core.LEAVE]
         targets = [
             t
             for t in self.parents
             if t in self.payloads and any(j.attributes["target"] is t for j in jumps)
         ]
+        # Lanes on their way out wait inside it, so even a jump that all the rest take must stop by.
+        if op in self.tracked and (targets or op in self.divergence.divergent):
+            self.payloads[op] = [build(simd.VARIABLE, to=LOCAL, holds=v.type) for v in op.results]
         if not targets or self.parents[-1] not in self.tracked:
             return self.regions(op)
         gathering = core.block(build, [value.type for value in op.results])
