@@ -10,7 +10,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise import gpu
-from tests.fuzz.kit import LAYOUTS, Chooser, define, indented, laid_out
+from tests.fuzz.kit import LAYOUTS, Chooser, Unfit, define, indented, laid_out
 
 EXTREMES = [2**30, 2**31 - 1, 2**31, 2**32, 2**32 + 1, 2**62, 2**63 - 1, -(2**31), -(2**63)]
 UFUNCS = {
@@ -140,6 +140,10 @@ class Program(Chooser):
                 results = out.tolist()
             except lw.KernelError:
                 results = None
+            except lw.CompileError as error:  # Variables that are still constants fold unbounded.
+                if "out of bounds for int64" in str(error):
+                    raise Unfit from error
+                raise
             assert results == interpreted(self.source, grid, block, *arguments), (block, arguments)
 
 

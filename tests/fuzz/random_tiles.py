@@ -207,7 +207,7 @@ class Program(Chooser):
             self.define(f"tile.gather({table}, {index}, 2, mask={mask})", t.shape)
         else:
             table = self.array((7,), "int32", aligned=True)
-            self.emit(f"tile.atomic_add({table}, {index}, 1, mask={mask})")
+            self.emit(f"tile.atomic_add({table}, {index} % 7 - 3, 1, mask={mask})")
 
     def other_types(self, t):
         type_ = self.pick(["bool", "uint8", "uint16", "uint32", "uint64", "complex64", "bfloat16"])

@@ -26,6 +26,20 @@ def test_a_random_kernel_does_what_python_does(place, kind, seed):
     Trial(kind, seed + sum(place.encode()), place).program().check(place)
 
 
+FOUND = {
+    "a jump passes lanes that wait": Trial("divergence", 303338, "sim:sm_80"),
+    "lanes of two trips meet at one ballot": Trial("barriers", 101586, "sim:sm_90a"),
+    "the same, as they take turns": Trial("barriers", 100679, "sim:gfx1201"),
+    "the same, in a wave of 64": Trial("barriers", 101168, "sim:gfx942"),
+    "a spilled vector is read twice at a variable lane": Trial("barriers", 100743, "cpu"),
+}
+
+
+@pytest.mark.parametrize("trial", FOUND.values(), ids=FOUND)
+def test_what_a_campaign_found(trial):
+    trial.program().check(trial.place)
+
+
 def misbehave(trial):
     if trial.kind == "crash":
         os._exit(7)

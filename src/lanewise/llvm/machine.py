@@ -41,6 +41,9 @@ def host() -> Machine:
 def _initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # VectorCombine aborts when it splits a loaded vector that is read twice at one variable lane.
+    # If it may not look past the load, it never finds a second reader.
+    llvm.set_option("", "-vector-combine-max-scan-instrs=0")
 
 
 @cache

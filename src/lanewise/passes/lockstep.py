@@ -19,7 +19,7 @@ from typing import Any
 
 from lanewise.dialects import core, gpu, simd
 from lanewise.ir import Constant, Effect, Function, Module, Op, Region, Value, types
-from lanewise.ir.types import I32, LOCAL
+from lanewise.ir.types import I32, LOCAL, U32
 from lanewise.passes.divergence import Divergence, all_ids_vary
 from lanewise.passes.rewriting import Rewriter
 
@@ -197,10 +197,30 @@ class _Turns(Rewriter):
         build, operands = self.build, self.operands(op)
         if op.kind.effects & Effect.CONVERGENT:
             living = operands[-1] = build(core.AND, operands[-1], living)
-        with core.when(build, core.compare(build, build(core.AND, living, here), "!=", living)):
-            core.leave(build, self.step_end)
+        self.stay_unless_among(living, here)
+        if op.kind.effects & Effect.CONVERGENT:
+            self.stay_unless_among(living, self.lanes_where(self.next_lane_agrees(living)))
         self.bind(op.results, self.emit_like(op, operands, [v.type for v in op.results]).results)
         self.keep(op.results, [self.get(value) for value in op.results])
+
+    def stay_unless_among(self, wanted: Value, lanes: Value) -> None:
+        build = self.build
+        with core.when(build, core.compare(build, build(core.AND, wanted, lanes), "!=", wanted)):
+            core.leave(build, self.step_end)
+
+    def next_lane_agrees(self, mask: Value) -> Value:
+        """Whether the next lane round `mask` has the same one, and is not on an earlier trip.
+
+        Of two masks that share a lane, one holds the other, so their sizes tell them apart.
+        """
+        build = self.build
+        own = build(core.CAST, build(gpu.LANE_ID, to=U32), to=mask.type)
+        higher = build(core.RAW_SHIFT_LEFT, Constant(mask.type, self.everyone.number - 1), own)
+        above = build(core.AND, mask, higher)
+        ahead = build(core.SELECT, core.compare(build, above, "==", 0), mask, above)
+        lane = build(core.CAST, build(core.TRAILING_ZEROS, ahead), to=U32)
+        size = build(core.CAST, build(core.POPULATION, mask), to=U32)
+        return core.compare(build, build(gpu.SHUFFLE, size, lane, mask, mode="index"), "==", size)
 
     def run(self, ops: Sequence[Op], parent: Op | None) -> None:
         for op in ops:

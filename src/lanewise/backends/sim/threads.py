@@ -85,14 +85,20 @@ def _votes(here: Here, flags: Data) -> Data:
     return as_mask(by_warp(here.batch, index, flags))[index // here.batch.warp]
 
 
-def _missing(here: Here, mask: Data) -> Data:
-    return mask & _living(here) & ~_votes(here, np.True_)
+def _have_met(here: Here, *operands: Data) -> Data:
+    """Lanes that are here with another mask are on another trip of a loop, and do not count."""
+    batch, index, mask = here.batch, here.lanes.index, operands[-1]
+    if here.lanes.size == batch.living and not mask.ndim:
+        return True
+    wanted, warps = mask & _living(here), index // batch.warp
+    masks = by_warp(batch, index, wanted)
+    if (masks.max(1)[warps] == wanted).all():
+        return wanted & ~_votes(here, np.True_) == 0
+    return wanted & ~as_mask(masks[warps] == wanted[:, None]) == 0
 
 
 _MASKED = Gate(
-    lambda here, *operands: (
-        here.lanes.size == here.batch.living or _missing(here, operands[-1]) == 0
-    ),
+    _have_met,
     lambda here, *_: f"at {here.op.kind.name} for other lanes of the warp",
     reconverges=True,
 )
