@@ -3,8 +3,8 @@
     python -m tools.sanitize memcheck memcheck.log
     python -m tools.sanitize --processes 4 racecheck racecheck.log tests/tiles
 
-Further arguments go to pytest. Each test is added to the log as it ends, and those that are there
-already are left out, so a run that was cut short can be resumed. This is a plugin of pytest's too.
+Further arguments go to pytest. Tests that are in the log already are left out, so a run can be
+resumed. One that takes too long stays there as "unfinished". This is a plugin of pytest's too.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def uses_the_gpu(item):
 
 
 def logged():
-    """The outcome of each test that has ended."""
+    """The last that is known of each test that has begun."""
     lines = Path(os.environ[LOG_VARIABLE]).read_text().splitlines()
     return {test: outcome for outcome, _, test, _ in (line.split("\t") for line in lines)}
 
@@ -78,12 +78,19 @@ def exact_allocations(request, monkeypatch):
     faulthandler.cancel_dump_traceback_later()
 
 
+def record(outcome, seconds, test, details):
+    with open(os.environ[LOG_VARIABLE], "a") as log:
+        print(outcome, f"{seconds:.1f}", test, repr(details), sep="\t", file=log)
+
+
+def pytest_runtest_logstart(nodeid):
+    record("unfinished", 0, nodeid, "")
+
+
 def pytest_runtest_logreport(report):
     if report.when == "call" or not report.passed:
         reason = report.longreprtext.strip()[-400:] if report.failed else ""
-        with open(os.environ[LOG_VARIABLE], "a") as log:
-            fields = report.outcome, f"{report.duration:.1f}", report.nodeid, repr(reason)
-            print(*fields, sep="\t", file=log)
+        record(report.outcome, report.duration, report.nodeid, reason)
 
 
 def main():
@@ -109,7 +116,9 @@ def main():
     statuses = [each.wait() for each in processes]
     outcomes = list(logged().values())
     print(", ".join(f"{outcomes.count(each)} {each}" for each in sorted({*outcomes})))
-    return any(each not in (0, pytest.ExitCode.NO_TESTS_COLLECTED) for each in statuses)
+    return "unfinished" in outcomes or any(
+        each not in (0, pytest.ExitCode.NO_TESTS_COLLECTED) for each in statuses
+    )
 
 
 if __name__ == "__main__":

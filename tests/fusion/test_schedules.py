@@ -63,6 +63,52 @@ def test_rows(anywhere, name):
     check(anywhere, function, normal(*shape, dtype=dtype), roundings=16 if "scan" in name else 8)
 
 
+@pytest.mark.parametrize("width", [3, 37, 259])
+def test_rows_of_an_odd_width_are_taken_as_one_line(hopper, width):
+    def work(x, y):
+        return x * y[:, :1] + y[0] if width < 100 else x * y
+
+    plan = check(hopper, work, normal(700, width), normal(700, width, seed=1))
+    assert len(only(plan).tile) == 1
+
+
+def test_a_block_copies_several_short_rows_of_a_table(hopper):
+    table, rows = integers(0, 99, 500, 64, dtype=np.int8), integers(-500, 500, 16_389)
+    assert only(check(hopper, lambda table, rows: table[rows], table, rows)).repeats > 1
+
+
+@pytest.mark.parametrize("fill", [0, -np.inf, 2.5])
+def test_a_thread_has_a_whole_padded_window(hopper, fill):
+    def pooled(x):
+        padded = np.pad(x, ((0, 0), (1, 1), (2, 0)), constant_values=fill)
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+        return windows[:, ::2, ::2].max((3, 4))
+
+    plan = check(hopper, pooled, normal(30, 21, 34) - 3)
+    assert len(plan.dispatches) == 1 and only(plan).tile[0] == 9
+
+
+def test_one_load_is_padded_with_two_fills(anywhere):
+    def padded(x):
+        inner = np.pad(x, 1, constant_values=np.inf)
+        return np.pad(inner, 1), np.minimum(inner, 1) + np.pad(x, 1)
+
+    check(anywhere, padded, normal(9, 14))
+
+
+@pytest.mark.parametrize("dtype", [f32, np.float64])
+def test_wide_elements_load_ahead_wherever_they_lie(hopper, dtype):
+    a, b = normal(67, 260, dtype=dtype), normal(131, 66, dtype=dtype)
+    (product,) = check(hopper, lambda a, b: a[:, ::2] @ b[1:, 1:], a, b).dispatches
+    assert product.compiled.schedule.values("copy")[:2] == ["async", "async"]
+
+
+def test_tma_does_not_refill_a_slot_that_is_being_read(cuda):
+    """Only a chip that is full shows this. Sums of small whole numbers are exact."""
+    a, b = (integers(-3, 4, 85, *shape, dtype=np.float64) for shape in ((640, 896), (896, 704)))
+    assert np.array_equal(lw.fuse(np.matmul).on(cuda)(a, b), a @ b)
+
+
 @pytest.mark.parametrize("processor", ["cpu", "wasm"])
 def test_a_long_sum_stays_accurate_on_few_cores(processor):
     if processor == "wasm":

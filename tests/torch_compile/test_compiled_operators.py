@@ -50,6 +50,14 @@ def test_powers_have_torchs_special_cases(device):
     check(powers, x, torch.arange(-3, 4, device=device))
 
 
+@pytest.mark.parametrize(("groups", "shape"), [(1, (2, 6, 5, 7)), (3, (4, 6, 9)), (2, (3, 6))])
+def test_group_norm(device, groups, shape):
+    def both(x, weight, bias):
+        return F.group_norm(x, groups, weight, bias), F.group_norm(x * 2, groups)
+
+    check(both, *(torch.randn(each, device=device) for each in (shape, 6, 6)))
+
+
 def test_a_factor_with_no_axes_keeps_its_range():
     check(lambda x, s: (x * s, x / s), torch.tensor([0.5, -0.01]).half(), torch.tensor(1e5))
 
