@@ -93,7 +93,8 @@ def test_a_finaliser_can_still_launch():
 
 
 @pytest.mark.parametrize("make", [threads, tiles, fused, numba_style])
-def test_a_gpu_unloads_once_it_has_been_waited_for(fake, make):
+def test_a_gpu_unloads_once_it_has_been_waited_for(fake, make, monkeypatch):
+    monkeypatch.setenv("LANEWISE_PLACE", "cuda")  # numba's kernels look for a GPU only once.
     x = DeviceArray(np.zeros(4, np.float32))
     collect()
     launch = settled(make(next(_numbers)), x)

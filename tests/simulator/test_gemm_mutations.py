@@ -17,7 +17,11 @@ HOPPER = {
     "the wait for a free slot": ("ring.acquire(step)", NO_WAIT, "race|arrives at an mbarrier"),
     "the wait for a full slot": ("ring.wait(step)", NO_WAIT, "(?s)race.*tma_load"),
     "the commit of a slot": ("ring.commit(step)", "pass", "(?s)Deadlock.*lacks 1 of its 1"),
-    "the release of a slot": ("ring.release(step - 1)", "pass", "(?s)Deadlock.*ring.acquire"),
+    "the release of a slot": (
+        "ring.release(step - 1, only_wgmma=True)",
+        "pass",
+        "(?s)Deadlock.*ring.acquire",
+    ),
     "the last release": ("if steps > 0:", "if False:", "(?s)Deadlock.*ring.acquire"),
     "the wait for the previous product": (
         "nvgpu.wgmma_wait(pending=1)",

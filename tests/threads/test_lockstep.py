@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-import test_random_divergence
 import test_warps
 
 import lanewise as lw
 from lanewise import gpu
 from lanewise.backends.gpu import passes
+from tests.fuzz.random_divergence import Program
 from tests.tiles import amd_isa
 
 CHIPS = ["gfx942", "gfx1100"]
@@ -142,4 +142,4 @@ def test_steps_keep_the_meaning_of_warp_operations(chip, monkeypatch):
 
     test_warps.test_lanes_part_and_meet_again(kernel)
     for seed in range(CHIPS.index(chip), 12, 2):
-        test_random_divergence.test_random_divergence(kernel, lw.target(chip).warp_size, seed)
+        Program(seed).check(f"sim:{chip}")
