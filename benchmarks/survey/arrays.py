@@ -24,6 +24,12 @@ def _standardised(x):
     return (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5)
 
 
+def _torch_attention(*given):
+    """Torch's kernels need aligned arrays."""
+    aligned = (each.clone() if each.storage_offset() else each for each in given)
+    return functional.scaled_dot_product_attention(*aligned)
+
+
 def _convolution(x, w):
     return np.maximum(lw.conv2d(x, w, padding=w.shape[-1] // 2), 0)
 
@@ -93,7 +99,7 @@ FUSED = {
         attention,
         "bhqd bhkd bhkd",
         array_code.plain_attention,
-        functional.scaled_dot_product_attention,
+        _torch_attention,
         NO_DOUBLES,
     ),
     "convolution": Program(
