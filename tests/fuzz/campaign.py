@@ -1,5 +1,6 @@
 """Runs random programs in worker processes, any of which may crash or hang."""
 
+import faulthandler
 import hashlib
 import importlib
 import multiprocessing
@@ -94,7 +95,11 @@ def attempt(trial):
 def _serve(pipe, attempt):
     while True:
         try:
-            pipe.send(attempt(pipe.recv()))
+            trial, patience = pipe.recv()
+            faulthandler.dump_traceback_later(0.9 * patience)  # It shows where a trial hangs.
+            result = attempt(trial)
+            faulthandler.cancel_dump_traceback_later()
+            pipe.send(result)
         except (EOFError, BrokenPipeError, KeyboardInterrupt):
             return
 
@@ -109,7 +114,7 @@ class _Worker:
 
     def begin(self, trial, patience):
         self.trial, self.deadline = trial, time.monotonic() + patience
-        self.pipe.send(trial)
+        self.pipe.send((trial, patience))
 
     def result(self):
         """None while it is still at work."""
