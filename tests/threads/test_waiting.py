@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,46 @@ def test_a_spin_lock(place):
     count.on(place)[20, 50](lock, total)
     count.on(place).over(77)(lock, total)
     assert total[0] == 1077
+
+
+@lw.kernel
+def vote_after_a_lock(lock, out):
+    while gpu.atomic_cas(lock, 0, 0, 1) != 0:
+        pass
+    gpu.fence()
+    lock[1] += 1
+    gpu.fence()
+    gpu.atomic_store(lock, 0, 0)
+    out[gpu.thread_id(0)] = gpu.ballot(gpu.thread_id(0) % 2 == 0) % 256
+
+
+@lw.kernel
+def barrier_after_a_lock(lock, out):
+    counts = gpu.shared(64, np.int64)
+    while gpu.atomic_cas(lock, 0, 0, 1) != 0:
+        pass
+    gpu.fence()
+    lock[1] += 1
+    gpu.fence()
+    gpu.atomic_store(lock, 0, 0)
+    counts[gpu.thread_id(0)] = 0x55
+    gpu.barrier()
+    out[gpu.thread_id(0)] = counts[63 - gpu.thread_id(0)]
+
+
+@pytest.mark.parametrize("kernel", [vote_after_a_lock, barrier_after_a_lock])
+def test_a_warp_meets_after_a_lock(place, kernel):
+    lock, out = np.zeros(2, np.int64), np.zeros(64, np.int64)
+    kernel.on(place)[1, 64](lock, out)
+    assert lock.tolist() == [0, 64] and (out == 0x55).all()
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_120"])
+@pytest.mark.parametrize("kernel", [vote_after_a_lock, barrier_after_a_lock])
+def test_ptxas_opens_a_lock_before_the_warp_meets(kernel, target):
+    code = lw.compile(kernel, *[lw.Array[lw.int64, 1]] * 2, target=target).disassembly
+    after_the_fence = code.rpartition("MEMBAR")[2]
+    assert re.search(r"WARPSYNC|EXCH|STG\S*STRONG", after_the_fence)[0] != "WARPSYNC"
 
 
 def test_each_thread_waits_for_the_next(place):

@@ -11,6 +11,7 @@ from lanewise.backends.nvidia import tensor_maps
 from lanewise.backends.nvidia.emitter import NvidiaEmitter
 from lanewise.backends.nvidia.outputs import NvidiaOutputs
 from lanewise.backends.nvidia.overlays import OVERLAYS
+from lanewise.backends.nvidia.unlocking import with_prompt_stores
 from lanewise.backends.protocols import Backend, Cached, Linkage, Program, Request
 from lanewise.ir import Op
 from lanewise.passes.survey import is_mostly_polynomials
@@ -36,7 +37,7 @@ class NvidiaBackend(Backend):
 
     def _program(self, request: Request, geometry: passes.Geometry) -> Program:
         target, linked, options = request.target, request.linkage, request.options
-        final = passes.final_module(request)
+        final = passes.final_module(request._replace(module=with_prompt_stores(request.module)))
         # A load from an array that is taken for constant could move above the wait for its writer.
         unaliased = {} if options.dependent else request.unaliased
         emitter = NvidiaEmitter(target, unaliased, geometry, options, linked)
