@@ -124,3 +124,36 @@ def test_storing_the_low_bits_of_a_float(place):
     assert (bytes_ == bits.astype("u1")).all()
     assert (shorts == bits[:, :2].astype("u2")).all()
     assert (words == bits[:, 0].astype("u4")).all()
+
+
+@lw.kernel
+def signs_of_magnitudes(x, out):
+    i = gpu.global_id(0)
+    out[i] = abs(x[i]) < 0 or abs(x[i]) >= len(x)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "i8"])
+def test_the_magnitude_of_the_least_integer_is_negative(place, dtype):
+    x, out = np.array([np.iinfo(dtype).min, -2, 0, 3, -9], dtype), np.zeros(5, bool)
+    signs_of_magnitudes.on(place).over(5)(x, out)
+    assert (out == (abs(x) < 0) | (abs(x) >= 5)).all()
+    ptx = lw.compile(signs_of_magnitudes, x, out, target="sm_90a")
+    assert ptx.binary and "abs.s" not in ptx.asm and "lw_sign" in ptx.asm
+
+
+@lw.kernel
+def extremes_of_negations(x, out):
+    i = gpu.global_id(0)
+    a, b, c = x[i, 0], x[i, 1], x[i, 2]
+    out[i, 0], out[i, 1], out[i, 2] = max(a, -b, c), min(-a, b, c), max(abs(c), a, b)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4"])
+def test_a_negation_keeps_its_sign_among_three(place, dtype):
+    x, out = np.random.default_rng(0).integers(-99, 99, (2, 200, 3), dtype)
+    extremes_of_negations.on(place).over(200)(x, out)
+    a, b, c = x.T
+    expected = np.max([a, -b, c], 0), np.min([-a, b, c], 0), np.max([abs(c), a, b], 0)
+    assert (out.T == expected).all()
+    ptx = lw.compile(extremes_of_negations, x, out, target="sm_90a")
+    assert ptx.binary and "neg.s" not in ptx.asm
