@@ -63,6 +63,29 @@ def test_rows(anywhere, name):
     check(anywhere, function, normal(*shape, dtype=dtype), roundings=16 if "scan" in name else 8)
 
 
+SHORT_AXES = {
+    "a bias": lambda x: x + x[0],
+    "sums": lambda x: (x.sum(0), x.sum(1)),
+    "a chain": softmax,
+    "a chain with a scan": lambda x: abs(x).cumsum(1) / abs(x).sum(1, keepdims=True),
+    "searches": lambda x: (x.argmin(0), x.argmax(1)),
+    "turned": lambda x: softmax(x.T.copy(), 0),
+}
+
+
+@pytest.mark.parametrize("name", SHORT_AXES)
+@pytest.mark.parametrize("width", [3, 11])
+def test_a_processor_pads_no_short_axis(name, width):
+    plan = check("cpu", SHORT_AXES[name], normal(3001, width), roundings=16)
+    for each in plan.dispatches:
+        assert width in each.schedule.tile or 1 in each.schedule.tile
+
+
+def test_a_processor_turns_the_smaller_operand_and_fills_its_last_step():
+    plan = check("cpu", lambda x, w: x @ w.T, normal(20, 300), normal(210, 300, seed=1))
+    assert only(plan).axes == ((1,), (0,)) and only(plan).depth == 160
+
+
 @pytest.mark.parametrize("width", [3, 37, 259])
 def test_rows_of_an_odd_width_are_taken_as_one_line(hopper, width):
     def work(x, y):

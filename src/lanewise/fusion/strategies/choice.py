@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from lanewise.diagnostics import CompileError
-from lanewise.fusion.planning.expressions import Dispatch
+from lanewise.fusion.planning.expressions import Dispatch, Op
 from lanewise.fusion.strategies import distribute, tile_and_fuse, vector_distribute
-from lanewise.fusion.strategies.schedule import Schedule
+from lanewise.fusion.strategies.schedule import Schedule, trimmed
 from lanewise.targets import Target
 
 STRATEGIES: dict[str, Callable[[Dispatch, Target], Schedule | str]] = {
@@ -29,6 +29,8 @@ def choose(dispatch: Dispatch, target: Target, forced: str | None = None) -> Cho
     declined: dict[str, str] = {}
     for name in [forced] if forced else STRATEGIES:
         if isinstance(found := STRATEGIES[name](dispatch, target), Schedule):
+            if not (target.register_bytes or dispatch.of(Op.DOT) or dispatch.of(Op.ATTEND)):
+                found = trimmed(found, dispatch)
             return Choice(name, found.for_lanes(target.warp_size), declined)
         declined[name] = found
     raise CompileError(

@@ -13,6 +13,7 @@ from lanewise.fusion.planning.indices import Axis, Index, combined, live, size_o
 TINY_JOB = 1 << 13
 SMALL_JOB = 1 << 17  # With no more, a second kernel costs more than idle processors.
 MOST_WASTE = 1.2
+SHORT = 16  # Of an axis that cannot fill a processor's vectors.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,19 @@ def numbered(dispatch: Dispatch) -> list[Axis]:
 
 def numbers(dispatch: Dispatch, *groups: Sequence[Axis]) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(map(numbered(dispatch).index, group)) for group in groups)
+
+
+def trimmed(plain: Schedule, dispatch: Dispatch) -> Schedule:
+    """A processor reads a tile in place only if it lies inside its array, so short axes are exact.
+
+    Each such size is another kernel, which a tiny job is not worth.
+    """
+    axes = numbered(dispatch)
+    if size_of(axes) <= TINY_JOB:
+        return plain
+    sizes = (size_of(axes[k] for k in group) for group in plain.axes)
+    pairs = zip(plain.tile, sizes, strict=True)
+    return replace(plain, tile=tuple(min(t, size) if size < SHORT else t for t, size in pairs))
 
 
 def covering(size: int, least: int = 1, most: int = 1 << 30) -> int:

@@ -37,7 +37,7 @@ _FOR_WARPGROUPS = {
 }
 _FOR_WARPS = {(128, 128): 1.0, (128, 64): 0.85, (64, 64): 0.7}
 _FOR_THREADS = {(64, 64): 1.0, (32, 32): 0.5}
-_FOR_A_CPU = {(384, 256): 1.0, (192, 256): 0.9, (96, 128): 0.7}
+_FOR_A_CPU = {(384, 256): 1.0, (192, 256): 0.9, (96, 128): 0.7, (48, 64): 0.5}
 _SKINNY, _WIDEST_ROW, _SHALLOW, _MANY_ROWS = 32, 256, 256, 4096
 _LONGEST_EPILOGUE, _LEAST_SPLIT_DEPTH = 64, 96
 _LEAST_STEPS, _MOST_PARTS = 4, 64
@@ -82,6 +82,14 @@ def _is_made(operand: Expression) -> bool:
     return operand.op is not Op.LOAD
 
 
+def _to_turn(product: Expression, sides: list[set[Axis]]) -> set[Axis] | None:
+    """A processor needs dense columns. If the larger side lacks them, the smaller had better."""
+    small, large = sorted(sides, key=size_of)
+    loads = (e for e in in_order(product.operands) if e.op is Op.LOAD and e.axes & large)
+    is_turned = any(each.detail.dense_axis() in product.detail.axes for each in loads)
+    return small if is_turned and 4 * size_of(small) <= size_of(large) else None
+
+
 def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
     products = dispatch.of(Op.DOT)
     if dispatch.of(Op.ATTEND):
@@ -108,6 +116,8 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
     is_wide = size_of(min(sides, key=size_of)) > _SKINNY
     if len(made) == 1 and target.register_bytes and is_wide and is_long:
         sides = sides[:: -1 if made[0].axes & sides[1] else 1]
+    elif not target.register_bytes and is_long and (turned := _to_turn(products[0], sides)):
+        sides = sides[:: -1 if turned is sides[0] else 1]
     elif stored.dense_axis() in sides[0]:
         sides.reverse()
     rows, columns = (innermost(side, stored, 96) for side in sides)
@@ -146,7 +156,9 @@ def _with_reduction(dispatch: Dispatch, target: Target, sides: list[set[Axis]]) 
 
 def _depth(products: Sequence[Expression], target: Target) -> int:
     if not target.register_bytes:
-        return covering(max(size_of(each.detail.axes) for each in products), 16, 256)
+        length = max(1, *(size_of(each.detail.axes) for each in products))
+        even = cdiv(length, 32 * cdiv(length, _SHALLOW)) * 32  # The last step is nearly full.
+        return min(even, covering(length, 16))
     size = max(operand_type(each).itemsize for each in products)
     is_deep = target.has("wgmma_f16") or target.matrix_instructions
     return max((128 if is_deep else 64) // size, 32 if target.has("wgmma_f16") else 16)

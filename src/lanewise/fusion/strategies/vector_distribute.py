@@ -14,6 +14,7 @@ from lanewise.fusion.planning.indices import Axis, size_of
 from lanewise.fusion.strategies import attention
 from lanewise.fusion.strategies.schedule import (
     MOST_WASTE,
+    SHORT,
     SMALL_JOB,
     TINY_JOB,
     Schedule,
@@ -37,6 +38,7 @@ _LARGE_TILE = 4096  # Eight warps are then as fast as four, and their code compi
 _LEAST_RUN, _BLOCKS_FOR_A_PROCESSOR, _LEAST_TRIPS = 16, 4, 4
 _MOST_TRIPS = 64  # A running sum's error grows with them, and a processor's parts cost little.
 _SUMS_OF_A_CPU = 64  # The words that its registers carry along a short row.
+_ROWS_OF_A_CPU = 64
 _BYTES_UNDER_WAY = 32768  # What a processor must be loading to get its share of the bandwidth.
 _TRIPS_TO_JOIN = 8  # Clearing a counter, and a last block's pass over the parts, take as long.
 _LEAST_REALIGNED = 1024  # From there on, a tile has one row.
@@ -53,15 +55,23 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
         return "there is no reduction or scan"
     access, columns = run_along(dispatch)[0], dispatch.columns
     row = _dense_row(dispatch, access, target)
-    is_short = size_of(columns) <= _IN_A_THREAD // _words(dispatch) and _points(dispatch) > TINY_JOB
-    if target.register_bytes and is_short and (row or len(columns) > 1):
-        return _in_threads(dispatch, access)
+    on_gpu = target.register_bytes > 0
+    most = _IN_A_THREAD // _words(dispatch) if on_gpu else SHORT
+    if size_of(columns) <= most and _points(dispatch) > TINY_JOB:
+        if on_gpu and (row or len(columns) > 1):
+            return _in_threads(dispatch, access)
+        if dispatch.is_chain and not (on_gpu or row):  # Each lane of a vector then has a row.
+            axes = numbers(dispatch, columns, innermost(dispatch.rows, access, _ROWS_OF_A_CPU))
+            return Schedule((size_of(columns), _ROWS_OF_A_CPU), axes, resident=True)
     if not dispatch.of(Op.SCAN):
         # With few rows, only more of the columns can fill a tile.
-        least = _LARGE_TILE // 8 // size_of(dispatch.rows) if target.register_bytes else 0
+        least = _LARGE_TILE // 8 // size_of(dispatch.rows) if on_gpu else 0
         columns = innermost(columns, access, max(least, _LEAST_RUN))
     elif columns[-1].size >= _LEAST_RUN:
         columns = columns[-1:]
+    has_positions = any(len(each.operands) == 2 for each in dispatch.of(Op.REDUCE))
+    if row and has_positions and row.size < SHORT and not on_gpu:
+        return _along_rows(dispatch, target, [row], columns)  # So few rows would fill no vector.
     if row:
         return _across_rows(dispatch, target, row, columns)
     return _along_rows(dispatch, target, sorted(dispatch.rows, key=lambda a: a.size)[-1:], columns)
