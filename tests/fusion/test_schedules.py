@@ -81,9 +81,10 @@ def test_a_processor_pads_no_short_axis(name, width):
         assert width in each.schedule.tile or 1 in each.schedule.tile
 
 
-def test_a_processor_turns_the_smaller_operand_and_fills_its_last_step():
-    plan = check("cpu", lambda x, w: x @ w.T, normal(20, 300), normal(210, 300, seed=1))
-    assert only(plan).axes == ((1,), (0,)) and only(plan).depth == 160
+def test_a_processor_turns_the_smaller_operand():
+    x, w = (np.rint(9 * normal(rows, 300, seed=rows)) for rows in (20, 210))  # Sums are exact.
+    plan = check("cpu", lambda x, w: x @ w.T, x, w, roundings=0)
+    assert only(plan).axes == ((1,), (0,))
 
 
 @pytest.mark.parametrize("width", [3, 37, 259])

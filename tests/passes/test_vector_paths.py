@@ -90,19 +90,3 @@ def test_a_stencil_gathers_nothing_and_has_a_path_without_masks(position, row_ax
     interior = next(op for op in body.ops if op.kind is core.BLOCK)
     comparisons = [op for op in interior.walk() if op.kind is core.COMPARE]
     assert not any(isinstance(op.result.type, Vector) for op in comparisons)
-
-
-def test_lanes_go_down_the_columns_only_where_rows_are_short_and_many():
-    @lw.kernel
-    def add(x, out):
-        i, j = gpu.global_id(1), gpu.global_id(0)
-        out[i, j] += x[i, j] + i
-
-    compiled = []
-    for shape in (2000, 40), (3000, 9), (2000, 3), (5001, 2), (2000, 40):
-        x, out = np.random.default_rng(0).integers(99, size=(2, *shape))
-        expected, before = out + x + np.arange(len(x))[:, None], lw.cache_info()
-        add.on("cpu").over(shape[::-1])(x, out)
-        assert (out == expected).all()
-        compiled.append(lw.cache_info().compiled > before.compiled)
-    assert compiled == [True, False, True, False, False]

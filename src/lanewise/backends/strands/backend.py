@@ -37,7 +37,6 @@ _WARP_OPS = (gpu.BALLOT, gpu.SHUFFLE, gpu.SYNC_WARP, *gpu.AMONG)
 _WARP_IDS = (gpu.LANE_ID, gpu.WARP_ID)
 STRAND_STACK_BYTES = 256 * 1024
 _NARROW_BLOCK = 16  # Blocks are often only this wide, and a strand stays within a row.
-_SHORTEST_ROW, _LONG_ROW = 5, 1024
 _COST_OF_A_LOOP, _USUAL_TRIPS, _MOST_COST = 1 << 12, 8, 1 << 40
 
 
@@ -54,19 +53,6 @@ def _rows_are_whole_warps(request: Request) -> bool:
         return False
     one_row = poly.gap(poly.ONE, poly.multiply(y, z))
     return request.facts.assume(one_row, poly.add(poly.negated(x), poly.unknown(warps), size))
-
-
-def _axis_of_rows(request: Request) -> int:
-    """The best for memory, unless its rows would leave most lanes idle and another axis is long."""
-    best, decide = best_axis(request.module.kernel), request.facts.decide
-    axes = sorted({op.attributes["axis"] for op in request.survey.ops if op.kind is gpu.GLOBAL_ID})
-
-    def reaches(axis: int, size: int) -> bool:
-        return decide(poly.shifted(poly.unknown(launch_record.EXTENT + axis), -size))
-
-    if len(axes) < 2 or reaches(best, _SHORTEST_ROW):
-        return best
-    return next((axis for axis in axes if axis != best and reaches(axis, _LONG_ROW)), best)
 
 
 def _loops_take_the_lanes(request: Request) -> bool:
@@ -151,7 +137,7 @@ class StrandBackend(Backend):
         survey, target, module = request.survey, request.target, request.module
         flat = survey.flat and not request.waits
         entry, arguments = placement.new_entry()
-        first_axis = _axis_of_rows(request) if flat else 0
+        first_axis = best_axis(module.kernel) if flat else 0
         vectorized = _vectorized(request, entry, first_axis, self.vectors[1])
         has_warp_ops = not vectorized and not survey.kinds.isdisjoint(_WARP_OPS)
         final, lanes, axis = vectorized or (

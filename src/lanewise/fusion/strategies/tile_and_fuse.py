@@ -156,9 +156,7 @@ def _with_reduction(dispatch: Dispatch, target: Target, sides: list[set[Axis]]) 
 
 def _depth(products: Sequence[Expression], target: Target) -> int:
     if not target.register_bytes:
-        length = max(1, *(size_of(each.detail.axes) for each in products))
-        even = cdiv(length, 32 * cdiv(length, _SHALLOW)) * 32  # The last step is nearly full.
-        return min(even, covering(length, 16))
+        return covering(max(size_of(each.detail.axes) for each in products), 16, 256)
     size = max(operand_type(each).itemsize for each in products)
     is_deep = target.has("wgmma_f16") or target.matrix_instructions
     return max((128 if is_deep else 64) // size, 32 if target.has("wgmma_f16") else 16)
