@@ -129,6 +129,10 @@ class Expression:
     def needs(self) -> list[Expression]:
         return [*self.operands, *(each.value for each in self.lookups if each.value)]
 
+    @property
+    def is_search(self) -> bool:
+        return self.op is Op.REDUCE and len(self.operands) == 2
+
     def has(self, op: Op) -> bool:
         return any(each.op is op or each.has(op) for each in self.heavy)
 

@@ -69,8 +69,7 @@ def schedule(dispatch: Dispatch, target: Target) -> Schedule | str:
         columns = innermost(columns, access, max(least, _LEAST_RUN))
     elif columns[-1].size >= _LEAST_RUN:
         columns = columns[-1:]
-    has_positions = any(len(each.operands) == 2 for each in dispatch.of(Op.REDUCE))
-    if row and has_positions and row.size < SHORT and not on_gpu:
+    if row and row.size < SHORT and not on_gpu and any(each.is_search for each in dispatch.heavy):
         return _along_rows(dispatch, target, [row], columns)  # So few rows would fill no vector.
     if row:
         return _across_rows(dispatch, target, row, columns)
@@ -93,9 +92,7 @@ def _words(dispatch: Dispatch) -> int:
     """Those of the widest element that is held for each column."""
     along = (each for each in dispatch.expressions if each.axes & set(dispatch.columns))
     held = (each for each in (*along, *dispatch.heavy) if each.op is not Op.POSITION)
-    sizes = (
-        e.operands[0].dtype if len(e.operands) == 2 and e.op is Op.REDUCE else e.dtype for e in held
-    )
+    sizes = (each.operands[0].dtype if each.is_search else each.dtype for each in held)
     return max(1, *(each.itemsize // 4 for each in sizes))
 
 
