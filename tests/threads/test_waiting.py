@@ -34,26 +34,25 @@ def test_a_spin_lock(place):
     assert total[0] == 1077
 
 
-@lw.kernel
-def vote_after_a_lock(lock, out):
+def count_under(lock):
     while gpu.atomic_cas(lock, 0, 0, 1) != 0:
         pass
     gpu.fence()
     lock[1] += 1
     gpu.fence()
     gpu.atomic_store(lock, 0, 0)
+
+
+@lw.kernel
+def vote_after_a_lock(lock, out):
+    count_under(lock)
     out[gpu.thread_id(0)] = gpu.ballot(gpu.thread_id(0) % 2 == 0) % 256
 
 
 @lw.kernel
 def barrier_after_a_lock(lock, out):
     counts = gpu.shared(64, np.int64)
-    while gpu.atomic_cas(lock, 0, 0, 1) != 0:
-        pass
-    gpu.fence()
-    lock[1] += 1
-    gpu.fence()
-    gpu.atomic_store(lock, 0, 0)
+    count_under(lock)
     counts[gpu.thread_id(0)] = 0x55
     gpu.barrier()
     out[gpu.thread_id(0)] = counts[63 - gpu.thread_id(0)]
